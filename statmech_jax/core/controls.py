@@ -1,0 +1,105 @@
+"""The one place where the controls of a call are checked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from statmech_jax.core.domains import Bound, arguments
+from statmech_jax.core.model import Model
+from statmech_jax.core.names import suggest
+from statmech_jax.core.problem import Values, value_of
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is being transformed by JAX."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_float(name: str, value: Any) -> Any:
+    """`value` as a float64 array: of NumPy, unless it is traced."""
+    if isinstance(value, float):
+        return np.asarray(value)
+    traced = isinstance(value, Tracer) or (isinstance(value, list | tuple) and is_traced(value))
+    try:
+        if np.ma.isMaskedArray(value):
+            value = value.astype(np.float64).filled(np.nan)
+        array = jnp.asarray(value) if traced else np.asarray(value)
+        # Objects are Python's huge integers and fractions; "V" is bfloat16.
+        if array.dtype.kind in "fiubV" or (array.dtype.kind == "O" and None not in np.ravel(array)):
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(f"{name} = {value!r} must be a real number, or a list or an array of them.")
+
+
+def check_names(model: Model, names: Mapping[str, Any] | list[str] | tuple[str, ...]) -> None:
+    """Refuse a name that is not one of the model's controls."""
+    for name in names:
+        if name in model.controls:
+            continue
+        if name in (model.facade.state if model.facade else model.variables):
+            raise TypeError(
+                f"{name!r} is a result of {model.name}, not a control. To start from it, pass "
+                f"options=sm.Options(initial={{{name!r}: ...}})."
+            )
+        raise TypeError(f"{model.name} has no control {name!r}. {suggest(name, model.controls)}")
+
+
+def complete(model: Model, given: Mapping[str, Any]) -> Values:
+    """Every control of the model as a float64 array, with defaults filled in."""
+    check_names(model, given)
+    values = {**model.defaults, **given}
+    if missing := [name for name in model.controls if name not in values]:
+        raise TypeError(
+            f"{model.name} is missing the control{'s' * (len(missing) > 1)} "
+            f"{', '.join(map(repr, missing))}: pass {missing[0]}=..."
+        )
+    return {name: as_float(name, values[name]) for name in model.controls}
+
+
+def grid_shape(values: Values, dims: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The shape to which `values` broadcast, without the last axes `dims` that are their own."""
+    shapes = {}
+    for name, value in values.items():
+        split = value.ndim - len(dims[name])
+        if split < 0 or value.shape[split:] != dims[name]:
+            raise ValueError(f"{name} has shape {value.shape}, which must end in {dims[name]}.")
+        if split:
+            shapes[name] = value.shape[:split]
+    try:
+        return np.broadcast_shapes(*shapes.values()) if shapes else ()
+    except ValueError:
+        listed = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        raise ValueError(
+            f"The shapes do not broadcast: {listed}. For every combination, give each its own "
+            "axis, as in a[:, None] and b[None, :], or use sm.sweep."
+        ) from None
+
+
+def why_invalid(model: Model, point: Values) -> str:
+    """A sentence on what is wrong with the concrete controls of one invalid point."""
+
+    def number(value: Any) -> str:
+        return np.array2string(np.asarray(value, float), formatter={"float": "{:.12g}".format})
+
+    def end(bound: Bound) -> str:
+        value, names = value_of(bound, point), arguments(bound)
+        is_control = len(names) == 1 and np.array_equal(value, point[names[0]])
+        return f"{names[0]} = {number(value)}" if is_control else number(value)
+
+    for name, value in point.items():
+        if np.isnan(value).any():
+            return f"{name} is NaN."
+    for name, control in model.controls.items():
+        lower, upper = value_of(control.lower, point), value_of(control.upper, point)
+        if not np.all((lower <= point[name]) & (point[name] <= upper)):
+            reason = f": {control.reason}" if control.reason else ""
+            limits = f"[{end(control.lower)}, {end(control.upper)}]"
+            return f"{name} = {number(point[name])} is outside its range {limits}{reason}."
+    listed = ", ".join(f"{name} = {number(point[name])}" for name in arguments(model.valid))
+    rule = " ".join((model.valid.__doc__ or "Its valid= rule is false there.").split())
+    return f"{listed} is not valid for {model.name}. {rule}"

@@ -1,0 +1,168 @@
+"""A free energy with its declarations."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from statmech_jax.core.domains import Control, Variable, arguments
+from statmech_jax.core.names import suggest
+from statmech_jax.core.options import Options, with_defaults
+
+RESERVED = ("valid", "options", "status", "error", "free_energy")
+
+
+@dataclass(frozen=True)
+class Facade:
+    """What a model shows in place of its working variables.
+
+    Attributes:
+        state: The observables that stand for the order parameters: `initial=` takes them, and
+            `.error` speaks of them.
+        seed: `seed(initial, controls)` gives starting values of working variables at one point,
+            from any non-empty part of `state`. Those that it leaves out start as usual.
+    """
+
+    state: tuple[str, ...]
+    seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A free energy with its order parameters and controls. `sm.model` makes one.
+
+    Calling a model calls its function, so that one model can build on another.
+
+    Attributes:
+        name: The function's name.
+        variables: The order parameters' declarations, outermost first.
+        controls: The controls' declarations.
+        defaults: The values of the controls that may be left out.
+    """
+
+    function: Callable[..., Any]
+    name: str
+    variables: Mapping[str, Variable]
+    controls: Mapping[str, Control]
+    defaults: Mapping[str, Any]
+    valid: Callable[..., Any] | None
+    options: Options
+    facade: Facade | None = None
+    # Traces and compiled kernels live here so that they are freed with the model.
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__doc__", self.function.__doc__)
+
+    def __call__(self, /, *args: Any, **values: Any) -> Any:
+        return self.function(*args, **values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_cache": {}}
+
+    def __repr__(self) -> str:
+        nesting = " ".join(f"{type(v).__name__.lower()}_{n}" for n, v in self.variables.items())
+        state = ", ".join(self.facade.state) if self.facade else nesting
+        controls = (f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.controls)
+        return f"<Model {self.name}: {state}; controls {', '.join(controls) or 'none'}>"
+
+
+def model(
+    *,
+    valid: Callable[..., Any] | None = None,
+    options: Options | None = None,
+    **declared: Variable | Control,
+) -> Callable[[Callable[..., Any]], Model]:
+    """Turn a pure function into a `Model`.
+
+    The function is called by keyword for one point, and returns `f` or
+    `(f, {"observable": value})`. Its arguments that are not order parameters are controls.
+
+    Args:
+        valid: A function of controls that is true where they are valid, for what ranges cannot
+            say. Its docstring goes into the error message.
+        options: The model's default options.
+        **declared: A `Min` or `Max` for each order parameter, outermost first, and a `Control`
+            for each control that has a range or a shape.
+    """
+
+    def build(function: Callable[..., Any]) -> Model:
+        name = getattr(function, "__name__", "model")
+        parameters = _parameters(function, name, declared)
+        variables = {n: d for n, d in declared.items() if isinstance(d, Variable)}
+        if not variables:
+            raise TypeError(f"{name} has no order parameter: declare one, as in m=sm.Min(-1, 1).")
+        ranges = {n: d for n, d in declared.items() if isinstance(d, Control)}
+        controls = {n: ranges.get(n, Control()) for n in parameters if n not in variables}
+        _check_dependencies(variables, controls, valid)
+        defaults = {
+            n: parameters[n] for n in controls if parameters[n] is not inspect.Parameter.empty
+        }
+        settings = with_defaults(options, Options())
+        return Model(function, name, variables, controls, defaults, valid, settings)
+
+    return build
+
+
+def behind(
+    state: tuple[str, ...], seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+) -> Callable[[Model], Model]:
+    """Decorate a model to keep its working variables private. See `Facade`."""
+    return lambda inner: replace(inner, facade=Facade(state, seed))
+
+
+def require_model(value: Any) -> None:
+    """Refuse anything but a `Model`, with the likely way out."""
+    if not isinstance(value, Model):
+        raise TypeError(
+            f"model = {value!r} is not a Model. Decorate a free energy with @sm.model(...), "
+            "or call a built-in one, as in sm.scm.aggregated()."
+        )
+
+
+def _parameters(
+    function: Callable[..., Any], name: str, declared: dict[str, Any]
+) -> dict[str, Any]:
+    """The function's argument names with their defaults. `**kwargs` takes the declared ones."""
+    found: dict[str, Any] = {}
+    for p in inspect.signature(function).parameters.values():
+        if p.kind is p.VAR_KEYWORD:
+            found |= {n: p.empty for n in declared if n not in found}
+        elif p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY):
+            raise TypeError(f"{name} is called by keyword, so {p} must be an ordinary argument.")
+        else:
+            found[p.name] = p.default
+    for n in found:
+        if n in RESERVED:
+            raise TypeError(f"{name} has an argument {n!r}, which is a reserved name: rename it.")
+    for n, declaration in declared.items():
+        if not isinstance(declaration, Variable | Control):
+            raise TypeError(
+                f"{n} = {declaration!r} must be sm.Min(...), sm.Max(...) or sm.Control(...)."
+            )
+        if n not in found:
+            raise TypeError(
+                f"{n!r} is declared, but {name} has no such argument. {suggest(n, found)}"
+            )
+    return found
+
+
+def _check_dependencies(
+    variables: dict[str, Variable], controls: dict[str, Control], valid: Any
+) -> None:
+    def check(what: str, function: Any, known: list[str], allowed: str) -> None:
+        for n in arguments(function):
+            if n not in known:
+                raise TypeError(
+                    f"{what} depends on {n!r}, but may use only {allowed}. {suggest(n, known)}"
+                )
+
+    known = list(controls)
+    check("valid=", valid, known, "controls")
+    for n, control in controls.items():
+        for end in (control.lower, control.upper):
+            check(f"The range of {n}", end, known, "controls")
+    for n, variable in variables.items():
+        for part in (variable.lower, variable.upper, variable.start):
+            check(f"The declaration of {n}", part, known, "controls and earlier order parameters")
+        known.append(n)

@@ -1,0 +1,51 @@
+"""What a caller may choose about a solve."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Settings of a solve. One left at `None` takes the model's default, else the library's.
+
+    Args:
+        starts: The number of starts of the search, by default 16, or 1 if `initial` is given.
+            One start is a local solve.
+        initial: Values of order parameters for the first start. They broadcast with the controls.
+        tolerance: The accuracy that counts as converged, by default 1e-10 (1e-3 with a sampled
+            rule). It is relative to the distance from the nearest finite end of the domain, as
+            far as float64 resolves it, and to max(1, |x|) for an unbounded order parameter.
+        max_steps: The most Newton steps from one start, by default 100.
+    """
+
+    starts: int | None = None
+    initial: Mapping[str, Any] | None = None
+    tolerance: float | None = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("starts", "max_steps"):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, Integral) or value < 1):
+                raise ValueError(f"{name} = {value!r} must be an integer of at least 1.")
+        tolerance = self.tolerance
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 < float(tolerance) < 1):
+            raise ValueError(f"tolerance = {tolerance!r} must be a number in (0, 1).")
+        if self.initial is not None and not isinstance(self.initial, Mapping):
+            raise TypeError(
+                f"initial = {self.initial!r} must map names to values, as in initial={{'m': 0.9}}."
+            )
+
+
+def with_defaults(options: Options | None, defaults: Options) -> Options:
+    """`options`, with what it leaves open taken from `defaults`."""
+    if options is None:
+        return defaults
+    if not isinstance(options, Options):
+        raise TypeError(f"options = {options!r} must be an sm.Options, as in sm.Options(starts=1).")
+    given = {f.name: v for f in fields(Options) if (v := getattr(options, f.name)) is not None}
+    if options.initial:
+        given.setdefault("starts", 1)
+    return replace(defaults, **given)

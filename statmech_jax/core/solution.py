@@ -1,0 +1,156 @@
+"""The answer of a solve."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from statmech_jax.core.names import suggest
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Status(IntEnum):
+    """What is known about one point. The first three count as converged."""
+
+    OK = 0
+    """An interior state."""
+    BOUNDARY = 1
+    """A state at an end of a domain."""
+    CRITICAL = 2
+    """A curvature is zero within rounding: see `.error`. Derivatives that diverge are NaN."""
+    INEXACT = 3
+    """Quadrature or rounding exceeds the tolerance: see `.error`."""
+    FAILED = 4
+    """No admissible state was found. Values are NaN."""
+    INVALID = 5
+    """The controls are out of range, or NaN. Values are NaN."""
+
+
+class ConvergenceWarning(UserWarning):
+    """Some results did not reach their stated accuracy."""
+
+
+@singledispatch
+def draw(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `.plot()` calls. `statmech_jax.plot` registers the pictures, which keeps them out of here."""
+    raise TypeError(f"There is no picture of a {type(subject).__name__}.")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """States over a grid of controls, as a pytree.
+
+    `sol[name]` is an order parameter, an observable or a control. It has the broadcast shape of
+    the controls, followed by its own shape if it is an array.
+
+    Attributes:
+        free_energy: f at each point.
+        status: A `Status` for each point, as integers.
+        error: The largest estimated absolute error of the order parameters at each point.
+    """
+
+    free_energy: Array
+    status: Array
+    error: Array
+    _values: dict[str, Array]
+    _results: tuple[str, ...] = field(metadata={"static": True})
+    _controls: tuple[str, ...] = field(metadata={"static": True})
+
+    @property
+    def converged(self) -> Array:
+        """Where the status is `OK`, `BOUNDARY` or `CRITICAL`."""
+        return self.status <= int(Status.CRITICAL)
+
+    def keys(self) -> tuple[str, ...]:
+        """The names of the order parameters, the observables and the controls."""
+        return self._results + self._controls
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __getitem__(self, name: str) -> Array:
+        if name in ("free_energy", "status", "error"):
+            return getattr(self, name)
+        if name not in self._values:
+            raise KeyError(f"The solution has no {name!r}. {suggest(name, self.keys())}")
+        value, shape = self._values[name], self.status.shape
+        if value.shape[: len(shape)] == shape:
+            return value
+        # An array-valued control that all points share is stored once.
+        return jax.numpy.broadcast_to(value, shape + value.shape[len(shape) :])
+
+    def plot(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Draw the solution: see `sm.plot`."""
+        return draw(self, *args, **kwargs)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The solution as a Dataset. A control that varies along one axis alone names that axis."""
+        import xarray
+
+        shape = self.status.shape
+        dims = [f"dim_{axis}" for axis in range(len(shape))]
+        varying = {
+            name: _varying_axes(np.asarray(self[name]), len(shape)) for name in self._controls
+        }
+        for name, axes in reversed(varying.items()):
+            if len(axes) == 1 and self[name].shape == shape:
+                dims[axes[0]] = name
+
+        def labelled(name: str) -> tuple[list[str], np.ndarray]:
+            value = np.asarray(self[name])
+            axes = varying.get(name, range(len(shape)))
+            own = [f"{name}_{axis}" for axis in range(value.ndim - len(shape))]
+            index = tuple(slice(None) if axis in axes else 0 for axis in range(len(shape)))
+            return [dims[axis] for axis in axes] + own, value[index]
+
+        data = {n: labelled(n) for n in (*self._results, "free_energy", "status", "error")}
+        dataset = xarray.Dataset(data, coords={name: labelled(name) for name in self._controls})
+        dataset["status"].attrs.update(
+            flag_values=[int(s) for s in Status], flag_meanings=" ".join(s.name for s in Status)
+        )
+        return dataset
+
+    def __repr__(self) -> str:
+        if not isinstance(self.status, Array | np.ndarray) or isinstance(self.status, Tracer):
+            return f"Solution({', '.join(self.keys())})"
+        status = np.asarray(self.status)
+        counts = ", ".join(f"{n} {s.name}" for s in Status if (n := int((status == s).sum())))
+        head = (
+            f"shape {status.shape}: {counts or 'empty'}"
+            if status.ndim
+            else Status(int(status)).name
+        )
+        names = (*self._results, "free_energy", "error", *self._controls)
+        width = max(map(len, names))
+        rows = (f"  {name:<{width}}  {_summary(self[name])}" for name in names)
+        return "\n".join((f"Solution, {head}", *rows))
+
+
+def _varying_axes(value: np.ndarray, ndim: int) -> list[int]:
+    """The leading axes along which `value` changes. An empty array counts as changing."""
+    return [
+        axis
+        for axis in range(ndim)
+        if value.size == 0
+        or not np.array_equal(
+            value, np.broadcast_to(value.take([0], axis), value.shape), equal_nan=True
+        )
+    ]
+
+
+def _summary(value: Array) -> str:
+    if isinstance(value, Tracer):
+        return "(traced)"
+    flat = np.ravel(value)
+    if flat.size and (flat == flat[0]).all():
+        return f"{flat[0]:.10g}"
+    formatter: Any = {"float": "{:.6g}".format}
+    return np.array2string(flat, threshold=6, edgeitems=3, max_line_width=200, formatter=formatter)

@@ -1,0 +1,1 @@
+"""The Newton method, the global search and the implicit derivatives."""
