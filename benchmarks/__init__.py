@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios beside peers. Run `python -m benchmarks`."""

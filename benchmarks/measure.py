@@ -1,0 +1,46 @@
+"""Timing, and the record of one measurement."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measured figure, with the bound that it should meet if it has one."""
+
+    name: str
+    value: float
+    unit: str = "x"
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    @property
+    def met(self) -> bool:
+        """Whether the figure is within its bounds."""
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The seconds of the first call and of the fastest later one, and what the call returned."""
+
+    first: float
+    warm: float
+    result: Any
+
+
+def timed(call: Callable[[], Any], repeats: int = 5) -> Timing:
+    """Call once cold and `repeats` times warm, waiting for JAX each time."""
+    seconds, result = [], None
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        seconds.append(time.perf_counter() - start)
+    return Timing(seconds[0], min(seconds[1:] or seconds), result)
