@@ -1,21 +1,27 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
+from statmech_jax import special
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
 from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
+from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
 
 _enable_float64()
 
 __all__ = [
     "Control",
     "ConvergenceWarning",
+    "GaussHermite",
     "Max",
     "Min",
     "Model",
+    "MonteCarlo",
     "Options",
+    "Sobol",
     "Solution",
     "Status",
     "model",
+    "special",
 ]

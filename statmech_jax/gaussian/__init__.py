@@ -1,0 +1,1 @@
+"""Averages over normal variables, their rules, and the special functions that they meet."""
