@@ -1,11 +1,12 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
-from statmech_jax import special
+from statmech_jax import scm, special
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
 from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
+from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
 
 _enable_float64()
@@ -22,6 +23,8 @@ __all__ = [
     "Sobol",
     "Solution",
     "Status",
+    "expect",
     "model",
+    "scm",
     "special",
 ]

@@ -1,0 +1,109 @@
+"""The places on a line where an integrand's switches flip, and how they move."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand
+from statmech_jax.gaussian.switches import Kind, Switch
+
+REACH = 37.5  # in standard deviations; the density underflows beyond
+_MOST = 40
+_FAR = np.geomspace(9.5, REACH, 8)
+_SCAN = np.concatenate([-_FAR[::-1], 9 * np.sinh(np.linspace(-2, 2, 80)) / np.sinh(2), _FAR])
+
+
+class Breaks(NamedTuple):
+    """Where switches flip, in standard deviations from the mean.
+
+    Attributes:
+        z: The places. Unused entries are 0.
+        margin: A distance from each at which the side is beyond doubt.
+        used: Which entries are places.
+        complete: Whether there was room for all within 9 standard deviations.
+    """
+
+    z: Array
+    margin: Array
+    used: Array
+    complete: Array
+
+
+def find_breaks(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Breaks:
+    """Scan for flips, and bisect each to rounding. Not differentiable."""
+    switches = f.along_x(*SHARP, Kind.BEND)
+    if not switches:
+        return Breaks(jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool), jnp.array(True))
+    labels = jax.jit(lambda z: jnp.nan_to_num(f.labels(switches, mean + sd * z, closed)))
+    margin = lambda z: 1e-13 * (1 + jnp.abs(z)) + 8 * EPS * jnp.abs(mean) / sd
+    grid = jnp.append(_SCAN, jnp.clip(-mean / sd, -REACH, REACH))
+    scanned = jax.vmap(labels)(grid)
+    stairs = bool(f.along_x(Kind.STAIRS))
+    room = _MOST if stairs else min(_MOST, 6 + 2 * scanned.shape[1])
+    # Stairs never end, and those that carry no weight must not use up the room.
+    start = jnp.array(-9.0 if stairs else -REACH)
+
+    def next_flip(left: Array) -> tuple[Array, Array]:
+        here = labels(left)
+        flipped = (grid > left) & (scanned != here).any(axis=1)
+        return here, jnp.min(jnp.where(flipped, grid, jnp.inf))
+
+    def record(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, places, left, here, right = state
+
+        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            same = (labels(middle) == here).all()
+            return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+
+        low = jnp.max(jnp.where(grid < right, jnp.maximum(grid, left), left))
+        z = lax.fori_loop(0, 54, halve, (low, right))[1]
+        left = z + margin(z)
+        return count + 1, jnp.where(jnp.arange(room) == count, z, places), left, *next_flip(left)
+
+    count, z, _, _, right = lax.while_loop(
+        lambda state: (state[0] < room) & jnp.isfinite(state[-1]),
+        record,
+        (jnp.array(0), jnp.zeros(room), start, *next_flip(start)),
+    )
+    return Breaks(z, margin(z), jnp.arange(room) < count, right > 9)
+
+
+def steepest_bend(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Array:
+    """A cheap guess at the narrowest smooth feature, in standard deviations; else x = 0."""
+    bends = f.along_x(Kind.BEND)
+    if not bends:
+        return -mean / sd
+    below, above = (f.values(bends, mean + side * sd, closed) for side in (-1, 1))
+    z = (below + above) / (below - above)
+    slope = jnp.where(jnp.abs(z) < 9, jnp.abs(above - below), 0)
+    return jnp.where(
+        slope.max(initial=0) > 0, jnp.append(z, 0)[jnp.append(slope, 0).argmax()], -mean / sd
+    )
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def displacement(f: Integrand, x: Array, margin: Array, closed: Closed) -> Array:
+    """How far the break at x has moved with the closed-over values: 0, but with derivatives."""
+    return jnp.zeros_like(x)
+
+
+@displacement.defjvp
+def _displacement_jvp(f: Integrand, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    x, margin, closed = primals
+    switches: Sequence[Switch] = f.along_x(*SHARP)
+    fixed = lax.stop_gradient(closed)
+    flipped = f.labels(switches, x - margin, fixed) != f.labels(switches, x + margin, fixed)
+    # Of several that flip together, the first in the program is the cause of the others.
+    cause = lambda x, closed: f.values(switches, x, closed)[flipped.argmax()]
+    moved = displacement(f, x, margin, closed)
+    slope = jax.jvp(lambda x: cause(x, closed), (x + moved,), (jnp.ones_like(x),))[1]
+    push = jax.jvp(lambda closed: cause(x + moved, closed), (closed,), (tangents[2],))[1]
+    moves = flipped.any() & (slope != 0)
+    return moved, jnp.where(moves, -push / jnp.where(moves, slope, 1), 0)

@@ -1,0 +1,76 @@
+"""The checks on a mean and a variance, and the factors of a covariance that may be singular."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import Tracer
+from jax.typing import ArrayLike
+
+_ROUNDING = 1e-13
+
+
+def checked_moments(mean: ArrayLike, var: ArrayLike) -> tuple[Array, Array]:
+    """A scalar mean and variance, or a vector mean with its variances or its covariance."""
+    m, v = _real("mean", mean), _real("var", var)
+    if m.ndim > 1 or m.shape == (0,):
+        raise ValueError(
+            f"mean has shape {m.shape}, but must be a number or a non-empty vector. For many "
+            "separate averages, use jax.vmap."
+        )
+    if v.shape not in ((), m.shape, 2 * m.shape):
+        raise ValueError(
+            f"var has shape {v.shape}, but mean has shape {m.shape}. With a mean of length d, var "
+            "is a number, d variances or a d × d covariance: give mean=jnp.zeros(d) for an "
+            "average in d dimensions, or use jax.vmap for many separate averages."
+        )
+    given = var if isinstance(var, float | int | np.ndarray) else v  # v is traced under jit
+    if not isinstance(given, Tracer):
+        _require_positive(np.asarray(given, float))
+    return m, (v + v.T) / 2 if v.ndim == 2 else jnp.broadcast_to(v, m.shape)
+
+
+def _real(name: str, value: ArrayLike) -> Array:
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} = {value!r} must be a real number or array.") from None
+    if jnp.iscomplexobj(array):
+        raise TypeError(f"{name} must be real, but it is complex.")
+    return array.astype(np.float64)
+
+
+def _require_positive(var: np.ndarray) -> None:
+    if var.ndim < 2 and (var < 0).any():
+        raise ValueError(f"var = {var} is outside its range [0, inf): a variance is not negative.")
+    if var.ndim == 2 and np.isfinite(var).all():
+        slack = _ROUNDING * np.abs(var).max()
+        if np.abs(var - var.T).max() > slack:
+            raise ValueError("var is not symmetric, so it is not a covariance matrix.")
+        if (least := np.linalg.eigvalsh(var)[0]) < -slack:
+            raise ValueError(
+                f"var has the eigenvalue {least:.3g}, but a covariance has none below 0."
+            )
+
+
+def factor(cov: Array) -> tuple[Array, Array]:
+    """A unit lower triangle L and pivots d with cov = L diag(d) Lᵀ.
+
+    The pivots are conditional variances: 0 where `cov` is singular, and NaN where it is no
+    covariance.
+    """
+    index = jnp.arange(len(cov))
+    slack = lax.stop_gradient(_ROUNDING * jnp.abs(jnp.diag(cov)))
+
+    def eliminate(rest: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
+        pivot, below = rest[i, i], jnp.where(index > i, rest[:, i], 0)
+        null = jnp.abs(pivot) <= slack[i] / 100
+        null |= (pivot < 0) & (pivot >= -slack[i])
+        column = jnp.where(null, 0, below / jnp.where(null, 1, pivot))
+        pivot = pivot - lax.stop_gradient(jnp.where(null, pivot, 0))
+        invalid = (pivot < 0) | (null & (below**2 > slack[i] * slack / _ROUNDING * 10).any())
+        return rest - jnp.outer(column, below), (column, jnp.where(invalid, jnp.nan, pivot))
+
+    if len(cov) == 1:
+        return jnp.ones((1, 1)), cov[0]
+    columns, pivots = lax.scan(eliminate, cov, index)[1]
+    return columns.T + jnp.eye(len(cov)), pivots

@@ -1,0 +1,113 @@
+"""An average on the nodes of a fixed rule, in any dimension, with its derivatives."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.scipy.linalg import solve_triangular
+
+from statmech_jax.gaussian.covariance import factor
+from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, trusted
+from statmech_jax.gaussian.switches import Kind
+
+_SMALL = 1e-4  # below this variance, derivatives through its root lose digits
+_CHUNK = 4096
+
+
+def average_on_nodes(
+    f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w: Array
+) -> Array:
+    """The sum of `f` over standard normal nodes `z` with weights `w`.
+
+    The value is always the rule's own. So are the derivatives, except in two cases: across a
+    kink or a jump the weights are differentiated in place of the nodes, and at a small variance
+    Price's theorem takes the place of its root.
+    """
+    advice = "Use the default rule, which follows it, or move the value into mean= or var=."
+    jumps, kinks = f.movers(Kind.JUMP, Kind.STAIRS, Kind.HIDDEN), f.movers(Kind.KINK)
+    closed = tuple(
+        trusted(0 if i in jumps else 1, advice, c) if i in jumps | kinks else c
+        for i, c in enumerate(closed)
+    )
+    mean0, cov0, closed0 = lax.stop_gradient((mean, cov, closed))
+    lower0, pivots0 = factor(cov0)
+    x0 = mean0 + (z * jnp.sqrt(pivots0)) @ lower0.T
+    small = (pivots0 < _SMALL).any()
+    rough = jnp.array(False)
+    if switches := f.along_x(*SHARP):
+        labels = jax.vmap(lambda x: f.labels(switches, x, closed0))(x0)
+        rough = (labels != labels[0]).any()
+    if f.along_x(Kind.HIDDEN):
+        rough |= (pivots0 > 0).all()
+
+    def moving_nodes(mean: Array, cov: Array, closed: Closed) -> Array:
+        lower, pivots = factor(cov)
+        return _sum(f.function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
+
+    def moving_weights(mean: Array, cov: Array, closed: Closed) -> Array:
+        lower, pivots = factor(cov)
+        # Along an axis of no variance there is no weight to move, so the nodes do.
+        spread = pivots0 > 0
+        offsets = (z * jnp.sqrt(pivots0)) @ lower0.T + (mean0 - mean)
+        u = solve_triangular(lower, offsets.T, lower=True, unit_diagonal=True).T
+        exponent = jnp.where(spread, -(u**2) / (2 * jnp.where(spread, pivots, 1)), 0).sum(axis=1)
+        weights = w * jnp.exp(exponent - lax.stop_gradient(exponent))
+        slip = jnp.where(spread, 0, lax.stop_gradient(u) - u) @ lower.T
+        total = _sum(f.function, x0 + slip, weights / weights.sum(), closed)
+        return total + _zero_unless(spread, pivots).sum()
+
+    # Each form sees its arguments only where it is chosen, so no other can leak a NaN into it.
+    forms = [moving_nodes, lambda *args: _price(f.function, *args, z, w)]
+    forms += [moving_weights] if f.along_x(*SHARP, Kind.HIDDEN) else []
+    return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
+
+
+def _zero_unless(known: Array, value: Array) -> Array:
+    """0, with a derivative in `value` that is NaN where it is not `known`."""
+    return _zero(jnp.where(known, 0, jnp.nan), value)
+
+
+@jax.custom_jvp
+def _zero(slope: Array, value: Array) -> Array:
+    return jnp.zeros_like(value)
+
+
+_zero.defjvp(lambda x, dx: (_zero(*x), x[0] * dx[1]))
+
+
+def _sum(function: Function, x: Array, w: Array, closed: Closed) -> Array:
+    def block(x: Array, w: Array) -> Array:
+        values = jax.vmap(function, (0, None))(x, closed)
+        return (w.reshape(-1, *(1,) * (values.ndim - 1)) * values).sum(axis=0)
+
+    if len(w) <= _CHUNK:
+        return block(x, w)
+    # In blocks, so that memory does not grow as the nodes times the points of a grid.
+    extra = -len(w) % _CHUNK
+    x = jnp.concatenate([x, x[:1].repeat(extra, 0)]).reshape(-1, _CHUNK, x.shape[1])
+    w = jnp.pad(w, (0, extra)).reshape(-1, _CHUNK)
+    return lax.map(lambda pair: jax.checkpoint(block)(*pair), (x, w)).sum(axis=0)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _price(
+    function: Function, mean: Array, cov: Array, closed: Closed, z: Array, w: Array
+) -> Array:
+    lower, pivots = factor(cov)
+    return _sum(function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
+
+
+@partial(_price.defjvp, symbolic_zeros=True)
+def _price_jvp(function: Function, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    slope = jax.jacfwd(function)
+    half_curvature = lambda x, closed: jax.jacfwd(slope)(x, closed) / 2
+    parts = [(slope, tangents[0]), (half_curvature, tangents[1])]
+    parts += [(by_closed(function, i), t) for i, t in enumerate(tangents[2])]
+    value = _price(function, *primals)
+    change = jnp.zeros_like(value)
+    for derivative, t in parts:
+        if not isinstance(t, SymbolicZero):
+            change += jnp.tensordot(_price(derivative, *primals), t, t.ndim)
+    return value, change

@@ -1,0 +1,147 @@
+"""A user's function of x, traced once, with the values that it closes over made explicit."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer, eval_jaxpr
+
+from statmech_jax.core.solution import ConvergenceWarning
+from statmech_jax.gaussian.switches import Kind, Switch, find_switches
+
+Closed = tuple[Array, ...]
+"""The traced values that an integrand closes over, each flattened."""
+
+Function = Callable[[Array, Closed], Array]
+
+SHARP = (Kind.KINK, Kind.JUMP, Kind.STAIRS)
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """A pure function of `(x, closed)`.
+
+    Attributes:
+        function: Its outputs, joined in one vector.
+        unflatten: Turns such a vector back into what the user's function returns.
+        switches: Where it may be rough. Their arguments are `(*closed, x)`.
+        arity: The length of `closed`.
+    """
+
+    function: Function
+    unflatten: Callable[[Array], Any]
+    switches: Sequence[Switch]
+    arity: int
+
+    def along_x(self, *kinds: Kind) -> list[Switch]:
+        """The switches of these kinds that depend on x."""
+        return [s for s in self.switches if s.kind in kinds and self.arity in s.inputs]
+
+    def movers(self, *kinds: Kind) -> set[int]:
+        """The closed-over values that the switches of these kinds depend on, beside x."""
+        return {i for s in self.along_x(*kinds) for i in s.inputs} - {self.arity}
+
+    def values(self, switches: Sequence[Switch], x: Array, closed: Closed) -> Array:
+        """The values of some switches, in one vector."""
+        return _joined([s.value((*closed, x)) for s in switches])
+
+    def labels(self, switches: Sequence[Switch], x: Array, closed: Closed) -> Array:
+        """Numbers that stay the same for as long as x passes none of these switches."""
+        values = [(s.kind, s.value((*closed, x))) for s in switches]
+        return _joined([jnp.floor(v) if kind is Kind.STAIRS else v > 0 for kind, v in values])
+
+    def restate(self, x: Array, closed: Closed) -> None:
+        """Repeat the switches as dead code, where an enclosing average will find them."""
+        marks = {Kind.KINK: jnp.abs, Kind.JUMP: jnp.sign, Kind.STAIRS: jnp.floor}
+        for s in self.switches:
+            if s.kind is Kind.HIDDEN:
+                inputs = _joined([(*closed, x)[i] for i in s.inputs])
+                jax.lax.map(jnp.sign, inputs)
+            else:
+                marks.get(s.kind, jnp.tanh)(s.value((*closed, x)))
+
+
+def _joined(parts: Sequence[Any]) -> Array:
+    return jnp.concatenate([jnp.ravel(p).astype(float) for p in parts] or [jnp.zeros(0)])
+
+
+def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple[Integrand, Closed]:
+    """`fn` as an `Integrand` on x of this shape, and the traced values that it closes over."""
+
+    def real_parts(x: Array) -> Any:
+        def split(leaf: Any) -> Array:
+            leaf = jnp.asarray(leaf)
+            imaginary.append(jnp.iscomplexobj(leaf))
+            return jnp.stack([leaf.real, leaf.imag]) if imaginary[-1] else leaf
+
+        return jax.tree.map(split, fn(x))
+
+    imaginary: list[bool] = []
+    traced, out = jax.make_jaxpr(real_parts, return_shape=True)(jax.ShapeDtypeStruct(shape, float))
+    leaves, tree = jax.tree.flatten(out)
+    if not leaves:
+        raise TypeError("fn returned nothing to average: it must return a number or an array.")
+    jaxpr = traced.jaxpr
+    shapes = {i: c.shape for i, c in enumerate(traced.consts) if isinstance(c, Tracer)}
+    constants = [None if i in shapes else c for i, c in enumerate(traced.consts)]
+    closed = tuple(jnp.ravel(traced.consts[i]) for i in shapes)
+
+    def function(x: Array, closed: Closed) -> Array:
+        given = {i: c.reshape(shapes[i]) for i, c in zip(shapes, closed, strict=True)}
+        return _joined(eval_jaxpr(jaxpr, [given.get(i, c) for i, c in enumerate(constants)], x))
+
+    def unflatten(vector: Array) -> Any:
+        ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
+        parts = [
+            p.reshape(leaf.shape)
+            for p, leaf in zip(jnp.split(vector, ends[:-1]), leaves, strict=True)
+        ]
+        return tree.unflatten(
+            p[0] + 1j * p[1] if pair else p for p, pair in zip(parts, imaginary, strict=True)
+        )
+
+    program = jax.make_jaxpr(lambda c, x: function(x, c))(
+        closed, jax.ShapeDtypeStruct(shape, float)
+    )
+    return Integrand(function, unflatten, find_switches(program), len(closed)), closed
+
+
+def by_closed(function: Function, index: int) -> Function:
+    """The Jacobian in one closed-over value, along a new last axis."""
+
+    def jacobian(x: Array, closed: Closed) -> Array:
+        of = lambda value: function(x, (*closed[:index], value, *closed[index + 1 :]))
+        at = closed[index]
+        if at.size == 1:
+            return jax.jvp(of, (at,), (jnp.ones_like(at),))[1][..., None]
+        return jax.jacfwd(of)(at)
+
+    return jacobian
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def trusted(orders: int, advice: str, value: Array) -> Array:
+    """`value`, with a warning once it is differentiated more than `orders` times."""
+    return value
+
+
+@trusted.defjvp
+def _trusted_jvp(
+    orders: int, advice: str, x: tuple[Array], dx: tuple[Array]
+) -> tuple[Array, Array]:
+    if orders > 0:
+        return trusted(orders - 1, advice, *x), dx[0]
+    warnings.warn(
+        "The integrand of sm.expect may have a kink or a jump that moves with a value it closes "
+        f"over, and derivatives in that value miss what the movement adds. {advice}",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return x[0], dx[0]

@@ -1,0 +1,225 @@
+"""The default rule on a line, with its derivatives of any order.
+
+Since d/dvar = ½ d²/dmean², every derivative of an average is a moment: the k-th derivative in the
+mean of the average of a derivative in closed-over values. A derivative rule asks for more moments
+and combines them outside the loop, so the loop may have any length in reverse mode too.
+
+A moment has two forms. E[f He_k]/sd^k holds for any f and is the less harmed by a coarse rule, but
+is all rounding at a small variance. E[f⁽ᵏ⁾], with a term for each break, is taken wherever the two
+agree within that rounding.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.refinement import Effort
+from statmech_jax.gaussian.breaks import Breaks, displacement, find_breaks
+from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, trusted
+from statmech_jax.gaussian.mesh import density
+from statmech_jax.gaussian.nodes import choose_nodes
+from statmech_jax.gaussian.switches import Kind
+
+Term = tuple[tuple[int, ...], int]
+"""The closed-over values to differentiate in, sorted, and the order in the mean."""
+
+
+def average_on_line(f: Integrand, mean: Array, var: Array, closed: Closed, effort: Effort) -> Array:
+    """The average of `f` over a scalar x."""
+    advice = "It is inside a loop: write that out in Python, or move the value into mean= or var=."
+    hidden = f.movers(Kind.HIDDEN)
+    closed = tuple(trusted(0, advice, c) if i in hidden else c for i, c in enumerate(closed))
+    level, probe = (jnp.asarray(e, np.int32) for e in effort)
+    return _moments(f, (((), 0),), mean, var, closed, level, probe)[0][0]
+
+
+def _deviation(var: Array) -> Array:
+    # Not quite 0, so that a kink at the mean still shows its diverging derivatives.
+    return jnp.sqrt(jnp.where(var == 0, 1e-140, var))
+
+
+def _derivative(f: Integrand, by: tuple[int, ...]) -> Function:
+    return reduce(by_closed, by, f.function)
+
+
+def _tower(function: Function, closed: Closed, order: int) -> Callable[[Array], list[Array]]:
+    """The function and its derivatives in x up to `order`."""
+    if order == 0:
+        return lambda x: [function(x, closed)]
+
+    def tower(x: Array) -> list[Array]:
+        values, slopes = jax.jvp(_tower(function, closed, order - 1), (x,), (jnp.ones_like(x),))
+        return [*values, slopes[-1]]
+
+    return tower
+
+
+def _hermite(z: Array, order: int) -> list[Array]:
+    he = [jnp.ones_like(z), z]
+    for k in range(1, order):
+        he.append(z * he[k] - k * he[k - 1])
+    return he
+
+
+def _weigh(weights: Array, values: Array) -> Array:
+    """The sum over the first axis, in which a weight of zero hides even a NaN."""
+    weights = weights.reshape(-1, *(1,) * (values.ndim - 1))
+    return jnp.where(weights == 0, 0, weights * values).sum(axis=0)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _moments(
+    f: Integrand,
+    terms: tuple[Term, ...],
+    mean: Array,
+    var: Array,
+    closed: Closed,
+    level: Array,
+    probe: Array,
+) -> tuple[list[Array], Breaks]:
+    sd = _deviation(var)
+    orders = {by: max(k for b, k in terms if b == by) for by, _ in terms}
+    if orders[()] == 1:
+        orders[()] = 2  # for the size of the rounding errors
+    # Jitted so that each is traced once.
+    towers = {by: jax.jit(_tower(_derivative(f, by), closed, n)) for by, n in orders.items()}
+    shapes = {by: jax.eval_shape(tower, mean)[0].shape for by, tower in towers.items()}
+    watched = [by for by in orders if len(by) <= 1]
+    sharp = bool(f.along_x(*SHARP))
+    breaks = find_breaks(f, mean, sd, closed) if sharp else None
+    count, chunk = choose_nodes(
+        f,
+        lambda x: jnp.concatenate([_derivative(f, by)(x, closed).ravel() for by in watched]),
+        sum(math.prod(shapes[by]) for by in watched),
+        (mean, sd, closed),
+        Effort(level, probe),
+        breaks,
+    )
+
+    def add(i: Array, sums: dict[Any, dict[Any, Array]]) -> dict[Any, dict[Any, Array]]:
+        z, w = chunk(i)
+        he = _hermite(z, max(orders.values()))
+        new: dict[Any, dict[Any, Array]] = {name: {} for name in sums}
+        values = {by: jax.vmap(tower)(mean + sd * z) for by, tower in towers.items()}
+        for (by, k), total in sums["direct"].items():
+            new["direct"][by, k] = total + _weigh(w, values[by][k])
+        for (by, k), total in sums["by parts"].items():
+            new["by parts"][by, k] = total + _weigh(w * he[k], values[by][0])
+        for by, total in sums["mass"].items():
+            new["mass"][by] = total + _weigh(w, jnp.abs(values[by][0]))
+            slope = sum(jnp.abs(v[0]) for v in values[by][1:3])
+            new["least slope"][by] = jnp.fmin(sums["least slope"][by], slope)
+        return new
+
+    start = {
+        "direct": {(by, k): jnp.zeros(shapes[by]) for by, k in terms},
+        "by parts": {(by, k): jnp.zeros(shapes[by]) for by, k in terms if k},
+        "mass": {by: jnp.zeros(shapes[by]) for by, n in orders.items() if n},
+        "least slope": {by: jnp.full(shapes[by], jnp.inf) for by, n in orders.items() if n},
+    }
+    sums = lax.fori_loop(0, count, add, start)
+    if breaks is None:
+        breaks = Breaks(jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool), jnp.array(True))
+    jumps = {by: _jumps(towers[by], breaks, mean, sd) for by, n in orders.items() if n and sharp}
+    all_known = breaks.complete & (not f.along_x(Kind.HIDDEN))
+
+    def moment(by: tuple[int, ...], k: int) -> Array:
+        direct = sums["direct"][by, k]
+        if k == 0:
+            return direct
+        for j, jump in enumerate(jumps.get(by, [])[:k]):
+            weights = density(breaks.z) * _hermite(breaks.z, k)[k - 1 - j] * breaks.used
+            total = _weigh(weights, jump)
+            direct += jnp.where(total == 0, 0, total / sd ** (k - j))
+        by_parts = sums["by parts"][by, k] / sd**k
+        # ln cosh x is tiny near 0, but its rounding is that of 1: the curvature shows as much.
+        slope = sums["least slope"][by]
+        size = sums["mass"][by] + slope * jnp.abs(mean) + jnp.where(all_known, 1 + slope, 0)
+        rounding = 8 * EPS * 2**k * math.sqrt(math.factorial(k)) * size / sd**k
+        agree = jnp.isfinite(direct) & (jnp.abs(direct - by_parts) <= rounding)
+        return jnp.where(agree | ~jnp.isfinite(by_parts), direct, by_parts)
+
+    return [moment(*term) for term in terms], breaks
+
+
+def _jumps(
+    tower: Callable[[Array], list[Array]], breaks: Breaks, mean: Array, sd: Array
+) -> list[Array]:
+    """The jumps of all but the last of a tower, or 0 where its slope explains the change."""
+    sides = breaks.z + breaks.margin * jnp.array([[-1.0], [1.0]])
+    values = jax.vmap(jax.vmap(tower))(mean + sd * sides)
+    width = (sd * breaks.margin).reshape(-1, *(1,) * (values[0].ndim - 2))
+    jumps = []
+    for value, slope in zip(values, values[1:], strict=False):
+        noise = 4 * width * jnp.abs(slope).sum(0) + 4 * EPS * jnp.abs(value).sum(0)
+        jump = value[1] - value[0]
+        jumps.append(jnp.where(jnp.abs(jump) <= noise, 0, jump))
+    return jumps
+
+
+@partial(_moments.defjvp, symbolic_zeros=True)
+def _moments_jvp(f: Integrand, terms: tuple[Term, ...], primals: tuple, tangents: tuple) -> tuple:
+    mean, var, closed, *_ = primals
+    live = lambda tangent: not isinstance(tangent, SymbolicZero)
+    shifts = {k: t / k for k, t in ((1, tangents[0]), (2, tangents[1])) if live(t)}
+    pushes = {i: t for i, t in enumerate(tangents[2]) if live(t)}
+    wanted = {(by, k + shift) for by, k in terms for shift in (0, *shifts)}
+    wanted |= {(tuple(sorted((*by, i))), k) for by, k in terms for i in pushes}
+    more = tuple(sorted(wanted))
+    values, breaks = _moments(f, more, *primals)
+    moments = dict(zip(more, values, strict=True))
+
+    def change(by: tuple[int, ...], k: int) -> Array:
+        total = sum(moments[by, k + shift] * t for shift, t in shifts.items())
+        for i, t in pushes.items():
+            longer = tuple(sorted((*by, i)))
+            total += (jnp.moveaxis(moments[longer, k], 1 + longer.index(i), -1) * t).sum(-1)
+        return jnp.asarray(total)
+
+    changes = [change(*term) for term in terms]
+    if moving := {i: t for i, t in pushes.items() if i in f.movers(*SHARP)}:
+        swept = _swept(f, terms, lax.stop_gradient(breaks), mean, var, closed, moving)
+        changes = [a + b for a, b in zip(changes, swept, strict=True)]
+    still = jax.tree.map(lambda a: SymbolicZero(jax.typeof(a).to_tangent_aval()), breaks)
+    return ([moments[term] for term in terms], breaks), (changes, still)
+
+
+def _swept(
+    f: Integrand,
+    terms: tuple[Term, ...],
+    breaks: Breaks,
+    mean: Array,
+    var: Array,
+    closed: Closed,
+    pushes: dict[int, Array],
+) -> list[Array]:
+    """Leibniz's boundary terms: a break that moves trades one side's value for the other's."""
+    sd = _deviation(var)
+    mean0, sd0 = lax.stop_gradient((mean, sd))
+
+    def at_break(z: Array, margin: Array, used: Array) -> list[Array]:
+        x, margin = mean0 + sd0 * z, sd0 * margin
+
+        def place(pushed: dict[int, Array]) -> Array:
+            return displacement(f, x, margin, tuple(pushed.get(i, c) for i, c in enumerate(closed)))
+
+        moved, speed = jax.jvp(place, ({i: closed[i] for i in pushes},), (pushes,))
+        z = (sd0 * z + (mean0 - mean) + moved) / sd
+        flux = jnp.where(breaks.complete, used, jnp.nan) * density(z) / sd
+        he = _hermite(z, max(k for _, k in terms))
+        sides = x + moved + margin * jnp.array([-1.0, 1.0])
+        values = {by: jax.vmap(_derivative(f, by), (0, None))(sides, closed) for by in dict(terms)}
+        drop = lambda by: values[by][0] - values[by][1]
+        return [drop(by) * (flux * he[k] / sd**k) * speed for by, k in terms]
+
+    # An unused entry repeats a harmless place: x = mean may be a singularity.
+    z = jnp.where(breaks.used, breaks.z, 0.318)
+    return [term.sum(0) for term in jax.vmap(at_break)(z, breaks.margin, breaks.used)]

@@ -1,0 +1,78 @@
+"""The nodes of the default rule at each level: two trapezoid rules, then adaptive panels."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from statmech_jax.core.refinement import Effort
+from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
+from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.mesh import NODES, ORDER, SPLITS, WEIGHTS, Mesh, build_mesh, density
+from statmech_jax.gaussian.switches import Kind
+
+ADAPTIVE = 2  # the last level
+# By level and probe. A probe is finer and reaches further, so that it shows both kinds of error.
+_CHUNKS = np.array([[4, 6], [16, 23]])
+_REACH = np.array([[9.0, 9.7], [10.0, 11.0]])
+
+
+def choose_nodes(
+    f: Integrand,
+    watched: Callable[[Array], Array],
+    size: int,
+    at: tuple[Array, Array, Closed],
+    effort: Effort,
+    breaks: Breaks | None,
+) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    """The number of chunks, and a function for a chunk's standard normal nodes and weights.
+
+    Args:
+        f: The integrand.
+        watched: The `size` functions of x that the panels must resolve.
+        at: The mean, the standard deviation and the closed-over values.
+        breaks: Those of an integrand that may have kinks or jumps, which gets panels at any level.
+    """
+    mean, sd, _ = at
+    level, probe = jnp.asarray(effort.level), jnp.asarray(effort.probe) > 0
+
+    def adapt() -> Mesh:
+        edges = find_breaks(f, *at) if breaks is None else breaks
+        splits = jnp.where(level > 0, SPLITS, 0)
+        return build_mesh(lambda z: watched(mean + sd * z), size, edges, probe, splits)
+
+    def panel(mesh: Mesh, i: Array) -> tuple[Array, Array]:
+        """Panel i of the rule. The probe has two for each of its own."""
+        whole, half = jnp.where(probe, i // 2, i), jnp.where(probe, i % 2 - 0.5, 0)
+        radius = mesh.radius[whole] * jnp.where(probe, 0.5, 1)
+        z = mesh.centre[whole] + mesh.radius[whole] * half + radius * NODES
+        return z, radius * WEIGHTS * density(z)
+
+    if breaks is not None or f.along_x(Kind.HIDDEN):
+        mesh = adapt()
+        return mesh.count * (1 + probe), lambda i: panel(mesh, i)
+
+    adaptive = level >= ADAPTIVE
+    adapt_once = jax.jit(adapt)
+    blank = lambda: jax.tree.map(jnp.zeros_like, adapt_once.eval_shape())
+    mesh = lax.cond(adaptive, adapt_once, blank)
+    row = (jnp.minimum(level, 1), probe.astype(int))
+    chunks = jnp.asarray(_CHUNKS)[row]
+    step = 2 * jnp.asarray(_REACH)[row] / (ORDER * chunks)
+    # The rule straddles x = 0, so that a sharp feature there leaves no ripple as the mean moves.
+    # The probe puts a node on the narrowest feature, which the rule may have missed altogether.
+    anchor = jnp.where(probe, steepest_bend(f, *at) / step + 0.5, -mean / sd / step)
+    offset = jnp.nan_to_num(anchor - jnp.round(anchor)) + 0.5 - ORDER * chunks / 2
+
+    def chunk(i: Array) -> tuple[Array, Array]:
+        centre, radius = (a[jnp.where(probe, i // 2, i)] for a in mesh[:2])
+        centre += radius * jnp.where(probe, i % 2 - 0.5, 0)
+        radius *= jnp.where(probe, 0.5, 1)
+        z = jnp.where(
+            adaptive, centre + radius * NODES, step * (ORDER * i + offset + np.arange(ORDER))
+        )
+        return z, jnp.where(adaptive, radius * WEIGHTS, step) * density(z)
+
+    return jnp.where(adaptive, mesh.count * (1 + probe), chunks), chunk
