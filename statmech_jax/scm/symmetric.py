@@ -1,0 +1,128 @@
+"""The site-symmetric committee machine at K = M, annealed, with the exact Eq. 6.
+
+With R_ij = R on the diagonal and S off it, and Q_ij = C off it, the students split into their sum,
+whose overlap with the teachers' is m = R + (K − 1)S, and K − 1 differences, with d = R − S. Each
+leaves some variance unexplained: A = 1 + (K − 1)C − m² and B = 1 − C − d².
+
+At large K the data pin the sum to within 1/K, so R, S and C are useless as unknowns. The working
+variables describe students whose differences have norm 1, and which are normalised afterwards, so
+that every value of them is a possible state:
+
+    tilt = d/√(1 − C),    1 − κ·lag = m/√(1 − C),    κ·spread = A/(1 − C),    κ = 1/(1 + αKμ1²).
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.domains import Min
+from statmech_jax.core.model import Model, behind, model
+from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
+from statmech_jax.scm.kernels import Kernel
+from statmech_jax.scm.ranges import LOAD, UNITS, finite_load
+
+WIDE = 1e50
+"""From here on K counts as infinite: the curvature in `lag`, 1/K², must not underflow."""
+
+
+def site_symmetric(activation: ActivationLike = "relu") -> Model:
+    """The annealed committee machine with K = M ≪ N, in the site-symmetric ansatz.
+
+    Each student unit has the overlap R with its own teacher unit, S with the others and C with the
+    other students. With the kernel h(c) = E g(x)g(y), and nothing expanded,
+
+        eps_g = h(1) − h(R) + (K − 1)[(h(C) + h(0))/2 − h(S)]
+        f = αK eps_g − ½ ln[1 + (K − 1)C − (R + (K − 1)S)²] − ½(K − 1) ln[1 − C − (R − S)²]
+
+    Controls: `alpha`, `K` (from 1 to inf) and the activation's parameters.
+
+    Results: `R`, `S`, `C` and `eps_g`; at K = 1, `S` and `C` are 0. The free energy is f/K.
+
+    Args:
+        activation: "relu", "leaky_relu", "erf", "tanh", "gelu", "softplus" or a JAX function.
+    """
+    return model_for(_build, activation)
+
+
+class Students(NamedTuple):
+    """A site-symmetric state.
+
+    Attributes:
+        share: 1/K, the weight of the sum. It is 0 at K = 1, where `tilt` is R itself.
+        others: K − 1, or 0 where the overlaps that it multiplies are.
+        A: The unexplained variance of the sum.
+        B: That of a difference.
+        entropy: S/K, less a well that holds `lag` and `spread` where nothing depends on them.
+    """
+
+    R: Array
+    S: Array
+    C: Array
+    share: Array
+    others: Array
+    A: Array
+    B: Array
+    eps_g: Array
+    entropy: Array
+
+
+def students(
+    kernel: Kernel, tilt: Array, lag: Array, spread: Array, load: Array, K: Array
+) -> Students:
+    """The state that the working variables describe. `load` only sets the scale κ."""
+    idle = (K == 1) | (K > WIDE)
+    K_safe = jnp.where(idle, 1.0, K)
+    share, others = jnp.where(idle, 0.0, 1 / K_safe), K_safe - 1
+    kappa = 1 / (1 + load * K_safe * kernel.linear)
+    behind_by, variance = kappa * lag, kappa * spread
+    excess = share * (variance - behind_by * (2 - behind_by))  # of the squared norm, over 1
+    norm2 = 1 + excess
+    norm = jnp.sqrt(norm2)
+    C, d, m = excess / norm2, tilt / norm, (1 - behind_by) / norm
+    miss = (excess / (1 + norm) + behind_by) / norm  # 1 - m
+    S = share * (m - d)
+    R = S + d
+    A, B = variance / norm2, (1 - tilt) * (1 + tilt) / norm2
+
+    mismatch = jnp.where(idle, jnp.where(K == 1, 1 - tilt, 0.0), (A + miss**2) / 2)
+    h = kernel.remainder
+    eps_g = kernel.linear * mismatch + (kernel.nonlinear - h(R)) + others * (h(C) / 2 - h(S))
+    log_variance = jnp.log(jnp.where(idle, spread, variance))
+    of_sum = jnp.where(idle, log_variance + 1 - spread - lag**2, share * log_variance)
+    entropy = (of_sum + (1 - share) * jnp.log1p(-(tilt**2)) - jnp.log1p(excess)) / 2
+    return Students(R, S, C, share, others, A, B, eps_g, entropy)
+
+
+def seed_tilt(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, Any]:
+    """The tilt of the given overlaps. It picks the phase, and the other variables follow it."""
+    if "R" not in initial and "S" not in initial:
+        return {}
+    K = jnp.minimum(controls["K"], WIDE)
+    others = jnp.where(K == 1, jnp.inf, K - 1)
+    # An overlap that is not given is the one that makes m = 1.
+    R = initial["R"] if "R" in initial else 1 - (K - 1) * initial["S"]
+    S = initial["S"] if "S" in initial else (1 - R) / others
+    tilt = (R - S) / jnp.sqrt(1 - initial.get("C", 0.0))
+    return {"tilt": jnp.clip(tilt, -1 + 1e-9, 1 - 1e-9)}
+
+
+# The tilt comes first, so that a tie between mirror images goes to R > S.
+OUTER: dict[str, Any] = {
+    "tilt": Min(-1, 1, start=0.0),
+    "lag": Min(start=0.5),
+    "spread": Min(0, start=1.0),
+}
+
+
+def _site_symmetric(
+    kernel: Kernel, tilt: Array, lag: Array, spread: Array, alpha: Array, K: Array
+) -> tuple[Array, dict[str, Array]]:
+    s = students(kernel, tilt, lag, spread, alpha, K)
+    return alpha * s.eps_g - s.entropy, {"R": s.R, "S": s.S, "C": s.C, "eps_g": s.eps_g}
+
+
+def _build(activation: Activation) -> Model:
+    function = WithKernel(_site_symmetric, activation, site_symmetric)
+    declared = model(**OUTER, alpha=LOAD, K=UNITS, valid=finite_load)
+    return behind(("R", "S", "C"), seed_tilt)(declared(function))
