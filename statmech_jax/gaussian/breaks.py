@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand
+from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, sealed
 from statmech_jax.gaussian.switches import Kind, Switch
 
 REACH = 37.5  # in standard deviations; the density underflows beyond
@@ -102,7 +102,7 @@ def _displacement_jvp(f: Integrand, primals: tuple, tangents: tuple) -> tuple[Ar
     flipped = f.labels(switches, x - margin, fixed) != f.labels(switches, x + margin, fixed)
     # Of several that flip together, the first in the program is the cause of the others.
     cause = lambda x, closed: f.values(switches, x, closed)[flipped.argmax()]
-    moved = displacement(f, x, margin, closed)
+    moved = sealed(displacement, f)(x, margin, closed)
     slope = jax.jvp(lambda x: cause(x, closed), (x + moved,), (jnp.ones_like(x),))[1]
     push = jax.jvp(lambda closed: cause(x + moved, closed), (closed,), (tangents[2],))[1]
     moves = flipped.any() & (slope != 0)

@@ -9,7 +9,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import solve_triangular
 
 from statmech_jax.gaussian.covariance import factor
-from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, trusted
+from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, sealed, trusted
 from statmech_jax.gaussian.switches import Kind
 
 _SMALL = 1e-4  # below this variance, derivatives through its root lose digits
@@ -59,7 +59,7 @@ def average_on_nodes(
         return total + _zero_unless(spread, pivots).sum()
 
     # Each form sees its arguments only where it is chosen, so no other can leak a NaN into it.
-    forms = [moving_nodes, lambda *args: _price(f.function, *args, z, w)]
+    forms = [moving_nodes, lambda *args: sealed(_price, f.function)(*args, z, w)]
     forms += [moving_weights] if f.along_x(*SHARP, Kind.HIDDEN) else []
     return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
 
@@ -105,9 +105,9 @@ def _price_jvp(function: Function, primals: tuple, tangents: tuple) -> tuple[Arr
     half_curvature = lambda x, closed: jax.jacfwd(slope)(x, closed) / 2
     parts = [(slope, tangents[0]), (half_curvature, tangents[1])]
     parts += [(by_closed(function, i), t) for i, t in enumerate(tangents[2])]
-    value = _price(function, *primals)
+    value = sealed(_price, function)(*primals)
     change = jnp.zeros_like(value)
     for derivative, t in parts:
         if not isinstance(t, SymbolicZero):
-            change += jnp.tensordot(_price(derivative, *primals), t, t.ndim)
+            change += jnp.tensordot(sealed(_price, derivative)(*primals), t, t.ndim)
     return value, change

@@ -126,6 +126,15 @@ def by_closed(function: Function, index: int) -> Function:
     return jacobian
 
 
+def sealed(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    """`function` with its leading arguments bound, and a derivative rule that survives a loop.
+
+    Reverse mode through `lax.scan` inlines a bare `custom_jvp`, and the next derivative is wrong.
+    """
+    keep = jax.checkpoint_policies.everything_saveable
+    return jax.checkpoint(lambda *args: function(*static, *args), policy=keep, prevent_cse=False)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def trusted(orders: int, advice: str, value: Array) -> Array:
     """`value`, with a warning once it is differentiated more than `orders` times."""

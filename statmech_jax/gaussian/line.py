@@ -23,7 +23,7 @@ from jax.custom_derivatives import SymbolicZero
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import Effort
 from statmech_jax.gaussian.breaks import Breaks, displacement, find_breaks
-from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, trusted
+from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, sealed, trusted
 from statmech_jax.gaussian.mesh import density
 from statmech_jax.gaussian.nodes import choose_nodes
 from statmech_jax.gaussian.switches import Kind
@@ -38,7 +38,7 @@ def average_on_line(f: Integrand, mean: Array, var: Array, closed: Closed, effor
     hidden = f.movers(Kind.HIDDEN)
     closed = tuple(trusted(0, advice, c) if i in hidden else c for i, c in enumerate(closed))
     level, probe = (jnp.asarray(e, np.int32) for e in effort)
-    return _moments(f, (((), 0),), mean, var, closed, level, probe)[0][0]
+    return sealed(_moments, f, (((), 0),))(mean, var, closed, level, probe)[0][0]
 
 
 def _deviation(var: Array) -> Array:
@@ -105,7 +105,8 @@ def _moments(
     )
 
     def add(i: Array, sums: dict[Any, dict[Any, Array]]) -> dict[Any, dict[Any, Array]]:
-        z, w = chunk(i)
+        z, widths = chunk(i)
+        w = widths * density(z)
         he = _hermite(z, max(orders.values()))
         new: dict[Any, dict[Any, Array]] = {name: {} for name in sums}
         values = {by: jax.vmap(tower)(mean + sd * z) for by, tower in towers.items()}
@@ -174,7 +175,7 @@ def _moments_jvp(f: Integrand, terms: tuple[Term, ...], primals: tuple, tangents
     wanted = {(by, k + shift) for by, k in terms for shift in (0, *shifts)}
     wanted |= {(tuple(sorted((*by, i))), k) for by, k in terms for i in pushes}
     more = tuple(sorted(wanted))
-    values, breaks = _moments(f, more, *primals)
+    values, breaks = sealed(_moments, f, more)(*primals)
     moments = dict(zip(more, values, strict=True))
 
     def change(by: tuple[int, ...], k: int) -> Array:
@@ -209,7 +210,8 @@ def _swept(
         x, margin = mean0 + sd0 * z, sd0 * margin
 
         def place(pushed: dict[int, Array]) -> Array:
-            return displacement(f, x, margin, tuple(pushed.get(i, c) for i, c in enumerate(closed)))
+            now = tuple(pushed.get(i, c) for i, c in enumerate(closed))
+            return sealed(displacement, f)(x, margin, now)
 
         moved, speed = jax.jvp(place, ({i: closed[i] for i in pushes},), (pushes,))
         z = (sd0 * z + (mean0 - mean) + moved) / sd

@@ -10,7 +10,7 @@ from jax import Array, lax
 from statmech_jax.core.refinement import Effort
 from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
 from statmech_jax.gaussian.integrand import Closed, Integrand
-from statmech_jax.gaussian.mesh import NODES, ORDER, SPLITS, WEIGHTS, Mesh, build_mesh, density
+from statmech_jax.gaussian.mesh import NODES, ORDER, SPLITS, WEIGHTS, Mesh, build_mesh
 from statmech_jax.gaussian.switches import Kind
 
 ADAPTIVE = 2  # the last level
@@ -27,7 +27,7 @@ def choose_nodes(
     effort: Effort,
     breaks: Breaks | None,
 ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
-    """The number of chunks, and a function for a chunk's standard normal nodes and weights.
+    """The number of chunks, and a function for a chunk's standard normal nodes and widths.
 
     Args:
         f: The integrand.
@@ -44,11 +44,11 @@ def choose_nodes(
         return build_mesh(lambda z: watched(mean + sd * z), size, edges, probe, splits)
 
     def panel(mesh: Mesh, i: Array) -> tuple[Array, Array]:
-        """Panel i of the rule. The probe has two for each of its own."""
-        whole, half = jnp.where(probe, i // 2, i), jnp.where(probe, i % 2 - 0.5, 0)
-        radius = mesh.radius[whole] * jnp.where(probe, 0.5, 1)
-        z = mesh.centre[whole] + mesh.radius[whole] * half + radius * NODES
-        return z, radius * WEIGHTS * density(z)
+        """Nodes and their widths in chunk i. The probe halves each of its panels."""
+        centre, radius = (a[jnp.where(probe, i // 2, i)] for a in mesh[:2])
+        centre += radius * jnp.where(probe, i % 2 - 0.5, 0)
+        radius *= jnp.where(probe, 0.5, 1)
+        return centre + radius * NODES, radius * WEIGHTS
 
     if breaks is not None or f.along_x(Kind.HIDDEN):
         mesh = adapt()
@@ -67,12 +67,8 @@ def choose_nodes(
     offset = jnp.nan_to_num(anchor - jnp.round(anchor)) + 0.5 - ORDER * chunks / 2
 
     def chunk(i: Array) -> tuple[Array, Array]:
-        centre, radius = (a[jnp.where(probe, i // 2, i)] for a in mesh[:2])
-        centre += radius * jnp.where(probe, i % 2 - 0.5, 0)
-        radius *= jnp.where(probe, 0.5, 1)
-        z = jnp.where(
-            adaptive, centre + radius * NODES, step * (ORDER * i + offset + np.arange(ORDER))
-        )
-        return z, jnp.where(adaptive, radius * WEIGHTS, step) * density(z)
+        z, widths = panel(mesh, i)
+        even = step * (ORDER * i + offset + np.arange(ORDER))
+        return jnp.where(adaptive, z, even), jnp.where(adaptive, widths, step)
 
     return jnp.where(adaptive, mesh.count * (1 + probe), chunks), chunk

@@ -73,7 +73,7 @@ def _excess(x: Array) -> Array:
 def _log_tail(x: Array) -> Array:
     small = _tail(jnp.abs(x))
     far = x > _FAR
-    logarithm = jnp.log(jnp.where(far, x + _excess(x), small))
+    logarithm = jnp.log(jnp.where(far, x + _excess(jnp.where(far, x, _FAR)), small))
     positive = jnp.where(far, -x * (x / 2) - _LOG_ROOT_2PI - logarithm, logarithm)
     return jnp.where(x < 0, jnp.log1p(-small), positive)
 
@@ -86,7 +86,9 @@ def _log_tail_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
 @jax.custom_jvp
 def _hazard(x: Array) -> Array:
     """φ/H."""
-    return jnp.where(x > _FAR, x + _excess(x), _density(x) / _tail(x))
+    far = x > _FAR
+    near = jnp.where(far, _FAR, x)
+    return jnp.where(far, x + _excess(jnp.where(far, x, _FAR)), _density(near) / _tail(near))
 
 
 @_hazard.defjvp
