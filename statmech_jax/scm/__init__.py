@@ -1,6 +1,21 @@
 """The soft committee machine, after Afanah and Rosenow, arXiv:2512.16556."""
 
+from statmech_jax.scm import closed_forms
 from statmech_jax.scm.aggregate import aggregated, full_rank, realizable
+from statmech_jax.scm.near_teacher import asymptotic
+from statmech_jax.scm.onset import critical_load
+from statmech_jax.scm.overlaps import generalization_error
+from statmech_jax.scm.replica import quenched
 from statmech_jax.scm.symmetric import site_symmetric
 
-__all__ = ["aggregated", "full_rank", "realizable", "site_symmetric"]
+__all__ = [
+    "aggregated",
+    "asymptotic",
+    "closed_forms",
+    "critical_load",
+    "full_rank",
+    "generalization_error",
+    "quenched",
+    "realizable",
+    "site_symmetric",
+]

@@ -1,14 +1,24 @@
 """Activations by name or as functions, and the models that are built on one."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.controls import as_float, is_traced
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
+from statmech_jax.core.refinement import SAFETY, Effort, tracing
+from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.scm import kernels
+from statmech_jax.scm.functions import FunctionKernel
 from statmech_jax.scm.kernels import Kernel
 
 ActivationLike = str | Callable[..., Any]
@@ -21,10 +31,17 @@ class Activation:
     Attributes:
         kernel: `kernel(**parameters)`.
         parameters: Their defaults, or `inspect.Parameter.empty`.
+        models: Those built on it, which are freed with it.
     """
 
     kernel: Callable[..., Kernel]
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    models: dict[Any, Model] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.kernel, FunctionKernel):
+            return resolve, (self.kernel.function,)
+        return resolve, (self.kernel.__name__,)
 
 
 _CLOSED_FORMS = {
@@ -33,25 +50,90 @@ _CLOSED_FORMS = {
     "erf": Activation(kernels.erf),
     "gelu": Activation(kernels.gelu),
 }
+_FUNCTIONS = {"tanh": jnp.tanh, "softplus": jax.nn.softplus}
+_KEPT = 32  # activations given as functions, each with its compiled models
+_resolved: dict[Callable[..., Any], Activation] = {}
 
 
 def resolve(activation: ActivationLike) -> Activation:
     """The `Activation` that a name or a function stands for."""
-    if activation not in _CLOSED_FORMS:
-        raise ValueError(
-            f"There is no activation {activation!r}. {suggest(activation, _CLOSED_FORMS)}"
+    if isinstance(activation, str):
+        if activation in _CLOSED_FORMS:
+            return _CLOSED_FORMS[activation]
+        if activation not in _FUNCTIONS:
+            advice = suggest(activation, [*_CLOSED_FORMS, *_FUNCTIONS])
+            raise ValueError(
+                f"There is no activation {activation!r}. {advice} Or pass a JAX function."
+            )
+        return _named_function(activation)
+    if not callable(activation):
+        raise TypeError(
+            f"activation = {activation!r} must be a name, as in 'relu', or a JAX function."
         )
-    return _CLOSED_FORMS[activation]
+    try:
+        return _resolved[activation]
+    except KeyError:
+        keep = True
+    except TypeError:  # unhashable
+        keep = False
+    kernel = FunctionKernel(activation)
+    result = Activation(kernel, kernel.parameters)
+    if keep and not kernel.closes_over_tracer:
+        _resolved[activation] = result
+        if len(_resolved) > _KEPT:
+            del _resolved[next(iter(_resolved))]
+    return result
+
+
+@cache
+def _named_function(name: str) -> Activation:
+    return Activation(FunctionKernel(_FUNCTIONS[name]))
 
 
 def model_for(build: Callable[[Activation], Model], activation: ActivationLike) -> Model:
     """`build(activation)`, made once so that it compiles once."""
-    return _built(build, resolve(activation))
+    resolved = resolve(activation)
+    if build not in resolved.models:
+        resolved.models[build] = build(resolved)
+    return resolved.models[build]
 
 
-@lru_cache(maxsize=64)
-def _built(build: Callable[[Activation], Model], activation: Activation) -> Model:
-    return build(activation)
+def parameters_of(activation: Activation, given: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an activation's parameters as arrays, for a function that is not a model."""
+    for name in given:
+        if name not in activation.parameters:
+            advice = suggest(name, activation.parameters)
+            raise TypeError(f"The activation has no parameter {name!r}. {advice}")
+    values = {**activation.parameters, **given}
+    for name, value in values.items():
+        if value is inspect.Parameter.empty:
+            raise TypeError(f"The activation is missing its parameter {name!r}: pass {name}=...")
+    return {name: as_float(name, value) for name, value in values.items()}
+
+
+def under_both_rules(compute: Callable[[], Array]) -> tuple[Array, Array]:
+    """`compute()`, and its change under the second rule of any quadrature in it."""
+    with tracing(Effort(0, 0)) as demand:
+        value = compute()
+    if not demand.probes:
+        return value, jnp.zeros_like(value)
+    with tracing(Effort(0, 1)):
+        other = compute()
+    return value, jnp.where(other == value, 0.0, jnp.abs(other - value))
+
+
+def vouched(what: str, value: Array, change: Array) -> Array:
+    """`value`, with a warning if quadrature has not settled it. A traced one is then NaN."""
+    if is_traced((value, change)):
+        return jnp.where(change > 1e-8 * jnp.maximum(1, jnp.abs(value)), jnp.nan, value)
+    if (np.asarray(change) > 1e-10 * np.maximum(1, np.abs(value))).any():
+        warnings.warn(
+            f"{what} is uncertain by {SAFETY * np.nanmax(change):.1e}: the activation is too sharp "
+            "for the quadrature. Write a steep rise as a kink or a jump, with jnp.where.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return value
 
 
 class WithKernel:

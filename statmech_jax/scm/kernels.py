@@ -20,17 +20,20 @@ class Kernel(NamedTuple):
         nonlinear: The remainder at 1, which is E g² − μ0² − μ1².
         remainder: The models multiply it by K at c ~ 1/K, so its derivatives must keep their
             digits there.
+        product: `product(a, b, c)` is E g(ax)g(by), for vectors that are not normalised.
     """
 
     linear: Any
     quadratic: Any
     nonlinear: Any
     remainder: Callable[[Array], Array]
+    product: Callable[[Array, Array, Any], Array]
 
 
 def relu() -> Kernel:
     """max(x, 0)."""
-    return Kernel(1 / 4, 1 / (2 * math.pi), 1 / 4 - 1 / (2 * math.pi), _relu)
+    product = lambda a, b, c: a * b * (1 / (2 * math.pi) + c / 4 + _relu(c))
+    return Kernel(1 / 4, 1 / (2 * math.pi), 1 / 4 - 1 / (2 * math.pi), _relu, product)
 
 
 def leaky_relu(leak: Any) -> Kernel:
@@ -41,18 +44,30 @@ def leaky_relu(leak: Any) -> Kernel:
         bend * plain.quadratic,
         bend * plain.nonlinear,
         lambda c: bend * _relu(c),
+        lambda a, b, c: bend * plain.product(a, b, c) + leak * a * b * c,
     )
 
 
 def erf() -> Kernel:
     """erf(x/√2), for which h = (2/π) asin(c/2)."""
-    return Kernel(1 / math.pi, 0.0, 1 / 3 - 1 / math.pi, _erf)
+
+    def product(a: Array, b: Array, c: Any) -> Array:
+        return 2 / math.pi * jnp.arcsin(a * b * c / jnp.sqrt((1 + a**2) * (1 + b**2)))
+
+    return Kernel(1 / math.pi, 0.0, 1 / 3 - 1 / math.pi, _erf, product)
 
 
 def gelu() -> Kernel:
     """xΦ(x), for which h = c/4 + [c asin(c/2) + 1/√(4 − c²)]/2π."""
+
+    def product(a: Array, b: Array, c: Any) -> Array:
+        covariance, widened = a * b * c, (1 + a**2) * (1 + b**2)
+        root = jnp.sqrt(widened - covariance**2)
+        even = (a * b) ** 2 * (root**2 + c**2) / (widened * root)
+        return covariance / 4 + (even + covariance * jnp.arctan(covariance / root)) / (2 * math.pi)
+
     nonlinear = 1 / 12 + (1 / math.sqrt(3) - 1 / 2) / (2 * math.pi)
-    return Kernel(1 / 4, 9 / (16 * math.pi), nonlinear, _gelu)
+    return Kernel(1 / 4, 9 / (16 * math.pi), nonlinear, _gelu, product)
 
 
 @jax.custom_jvp

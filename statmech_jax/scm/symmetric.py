@@ -59,6 +59,7 @@ class Students(NamedTuple):
     R: Array
     S: Array
     C: Array
+    m: Array
     share: Array
     others: Array
     A: Array
@@ -91,7 +92,7 @@ def students(
     log_variance = jnp.log(jnp.where(idle, spread, variance))
     of_sum = jnp.where(idle, log_variance + 1 - spread - lag**2, share * log_variance)
     entropy = (of_sum + (1 - share) * jnp.log1p(-(tilt**2)) - jnp.log1p(excess)) / 2
-    return Students(R, S, C, share, others, A, B, eps_g, entropy)
+    return Students(R, S, C, m, share, others, A, B, eps_g, entropy)
 
 
 def seed_tilt(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, Any]:

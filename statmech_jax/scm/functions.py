@@ -1,0 +1,211 @@
+"""The kernel of an activation that is given as a JAX function."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from statmech_jax.core.controls import is_traced
+from statmech_jax.core.model import RESERVED
+from statmech_jax.core.precision import require_float64
+from statmech_jax.core.refinement import request
+from statmech_jax.scm import kinks
+from statmech_jax.scm.kernels import Kernel
+from statmech_jax.scm.quadrature import Rule, Unit, correlation, moments, remainder, tabulate
+
+ACCURACY = 1e-13
+"""What the quadrature aims for, relative to the variance of g."""
+
+_BLOCK = 2**14
+_LAST_LEVEL = 4
+_LAST_TRACED_LEVEL = 2  # this table is made again for every point
+_TAKEN = (
+    *RESERVED,
+    *("alpha", "beta", "N", "K", "M", "Q", "R", "S", "C", "T", "r", "q", "p", "activation"),
+    *("eps_g", "eps_t", "eps_g_dropped", "entropy", "replicon"),
+    *("gap", "tilt", "lag", "spread", "melt", "melt_of_sum"),
+)
+_NUMBER = jax.ShapeDtypeStruct((), np.float64)
+
+
+class FunctionKernel:
+    """Calling this with the function's parameters gives its `Kernel`.
+
+    Attributes:
+        parameters: The defaults of the arguments that become controls, by the controls' names.
+        closes_over_tracer: Whether the function belongs to one trace of the caller's.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        require_float64()
+        self.function = function
+        own = _parameters(function)
+        self._own_names = {(f"activation_{n}" if n in _TAKEN else n): n for n in own}
+        self.parameters = {control: own[n] for control, n in self._own_names.items()}
+        self.closes_over_tracer = self._check_trace()
+        self._known = not self.closes_over_tracer and inspect.Parameter.empty not in own.values()
+        self._counts = self._count_kinks()
+        self._level = self._first_level()
+
+    def __call__(self, **values: Any) -> Kernel:
+        if self._known and not self.parameters:
+            return self._tabulated_once()
+        rule = Rule(min(self._level, _LAST_TRACED_LEVEL), _which_rule())
+        unit = self._unit(values)
+        _, slope, bend, nonlinear = moments(jnp, unit, rule)
+        # Where only the moments are used, the compiler drops the table.
+        rest = partial(remainder, tabulate(jnp, unit, rule))
+        return Kernel(slope**2, bend**2, nonlinear, rest, partial(self._product, values))
+
+    def _scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
+        named = {self._own_names[name]: value for name, value in values.items()}
+        return lambda x: jnp.asarray(self.function(x, **named)).astype(float)
+
+    def _unit(self, values: dict[str, Any]) -> Unit:
+        g = self._scalar(values)
+        return Unit(
+            lambda x: jax.vmap(g)(x.ravel()).reshape(x.shape), kinks.locate(g, self._counts)
+        )
+
+    @cached_property
+    def _default_unit(self) -> Unit:
+        """The function at its defaults, on NumPy arrays."""
+        g = self._scalar(self.parameters)
+        places = _on_numpy(lambda: kinks.locate(g, self._counts))() if any(self._counts) else []
+        places = np.unique([round(x, 15) for x in places if abs(x) <= kinks.REACH])
+        return Unit(_in_blocks(_on_numpy(jax.vmap(g), np.zeros(_BLOCK))), places)
+
+    def _check_trace(self) -> bool:
+        try:
+            traced = jax.make_jaxpr(lambda x, named: jnp.asarray(self.function(x, **named)))(
+                _NUMBER, dict.fromkeys(self._own_names.values(), _NUMBER)
+            )
+        except (TypeError, IndexError) as error:
+            raise TypeError(
+                f"activation = {self.function!r} must be a JAX function of one number, written "
+                "with jax.numpy, and with jnp.where in place of `if`. Its further arguments are "
+                "traced too: fix one that cannot be, as in lambda x: g(x, n=3)."
+            ) from error
+        (out,) = traced.out_avals
+        if out.shape or out.dtype.kind == "c":  # pyright: ignore[reportAttributeAccessIssue]
+            raise TypeError(
+                f"activation = {self.function!r} must return one real number, not {out}."
+            )
+        return any(isinstance(constant, Tracer) for constant in traced.consts)
+
+    def _count_kinks(self) -> list[int]:
+        crossings = lambda values: kinks.crossings(self._scalar(values))
+        if not self._known:
+            return [2] * len(jax.eval_shape(crossings, dict.fromkeys(self.parameters, _NUMBER)))
+        counts = _on_numpy(lambda: crossings(self.parameters))().sum(axis=1)
+        # Other values of the parameters may bring a kink into range.
+        return np.maximum(counts, bool(self.parameters)).tolist()
+
+    def _first_level(self) -> int:
+        """The first level that resolves the function at its defaults, which it also checks."""
+        if not self._known:
+            return 1
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean, slope, _, nonlinear = moments(np, self._default_unit, Rule(0))
+        variance = slope**2 + nonlinear
+        if not np.isfinite(variance):
+            raise ValueError(
+                f"activation = {self.function!r} must be finite for all x within ±{kinks.REACH:g}."
+            )
+        if variance <= 1e-24 * mean**2:
+            if self.parameters:  # it may be constant at its defaults only
+                return 1
+            raise ValueError(
+                f"activation = {self.function!r} is constant, so there is nothing to learn: "
+                "give a function that depends on x."
+            )
+        for level in range(_LAST_LEVEL):
+            # The moments' own panels are two levels finer.
+            pair = [moments(np, self._default_unit, Rule(level - 2, other)) for other in (0, 1)]
+            if abs(pair[0][3] - pair[1][3]) <= ACCURACY * variance:
+                return level
+        return _LAST_LEVEL
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        """Under the rule and under the one that it is compared with."""
+        return np.array([moments(np, self._default_unit, Rule(_LAST_LEVEL, n)) for n in (0, 1)])
+
+    @cached_property
+    def _tables(self) -> np.ndarray:
+        """Likewise, at the first level where the two agree."""
+        variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
+        level = self._level
+        while True:
+            pair = np.array([tabulate(np, self._default_unit, Rule(level, n)) for n in (0, 1)])
+            if np.abs(pair[0] - pair[1]).max() <= ACCURACY * variance or level == _LAST_LEVEL:
+                # Terms at the level of rounding would only add noise to the derivatives.
+                needed = np.flatnonzero(np.abs(pair).max(axis=0) > 2e-16 * variance)
+                return pair[:, : needed.max(initial=0) + 1]
+            level += 1
+
+    def _tabulated_once(self) -> Kernel:
+        variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
+        _, slope, bend, nonlinear = _one_of(self._moments, np.sqrt(variance))
+        rest = lambda c: remainder(_one_of(self._tables, variance), c)
+        return Kernel(slope**2, bend**2, nonlinear, rest, partial(self._product, {}))
+
+    def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
+        unit, rule = self._unit(values), Rule(min(self._level + 1, _LAST_LEVEL), _which_rule())
+        return correlation(jnp, unit.scaled(a), unit.scaled(b), c, rule)
+
+
+def _which_rule() -> Any:
+    """1 while the solver compares with the second rule, which this makes it do, and else 0."""
+    effort = request()
+    return 0.0 if effort is None else jnp.where(jnp.asarray(effort.probe) > 0, 1.0, 0.0)
+
+
+def _one_of(pair: np.ndarray, scale: float) -> Any:
+    """The first of two results. If they differ, the solver is made to compare them."""
+    if np.abs(pair[0] - pair[1]).max() <= ACCURACY * scale:
+        return pair[0]
+    return jnp.where(_which_rule(), pair[1], pair[0])
+
+
+def _on_numpy(function: Callable[..., Any], *examples: Any) -> Callable[..., np.ndarray]:
+    """`function`, compiled ahead so that it gives numbers even while its caller is traced."""
+    compiled = jax.jit(function).lower(*examples).compile()
+    return lambda *arrays: np.asarray(compiled(*arrays))
+
+
+def _in_blocks(g: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """g of an array of any shape, from g of `_BLOCK` numbers."""
+
+    def mapped(x: np.ndarray) -> np.ndarray:
+        blocks = np.resize(x, (-(-x.size // _BLOCK), _BLOCK))
+        return np.concatenate([g(block) for block in blocks])[: x.size].reshape(x.shape)
+
+    return mapped
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    """The arguments after the first that hold a number, with their defaults."""
+    try:
+        further = list(inspect.signature(function).parameters.values())[1:]
+    except ValueError:
+        return {}
+    named = (p for p in further if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+    return {
+        p.name: p.default if p.default is p.empty else float(p.default)
+        for p in named
+        if p.default is p.empty or (_is_number(p.default) and not is_traced(p.default))
+    }
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | Array):
+        return value.shape == () and value.dtype.kind in "fiu"
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,0 +1,122 @@
+"""The generalization error of given networks: Eq. 6 of Afanah and Rosenow."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from statmech_jax.core.controls import as_float, is_traced
+from statmech_jax.core.precision import require_float64
+from statmech_jax.scm.activations import (
+    Activation,
+    ActivationLike,
+    parameters_of,
+    resolve,
+    under_both_rules,
+    vouched,
+)
+
+_SLACK = 1e-6  # overlaps may have been computed in float32
+
+
+def generalization_error(
+    Q: Any,
+    R: Any,
+    T: Any = None,
+    activation: ActivationLike = "relu",
+    **parameters: ArrayLike,
+) -> Array:
+    """½ E (σ − τ)² for σ = (√M/K) Σ g(x_i) and τ = Σ g(y_j)/√M, with nothing expanded.
+
+    Args:
+        Q: The K × K overlaps between student units. The paper's have 1 on the diagonal.
+        R: The K × M overlaps between student and teacher units.
+        T: The M × M overlaps between teacher units, by default those of orthonormal vectors.
+        activation: A name or a JAX function, as for the models.
+        **parameters: The activation's parameters, one number each.
+
+    Raises:
+        ValueError: If no vectors have these overlaps. Where they are traced, the result is NaN.
+    """
+    require_float64()
+    resolved = resolve(activation)
+    values = parameters_of(resolved, parameters)
+    for name, value in values.items():
+        if value.ndim:
+            raise ValueError(f"{name} must be one number: for several, use jax.vmap.")
+    Q, R = as_float("Q", Q), as_float("R", R)
+    if R.ndim != 2 or not R.size:
+        raise ValueError(
+            f"R has shape {R.shape}, but must be a matrix of K students by M teachers."
+        )
+    K, M = R.shape
+    T = np.eye(M) if T is None else as_float("T", T)
+    for name, matrix, size in (("Q", Q, K), ("T", T, M)):
+        if matrix.shape != (size, size):
+            raise ValueError(
+                f"{name} has shape {matrix.shape}, but R of shape {R.shape} needs {(size, size)}."
+            )
+    if is_traced((Q, R, T)):
+        gram = jnp.block([[Q, R], [R.T, T]])
+        gram, normalised = gram * _nan_unless_possible(gram), False
+    else:
+        gram = np.block([[Q, R], [R.T, T]])
+        _require_possible(gram, K)
+        normalised = bool(np.abs(np.diag(gram) - 1).max() < 1e-14)
+    return vouched("generalization_error", *_error(resolved, K, normalised, gram, values))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _error(
+    activation: Activation, K: int, normalised: bool, gram: Array, values: dict[str, Array]
+) -> tuple[Array, Array]:
+    M = len(gram) - K
+    weights = jnp.concatenate([jnp.full(K, np.sqrt(M) / K), jnp.full(M, -1 / np.sqrt(M))])
+    i, j = np.triu_indices(K + M, 1)
+    norms = jnp.sqrt(jnp.maximum(jnp.diag(gram), 1e-300))
+    c = (gram[i, j] + gram[j, i]) / (2 * norms[i] * norms[j])
+    c += jax.lax.stop_gradient(jnp.clip(c, -1, 1) - c)
+
+    def error() -> Array:
+        kernel = activation.kernel(**values)
+        if normalised:
+            # The weights add up to 0, so the kernel's constant drops out.
+            itself = jnp.full(K + M, kernel.linear + kernel.nonlinear)
+            pairs = kernel.linear * c + _mapped(kernel.remainder, c)
+        else:
+            itself = _mapped(lambda a: kernel.product(a, a, jnp.float64(1)), norms)
+            pairs = _mapped(kernel.product, norms[i], norms[j], c)
+        return weights**2 @ itself / 2 + (weights[i] * weights[j]) @ pairs
+
+    return under_both_rules(error)
+
+
+def _mapped(function: Callable[..., Array], *arrays: Any) -> Array:
+    """`function` of each element, a few at a time, since each may be a quadrature."""
+    return jax.lax.map(lambda values: function(*values), arrays, batch_size=32)
+
+
+def _require_possible(gram: np.ndarray, K: int) -> None:
+    for name, block in (("Q", gram[:K, :K]), ("R", gram[:K, K:]), ("T", gram[K:, K:])):
+        if not np.isfinite(block).all():
+            raise ValueError(f"{name} must hold finite numbers.")
+        if name != "R" and np.abs(block - block.T).max() > _SLACK * np.abs(block).max():
+            raise ValueError(f"{name} must be symmetric: no vectors have these overlaps.")
+    lowest = np.linalg.eigvalsh(gram)[0]
+    if lowest < -_SLACK * np.linalg.norm(gram):
+        raise ValueError(
+            "No vectors have these overlaps: the matrix [[Q, R], [R.T, T]] must be positive "
+            f"semidefinite, but has the eigenvalue {lowest:.3g}."
+        )
+
+
+def _nan_unless_possible(gram: Array) -> Array:
+    gram = jax.lax.stop_gradient(gram)
+    slack = _SLACK * jnp.linalg.norm(gram)
+    factor = jnp.linalg.cholesky(gram + slack * jnp.eye(len(gram)))
+    return jnp.where(jnp.isfinite(factor).all(), 1.0, jnp.nan)
