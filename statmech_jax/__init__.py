@@ -1,6 +1,6 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
-from statmech_jax import scm, special
+from statmech_jax import classics, scm, special
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
@@ -8,6 +8,8 @@ from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
+from statmech_jax.phases.diagram import branches
+from statmech_jax.solver.solve import solve
 
 _enable_float64()
 
@@ -23,8 +25,11 @@ __all__ = [
     "Sobol",
     "Solution",
     "Status",
+    "branches",
+    "classics",
     "expect",
     "model",
     "scm",
+    "solve",
     "special",
 ]

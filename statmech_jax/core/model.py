@@ -21,10 +21,16 @@ class Facade:
             `.error` speaks of them.
         seed: `seed(initial, controls)` gives starting values of working variables at one point,
             from any non-empty part of `state`. Those that it leaves out start as usual.
+        free_energy: An observable to show as the free energy, if f is a stand-in for it with the
+            same equilibrium.
+        boundary: An observable that is not zero where the state lies on an end of a domain that
+            the working variables do not show.
     """
 
     state: tuple[str, ...]
     seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+    free_energy: str | None = None
+    boundary: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,10 +111,14 @@ def model(
 
 
 def behind(
-    state: tuple[str, ...], seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
+    state: tuple[str, ...],
+    seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]],
+    *,
+    free_energy: str | None = None,
+    boundary: str | None = None,
 ) -> Callable[[Model], Model]:
     """Decorate a model to keep its working variables private. See `Facade`."""
-    return lambda inner: replace(inner, facade=Facade(state, seed))
+    return lambda inner: replace(inner, facade=Facade(state, seed, free_energy, boundary))
 
 
 def require_model(value: Any) -> None:

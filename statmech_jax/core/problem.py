@@ -64,8 +64,9 @@ class Problem:
     @property
     def results(self) -> tuple[str, ...]:
         """The names that a solution shows beside the controls."""
-        shown = () if self.model.facade else tuple(self.variables)
-        return shown + tuple(n for n in self.observables if n not in self.model.controls)
+        if not self.model.facade:
+            return (*self.variables, *self.observables)
+        return tuple(n for n in self.observables if n not in self.model.controls and n[0] != "_")
 
     def cached(self, key: Any, build: Callable[[], Any]) -> Any:
         """`build()`, kept for as long as the model lives. For jitted functions."""

@@ -37,6 +37,7 @@ class Demand:
     max_level: int = 0
     probes: int = 0
     sampled: bool = False
+    cost: int = 0
 
 
 # Unlike a context variable, this is part of the key of JAX's trace caches. Each Demand is a new
@@ -55,7 +56,9 @@ def tracing(effort: Effort) -> Iterator[Demand]:
         demand.effort = None  # the caches keep the Demand, and must not keep its tracers
 
 
-def request(*, max_level: int = 0, probes: int = 1, sampled: bool = False) -> Effort | None:
+def request(
+    *, max_level: int = 0, probes: int = 1, sampled: bool = False, cost: int = 0
+) -> Effort | None:
     """Declare an average, and get the effort to compute it with, or `None` outside the solver.
 
     Call this while the model is traced, not in a derivative rule, and pass the effort to such a
@@ -65,6 +68,7 @@ def request(*, max_level: int = 0, probes: int = 1, sampled: bool = False) -> Ef
         max_level: The last level at which the average gets finer.
         probes: How many comparison rules it needs for an error that covers the truth.
         sampled: Whether it is random or quasi-random, which makes the default tolerance 1e-3.
+        cost: About how many nodes it visits, if a loop hides them. Fewer points then share a block.
     """
     demand = _demand.value
     if demand is None:
@@ -72,4 +76,5 @@ def request(*, max_level: int = 0, probes: int = 1, sampled: bool = False) -> Ef
     demand.max_level = max(demand.max_level, max_level)
     demand.probes = max(demand.probes, probes)
     demand.sampled |= sampled
+    demand.cost = max(demand.cost, cost)
     return demand.effort

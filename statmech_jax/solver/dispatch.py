@@ -1,0 +1,146 @@
+"""Feeds any number of points to a kernel of fixed size."""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.blocks import Plan, plan
+from statmech_jax.solver.refine import search_refining
+from statmech_jax.solver.results import Results
+from statmech_jax.solver.search import Request, Search, rowwise, search_once
+
+
+class Located(NamedTuple):
+    """The equilibrium at each point: see `search.Outcome`. Results are NaN where there is none."""
+
+    results: Results
+    status: Array
+    state: Array
+    level: Array
+
+
+def shapes_at_point(request: Request) -> Values:
+    """The shapes of the controls at one point."""
+    own = {n: jax.ShapeDtypeStruct(v.shape[1:], v.dtype) for n, v in request.varying.items()}
+    return own | {n: jax.ShapeDtypeStruct(v.shape, v.dtype) for n, v in request.shared.items()}
+
+
+def locate_now(
+    problem: Problem, request: Request, starts: int, count: int, keep: Callable[[Located, Any], Any]
+) -> Any:
+    """`keep(located, (table, best, distinct))` for concrete controls, as NumPy arrays.
+
+    One kernel serves every number of points. On a CPU, the cores share the calls.
+    """
+    key = (starts, tuple(request.varying), tuple(request.initial), jax.config.jax_default_device)
+    sizes, kernel = problem.cached(key, lambda: _compiled(problem, request, starts))
+    workers = _cores() if jax.default_backend() == "cpu" else 1
+    workers = max(1, min(workers, count * starts // sizes.lanes, count))
+    calls = workers * math.ceil(count / (workers * sizes.points)) or 1
+    edges = [count * i // calls for i in range(calls + 1)]
+
+    def arguments(i: int) -> tuple[Request, Any]:
+        def cut(value: np.ndarray) -> np.ndarray:
+            chunk = np.empty((sizes.points, *value.shape[1:]), value.dtype)
+            chunk[: edges[i + 1] - edges[i]] = value[edges[i] : edges[i + 1]]
+            chunk[edges[i + 1] - edges[i] :] = 1  # one point must not see another's leftovers
+            return chunk
+
+        varying, initial = ({n: cut(v) for n, v in part.items()} for part in request[:2])
+        return request._replace(varying=varying, initial=initial), np.int32(edges[i + 1] - edges[i])
+
+    if calls == 1:
+        return jax.tree.map(lambda a: np.asarray(a)[:count], keep(*kernel(*arguments(0))))
+    shapes = keep(*kernel.out_info)
+    whole = jax.tree.map(lambda s: np.empty((count, *s.shape[1:]), s.dtype), shapes)
+
+    def call(i: int) -> None:
+        with jax.enable_x64(True):  # a setting made in a `with` block stays in its thread
+            part = keep(*kernel(*arguments(i)))
+        for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+            target[edges[i] : edges[i + 1]] = np.asarray(source)[: edges[i + 1] - edges[i]]
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        list(pool.map(call, range(calls)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return whole
+
+
+def locate_traced(problem: Problem, request: Request, starts: int, count: int) -> Located:
+    """The same inside a transformation. Under `vmap`, the batch becomes more points."""
+
+    @jax.custom_batching.custom_vmap
+    def locate(request: Request) -> Located:
+        sizes = plan(problem, shapes_at_point(request), starts, max(count, 1))
+        calls = max(math.ceil(count / sizes.points), 1)
+
+        def fold(value: Array) -> Array:
+            padding = [(0, calls * sizes.points - count)] + [(0, 0)] * (value.ndim - 1)
+            padded = jnp.pad(value, padding, constant_values=1)
+            return padded.reshape(calls, sizes.points, *value.shape[1:])
+
+        def call(part: tuple[Any, Array]) -> Located:
+            (varying, initial), present = part
+            chunk = request._replace(varying=varying, initial=initial)
+            return _kernel(problem, sizes)(chunk, present)[0]
+
+        present = np.clip(count - sizes.points * np.arange(calls), 0, sizes.points)
+        found = jax.lax.map(call, (jax.tree.map(fold, request[:2]), present.astype(np.int32)))
+        return jax.tree.map(lambda a: a.reshape(calls * sizes.points, *a.shape[2:])[:count], found)
+
+    @locate.def_vmap
+    def _(size: int, batched: list[Request], request: Request) -> tuple[Located, Any]:
+        def merge(value: Array, is_batched: bool) -> Array:
+            value = value if is_batched else jnp.broadcast_to(value, (size, *value.shape))
+            return value.reshape(size * count, *value.shape[2:])
+
+        varying, initial = jax.tree.map(merge, request[:2], batched[0][:2])
+        moved = {
+            n: jnp.repeat(v, count, 0) for n, v in request.shared.items() if batched[0].shared[n]
+        }
+        shared = {n: v for n, v in request.shared.items() if n not in moved}
+        merged = Request(varying | moved, initial, shared, request.settings)
+        found = locate_traced(problem, merged, starts, size * count)
+        found = jax.tree.map(lambda a: a.reshape(size, count, *a.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
+
+    return locate(request)
+
+
+def _compiled(problem: Problem, request: Request, starts: int) -> tuple[Plan, Any]:
+    """The kernel as an executable, which no transformation that is under way will trace."""
+    sizes = plan(problem, shapes_at_point(request), starts)
+    chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
+    varying, initial = jax.tree.map(chunk, request[:2])
+    shapes = request._replace(varying=varying, initial=initial)
+    return sizes, _kernel(problem, sizes).lower(shapes, np.int32(0)).compile()
+
+
+def _kernel(problem: Problem, sizes: Plan) -> Any:
+    def equilibrium(request: Request, count: Array) -> tuple[Located, Any]:
+        search = Search(problem, sizes, request, count)
+        outcome = (search_refining if problem.demand.probes else search_once)(search)
+        exists = outcome.status < Status.FAILED
+        found = jax.tree.map(lambda a: rowwise(exists, a, jnp.nan), outcome.results)
+        status, facade = outcome.status, problem.model.facade
+        if facade and facade.boundary:
+            on_end = (status == Status.OK) & (found.values[facade.boundary] != 0)
+            status = jnp.where(on_end, int(Status.BOUNDARY), status)
+        return Located(found, status, outcome.state, outcome.level), outcome[4:]
+
+    return problem.cached(("kernel", sizes), lambda: jax.jit(equilibrium))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,195 @@
+"""What a lane does after each walk, and how it tells an end of a domain from a state beside it.
+
+A walk that stops at a shallow wall has found the end, or a state closer to it than the wall. The
+lane then pins those variables at the deep wall, which gives the others their values at the end.
+If the gradient there points back inside, it releases them, and a state that it can resolve
+replaces the end. One that it cannot resolve is rounding noise.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.solution import Status
+from statmech_jax.solver import accuracy
+from statmech_jax.solver.accuracy import Doubt, Verdict
+from statmech_jax.solver.chart import Frame
+from statmech_jax.solver.newton import (
+    CAP,
+    Mode,
+    Orders,
+    Reading,
+    Walk,
+    begin,
+    is_faint,
+    weak_curvature,
+)
+from statmech_jax.solver.states import Hold, State, either, nothing
+
+POLISH_STEPS = 12
+
+
+class Stage(IntEnum):
+    """Which walk a lane is on."""
+
+    SHALLOW = 0
+    PINNED = 1
+    RELEASED = 2
+
+
+class Lane(NamedTuple):
+    """Everything about one start.
+
+    Attributes:
+        state: What it has found so far.
+        anchor: Where the shallow walk ended.
+        sides: The walls that held it there.
+        drop: How far f can still fall between those walls and the ends.
+        linear: Whether the gradient vanished linearly at those ends.
+    """
+
+    walk: Walk
+    doubt: Doubt
+    stage: Array
+    polishing: Array
+    pinned: Array
+    state: State
+    anchor: Array
+    sides: Array
+    drop: Array
+    linear: Array
+
+    @property
+    def orders(self) -> Orders:
+        """The settings of the present walk."""
+        offset = jnp.where(self.polishing, accuracy.LEAST_OFFSET, accuracy.FIRST_OFFSET)
+        return Orders(self.stage != Stage.SHALLOW, self.pinned, self.polishing, offset)
+
+
+def launch(r: Array, steps: Array) -> Lane:
+    """A lane that starts at `r`."""
+    zero, lanes = jnp.zeros_like(r), jnp.zeros(r.shape[1:])
+    doubt, never = accuracy.no_doubt(r), lanes != 0
+    return Lane(begin(r, steps), doubt, lanes, never, zero, nothing(r), r, zero, lanes, never)
+
+
+def review(
+    lane: Lane, reading: Reading, frame: Frame, sense: Array, tolerance: Array, steps: Array
+) -> tuple[Lane, Array]:
+    """Give each waiting lane its next job. Returns the lanes, and which of them have finished."""
+    walk, waiting = lane.walk, lane.walk.mode == Mode.WAIT
+    verdict, doubt, probe = accuracy.judge(
+        walk, reading, frame, lane.polishing, lane.doubt, tolerance
+    )
+    found = waiting & verdict.found
+    over = found | (waiting & verdict.refuted) | (walk.mode == Mode.LOST)
+    shallow, pinned, released = (lane.stage == stage for stage in Stage)
+    side, slope, held = reading.side, reading.slope, reading.side != 0
+
+    # f approaches its limit as the distance to the power of `decay`.
+    decay = -side * (reading.pivot / slope + 1 - 2 * frame.tilt)
+    faint = shallow & is_faint(slope, frame.depth, walk.energy)
+    levels_off = (slope == 0) | faint | ((decay > 0.02) & (slope * side < 0))
+    drop = jnp.where(held & ~faint & (slope != 0), jnp.abs(slope / decay), 0)
+    # Newton's step to the end, over the distance: 1 if the gradient vanishes there linearly.
+    aim = jnp.where(frame.depth < 1e-3, -side * slope / reading.pivot, jnp.inf)
+    new = _state(lane, reading, frame, verdict, aim, faint, tolerance)
+
+    old, known = lane.state, lane.state.exists
+    admissible = jnp.all(~held | levels_off | (known & (lane.sides != 0)), 0)
+    extrapolated = new._replace(f=new.f - jnp.sum(sense * drop, 0))
+    state = either(found & shallow & admissible, extrapolated, old)
+
+    # Far beyond the shallow wall f can be all rounding, or fall without limit after all.
+    agrees = jnp.abs(new.f - old.f) <= 4 * lane.drop + 1e3 * (old.blur + new.blur)
+    runs_away = jnp.any(held & ~levels_off & (slope * side < 0), 0) & ~agrees
+    better = jnp.where(known, agrees & (new.status <= old.status), jnp.all(~held | levels_off, 0))
+    state = either(found & pinned & admissible & better, new, state)
+    state = either(found & pinned & runs_away, nothing(walk.r), state)
+    inward = (lane.pinned != 0) & (~found | (slope * lane.pinned > 0))
+
+    left_wall = (lane.sides != 0) & ~held
+    resolved = ~verdict.rough & jnp.all(~left_wall | ((new.error < 0.1) & ~verdict.critical), 0)
+    inside = found & admissible & jnp.any(left_wall, 0) & (resolved | ~known)
+    state = either(over & released, either(inside, new, _unresolved(lane, frame)), state)
+
+    dives = found & shallow & jnp.any(held, 0)
+    releases = over & pinned & jnp.any(inward, 0)
+    # Where the gradient is linear, Newton's step from the end lands on the state if there is one.
+    jump = jnp.abs(slope / reading.pivot)
+    direct = lane.linear & found & jnp.all(~inward | (reading.pivot > 0) & (jump > 1.5), 0)
+    landing = jnp.where(lane.pinned < 0, walk.r * (1 + jump), walk.r / (1 + jump))
+    direct &= jnp.all(~inward | ((landing - lane.anchor) * lane.pinned > 0), 0)
+    back = jnp.where(direct, jnp.where(inward, landing, walk.last), lane.anchor)
+    back = jnp.where((lane.pinned != 0) & ~inward, walk.last, back)
+    deep = jnp.where(side < 0, frame.deep_low, jnp.where(side > 0, frame.deep_high, walk.last))
+
+    polishes = waiting & ~over & ~lane.polishing
+    again = begin(
+        jnp.where(dives, deep, jnp.where(releases, back, walk.last)),
+        jnp.where(polishes, POLISH_STEPS, jnp.where(releases & direct, 4, steps)),
+        jnp.where(polishes, 1e-6 + 4 * frame.grain, jnp.where(releases & inward, 1e6, CAP)),
+    )
+    again = again._replace(taken=jnp.where(polishes & held, walk.taken, 0))
+    probing = waiting & ~over & lane.polishing
+    look = walk._replace(r=probe, mode=jnp.full_like(walk.mode, Mode.LOOK))
+    after = Lane(
+        walk=either(dives | releases | polishes, again, either(probing, look, walk)),
+        doubt=either(probing, doubt, either(polishes, accuracy.no_doubt(walk.r), lane.doubt)),
+        stage=lane.stage + (dives | releases),
+        polishing=(lane.polishing | polishes) & ~over,
+        pinned=jnp.where(
+            dives,
+            side,
+            jnp.where(releases & (jnp.abs(slope) > 0) | releases & inward, 0, lane.pinned),
+        ),
+        state=state,
+        anchor=jnp.where(dives, walk.last, lane.anchor),
+        sides=jnp.where(dives, side, lane.sides),
+        drop=jnp.where(dives, drop.sum(0), lane.drop),
+        linear=jnp.where(
+            dives, jnp.all(~held | faint | (jnp.abs(aim - 1) < 1e-3) | (aim > 1e3), 0), lane.linear
+        ),
+    )
+    return after, over & ~dives & ~releases
+
+
+def _state(
+    lane: Lane,
+    reading: Reading,
+    frame: Frame,
+    verdict: Verdict,
+    aim: Array,
+    faint: Array,
+    tolerance: Array,
+) -> State:
+    """The state at which each lane's walk has arrived."""
+    held, f = reading.side != 0, lane.walk.energy
+    firm = reading.pivot > weak_curvature(frame.depth, f)
+    vanishes = (jnp.abs(aim - 1) < 0.2) | (faint & firm)
+    degenerate = faint & (reading.pivot != 0) | (aim >= 0) & (aim < 1)
+    at_wall = jnp.where(vanishes, Hold.FREE, jnp.where(degenerate, Hold.CRITICAL, Hold.PRESSED))
+    # The gradient at a deep wall may be noise, so the shallow wall's word stands.
+    earlier = jnp.where(lane.state.end != 0, lane.state.hold, Hold.PRESSED)
+    at_wall = jnp.where(lane.stage == Stage.SHALLOW, at_wall, earlier)
+    hold = jnp.where(held, at_wall, jnp.where(verdict.critical, Hold.CRITICAL, Hold.FREE))
+    loose = jnp.any(verdict.error > accuracy.allowance(tolerance, frame.grain), 0)
+    status = jnp.where(jnp.any(held, 0), Status.BOUNDARY, Status.OK)
+    status = jnp.where(loose | verdict.rough, Status.INEXACT, status)
+    status = jnp.where(jnp.any(hold == Hold.CRITICAL, 0) & ~verdict.rough, Status.CRITICAL, status)
+    error = jnp.where(held, frame.depth < 1e-3, verdict.error)
+    fields = (lane.walk.last, error, reading.side, hold, f, verdict.blur, status)
+    return State(*(field.astype(float) for field in fields))
+
+
+def _unresolved(lane: Lane, frame: Frame) -> State:
+    """The end, with an error that reaches to where the released walk stopped."""
+    state, r = lane.state, lane.walk.last
+    apart = jnp.where(state.end < 0, r / state.r, state.r / r)
+    finite_end = (state.end != 0) & (state.error > 0)
+    error = jnp.where(finite_end, jnp.maximum(2 * apart, 1), state.error)
+    visible = finite_end & (state.hold == Hold.PRESSED) & (frame.depth > 1e-14) & (apart > 100)
+    unsure = state.exists & (state.status != Status.CRITICAL) & jnp.any(visible, 0)
+    return state._replace(error=error, status=jnp.where(unsure, Status.INEXACT, state.status))

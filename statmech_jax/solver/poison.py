@@ -1,0 +1,43 @@
+"""Derivatives that are NaN at bad points, and only for those who ask for them.
+
+A plain NaN in a Jacobian would spoil a loss that masks the point out, since 0 times NaN is NaN.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.custom_jvp
+def poison(bad: Array, controls: Any) -> Array:
+    """Zeros in the shape of `bad`, whose derivatives of every order are NaN where it is true."""
+    return jnp.zeros(bad.shape)
+
+
+@poison.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    bad, controls = primals
+    # The exponential has no vanishing derivative, so the higher orders are NaN as well.
+    pushed = jnp.broadcast_to(jnp.exp(_ramp(controls)) * _mixed(tangents[1]), bad.shape)
+
+    def gate(_: Any, value: Array) -> Array:
+        return jnp.where(bad & (jnp.abs(value) > 0), jnp.nan, 0.0)
+
+    # A linear solve is the one public way to state a linear map together with its transpose.
+    return poison(bad, controls), jax.lax.custom_linear_solve(lambda x: x, pushed, gate, gate)
+
+
+@jax.custom_jvp
+def _ramp(controls: Any) -> Array:
+    return jnp.zeros(())
+
+
+_ramp.defjvp(lambda primals, tangents: (_ramp(*primals), _mixed(*tangents)))
+
+
+def _mixed(tangents: Any) -> Array:
+    """A sum in which tangents of opposite signs do not cancel."""
+    leaves = enumerate(jax.tree.leaves(tangents))
+    return sum(((k + 2) ** 0.3 * jnp.sum(leaf) for k, leaf in leaves), jnp.zeros(()))

@@ -1,0 +1,107 @@
+"""Runs many starts through one block of lanes that stays in the cache.
+
+A lane that finishes is refilled from a queue, so a slow start holds up no other.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import Effort
+from statmech_jax.solver.chart import senses
+from statmech_jax.solver.ends import Lane, Stage, launch, review
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.newton import Mode, Reading, Walk, advance, walls
+from statmech_jax.solver.starts import REDRAWS
+from statmech_jax.solver.states import either
+
+
+class Queue(NamedTuple):
+    """The work. A slot is the row of the table in which a start's state is stored.
+
+    Attributes:
+        length: The number of starts to run.
+        slot: `slot(i)` is the slot of the i-th of them.
+        controls: `controls(slot)` are its varying controls.
+        start: `start(slot, attempt)` is its position, and NaN if it has none.
+    """
+
+    length: Array
+    slot: Callable[[Array], Array]
+    controls: Callable[[Array], Values]
+    start: Callable[[Array, Array], Array]
+
+
+class _Pool(NamedTuple):
+    lane: Lane
+    slot: Array
+    attempt: Array
+    taken: Array
+    table: Array
+
+
+def drain(
+    problem: Problem,
+    queue: Queue,
+    table: Array,
+    shared: Values,
+    effort: Effort,
+    tolerance: Array,
+    steps: Array,
+    lanes: int,
+) -> Array:
+    """Run the queue, and write each packed state into its row of `table`."""
+    sense = jnp.asarray(senses(problem))[:, None]
+
+    def cycle(pool: _Pool) -> _Pool:
+        mode = pool.lane.walk.mode
+        vacant = (mode == Mode.IDLE) & (pool.attempt == 0)
+        turn = pool.taken + jnp.cumsum(vacant, dtype=jnp.int32) - 1
+        fresh = vacant & (turn < queue.length)
+        slot = jnp.where(fresh, queue.slot(turn), pool.slot)
+        landscape = Landscape(problem, queue.controls(slot), shared, effort)
+        r = queue.start(slot, pool.attempt)
+        r = jnp.clip(r, *walls(landscape.frame(r), False))
+        lane = either(fresh | ((mode == Mode.IDLE) & ~vacant), launch(r, steps), pool.lane)
+
+        walk, reading = _walk(landscape, lane)
+        frame = landscape.frame(walk.last)
+        lane, finished = review(lane._replace(walk=walk), reading, frame, sense, tolerance, steps)
+
+        stillborn = (lane.stage == Stage.SHALLOW) & ~lane.polishing & jnp.isnan(walk.energy)
+        retries = finished & stillborn & (pool.attempt < REDRAWS)
+        rows = jnp.where(finished, slot, len(table))
+        return _Pool(
+            lane._replace(
+                walk=lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
+            ),
+            slot,
+            jnp.where(finished, jnp.where(retries, pool.attempt + 1, 0), pool.attempt),
+            pool.taken + fresh.sum(dtype=jnp.int32),
+            pool.table.at[rows].set(lane.state.packed().T, mode="drop"),
+        )
+
+    def has_work(pool: _Pool) -> Array:
+        busy = (pool.lane.walk.mode != Mode.IDLE) | (pool.attempt > 0)
+        return (pool.taken < queue.length) | jnp.any(busy)
+
+    lane = launch(jnp.ones((problem.size, lanes)), steps)
+    lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(lanes, float(Mode.IDLE))))
+    zero = jnp.zeros(lanes, jnp.int32)
+    return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
+
+
+def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
+    """Step until most lanes have something to report."""
+    orders, zero = lane.orders, jnp.zeros_like(lane.walk.r)
+    few = jnp.sum(lane.walk.mode <= Mode.LOOK) // 4
+
+    def goes_on(carry: tuple[Walk, Any]) -> Array:
+        return jnp.sum(carry[0].mode <= Mode.LOOK) > few
+
+    start = lane.walk, Reading(zero[0], zero, zero, zero, zero)
+    return jax.lax.while_loop(goes_on, lambda carry: advance(landscape, carry[0], orders), start)

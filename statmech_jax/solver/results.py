@@ -1,0 +1,77 @@
+"""What a state shows: its order parameters, observables and errors, at one point."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import Effort
+from statmech_jax.solver.chart import join, place, split
+from statmech_jax.solver.states import State
+
+
+class Results(NamedTuple):
+    """f, the values that a solution shows, and the largest error of those that stand for the state."""
+
+    f: Array
+    values: Values
+    error: Array
+
+
+def state_names(problem: Problem) -> tuple[str, ...]:
+    """The results that `initial=` and `.error` speak of."""
+    facade = problem.model.facade
+    return facade.state if facade else tuple(problem.variables)
+
+
+def shown(problem: Problem, x: Values, observables: Values) -> Values:
+    """The results by name, with the observables that a facade shows in other ways."""
+    facade = problem.model.facade
+    private = [name for name in (facade.free_energy, facade.boundary) if name] if facade else []
+    return {name: {**x, **observables}[name] for name in (*problem.results, *private)}
+
+
+def variables(problem: Problem, state: State, params: Values) -> Values:
+    """The working variables, exactly on their ends."""
+    r, end = split(problem, state.r), split(problem, state.end)
+    exact, near = place(problem, r, params, end=end)[0], place(problem, r, params)[0]
+    fill = lambda a, b: jnp.where(state.exists, jnp.where(jnp.isnan(a), b, a), jnp.nan)
+    return jax.tree.map(fill, exact, near)
+
+
+def measure(
+    problem: Problem, state: State, params: Values, effort: Effort, at_end: bool
+) -> Results:
+    """The results of a state. With `at_end`, those that are not NaN exactly on its ends."""
+    if at_end:
+        x = variables(problem, state, params)
+        f, observables = problem.evaluate(x, params, effort)
+        return Results(f, shown(problem, x, observables), jnp.zeros(()))
+
+    r = split(problem, state.r)
+
+    def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
+        x = place(problem, r, params, split(problem, v))[0]
+        f, observables = problem.evaluate(x, params, effort)
+        named = {name: {**x, **observables}[name] for name in state_names(problem)}
+        return named, (f, shown(problem, x, observables))
+
+    zero = jnp.zeros(problem.size)
+    if problem.model.facade:
+        slopes, (f, values) = jax.jacfwd(at, has_aux=True)(zero)
+        errors = [_finite(jnp.abs(s) * state.error).sum(-1).max() for s in slopes.values()]
+    else:
+        f, values = at(zero)[1]
+        frames = place(problem, r, params)[1]
+        errors = [jnp.max(join(problem, {n: frames[n].unit for n in frames}) * state.error)]
+    if problem.model.facade:
+        names = (name for name in state_names(problem) if name in values)
+        errors += [EPS * _finite(jnp.abs(values[name])).max() for name in names]
+    return Results(f, values, jnp.stack(errors).max())
+
+
+def _finite(value: Array) -> Array:
+    return jnp.where(jnp.isfinite(value), value, 0)

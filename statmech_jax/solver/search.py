@@ -1,0 +1,188 @@
+"""The kernel: the global search at a fixed number of points, with the refinement of its averages."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.problem import CHEAPEST, Problem, Values
+from statmech_jax.core.refinement import Effort
+from statmech_jax.core.solution import Status
+from statmech_jax.solver import results
+from statmech_jax.solver.blocks import Plan, blockwise
+from statmech_jax.solver.chart import senses
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.pool import Queue, drain
+from statmech_jax.solver.results import Results
+from statmech_jax.solver.selection import choose
+from statmech_jax.solver.starts import first_start, spread
+from statmech_jax.solver.states import State
+
+
+class Request(NamedTuple):
+    """The input of a search.
+
+    Attributes:
+        varying: Controls with the points along their first axis.
+        initial: Values for the first start, likewise.
+        shared: Array-valued controls that all points share.
+        settings: The tolerance, the most steps, and 1 to refine every state, not just the best.
+    """
+
+    varying: Values
+    initial: Values
+    shared: Values
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Search:
+    """The steps of a search. A table holds a packed state for each point and start."""
+
+    problem: Problem
+    plan: Plan
+    request: Request
+    count: Array
+
+    @cached_property
+    def present(self) -> Array:
+        """Which points are not padding."""
+        return jnp.arange(self.plan.points) < self.count
+
+    @cached_property
+    def _prepared(self) -> tuple[Array, Array]:
+        def prepare(varying: Values, initial: Values, _: Array) -> tuple[Array, Array]:
+            params = {**varying, **self.request.shared}
+            return self.problem.is_valid(params), first_start(self.problem, params, initial)
+
+        inputs = self.request.varying, self.request.initial, self.present
+        return blockwise(jax.vmap(prepare), inputs, self.present, self.plan.block)
+
+    @property
+    def valid(self) -> Array:
+        """Which points have valid controls."""
+        return self._prepared[0] & self.present
+
+    def empty_table(self) -> Array:
+        """A table of shape (points, starts, fields), whose rows are to be written before use."""
+        return jnp.zeros((self.plan.points, self.plan.starts, 4 * self.problem.size + 3))
+
+    def run(self, table: Array, effort: Effort, todo: Any = None, resume: Any = None) -> Array:
+        """The table after running the starts in `todo`, or all; those in `resume` from their states."""
+        starts, points, size = self.plan.starts, self.plan.points, self.problem.size
+        rows, valid, first = table.reshape(points * starts, -1), self.valid, self._prepared[1]
+        # The same start at neighbouring points takes about as many steps, so they queue together.
+        if todo is None:
+            length, count = self.count * starts, jnp.maximum(self.count, 1)
+            slot = (lambda i: i % count * starts + i // count) if starts > 1 else (lambda i: i)
+        else:
+            order = jnp.flatnonzero(todo.T, size=todo.size).astype(jnp.int32)
+            length = todo.sum(dtype=jnp.int32)
+            slot = lambda i: order[i] % points * starts + order[i] // points
+
+        def start(slot: Array, attempt: Array) -> Array:
+            point, k = jax.lax.div(slot, jnp.int32(starts)), jax.lax.rem(slot, jnp.int32(starts))
+            drawn = jnp.asarray(spread(size, starts))[:, attempt, k]
+            own = (k == 0) & ((attempt == 0) | bool(self.request.initial))
+            r = jnp.where(own, first[point].T, drawn)
+            if resume is not None:
+                r = jnp.where(resume[point, k], rows[slot, :size].T, r)
+            return jnp.where(valid[point], r, jnp.nan)
+
+        def controls(slot: Array) -> Values:
+            point = jax.lax.div(slot, jnp.int32(starts))
+            return {name: value[point] for name, value in self.request.varying.items()}
+
+        queue, (tolerance, steps, _) = Queue(length, slot, controls, start), self.request.settings
+        shared, lanes = self.request.shared, self.plan.lanes
+        rows = drain(self.problem, queue, rows, shared, effort, tolerance, steps, lanes)
+        return rows.reshape(table.shape)
+
+    def select(self, table: Array, effort: Effort, wanted: Array) -> tuple[Array, Array]:
+        """For each wanted point, the start with the equilibrium and the mask of distinct states."""
+        if self.plan.starts == 1:
+            return jnp.zeros(len(table), jnp.int32), table[..., -1] < Status.FAILED
+
+        def one(table: Array, varying: Values, wanted: Array) -> tuple[Array, Array]:
+            states = State.unpacked(table.T)
+            states = states._replace(status=jnp.where(wanted, states.status, Status.FAILED))
+            landscape = Landscape(self.problem, varying, self.request.shared, effort)
+            best, distinct = choose(states, senses(self.problem), landscape.energy)
+            return best, distinct.T
+
+        return blockwise(one, (table, self.request.varying, wanted), wanted, self.plan.block)
+
+    def measure(self, rows: Array, effort: Effort, wanted: Array) -> Results:
+        """The results of one packed state at each wanted point."""
+
+        def one(rows: Array, varying: Values, wanted: Array) -> Results:
+            def evaluate(at_end: bool) -> Results:
+                def point(row: Array, varying: Values) -> Results:
+                    params = {**varying, **self.request.shared}
+                    state = State.unpacked(row)
+                    return results.measure(self.problem, state, params, effort, at_end)
+
+                return jax.vmap(point)(rows, varying)
+
+            state, near = State.unpacked(rows.T), evaluate(False)
+            at_end = wanted & jnp.any(state.end != 0, 0)
+
+            def on_ends() -> Results:
+                exact = evaluate(True)
+                use = lambda a, b: rowwise(at_end, jnp.where(jnp.isnan(a), b, a), b)
+                # A formula may be 0 / 0 at an end, or worse, finite and wrong.
+                agrees = jnp.abs(exact.f - state.f) <= 1e3 * state.blur + 1e-9 * jnp.abs(state.f)
+                f = jnp.where(at_end, jnp.where(agrees, exact.f, state.f), near.f)
+                return Results(f, jax.tree.map(use, exact.values, near.values), near.error)
+
+            return jax.lax.cond(jnp.any(at_end), on_ends, lambda: near)
+
+        return blockwise(one, (rows, self.request.varying, wanted), wanted, self.plan.block)
+
+
+class Outcome(NamedTuple):
+    """The output of a search, with the points along each first axis.
+
+    Attributes:
+        results: The equilibrium's. They mean nothing where its status is `FAILED` or `INVALID`.
+        status: Its status.
+        state: Its packed state.
+        level: The level of the averages.
+        table: The states of all starts.
+        best: The start that found the equilibrium.
+        distinct: A mask with one start for each state.
+    """
+
+    results: Results
+    status: Array
+    state: Array
+    level: Array
+    table: Array
+    best: Array
+    distinct: Array
+
+
+def search_once(search: Search) -> Outcome:
+    """The search for a model without averages."""
+    valid = search.valid
+    table = search.run(search.empty_table(), CHEAPEST)
+    best, distinct = search.select(table, CHEAPEST, valid)
+    state = row_of(table, best)
+    status = jnp.where(valid, state[:, -1], Status.INVALID).astype(jnp.int32)
+    found = search.measure(state, CHEAPEST, valid)
+    return Outcome(found, status, state, jnp.zeros_like(best), table, best, distinct)
+
+
+def row_of(table: Array, best: Array) -> Array:
+    """One start's entry at each point."""
+    return table[:, 0] if table.shape[1] == 1 else table[jnp.arange(len(table)), best]
+
+
+def rowwise(condition: Array, yes: Array, no: Any) -> Array:
+    """`where`, with the condition along the first axes."""
+    return jnp.where(
+        condition.reshape(condition.shape + (1,) * (yes.ndim - condition.ndim)), yes, no
+    )

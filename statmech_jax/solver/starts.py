@@ -1,0 +1,45 @@
+"""Where the search begins."""
+
+from functools import lru_cache
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.solver.chart import join, place, position
+
+REDRAWS = 3  # of a start at which f is not finite
+
+
+@lru_cache
+def spread(size: int, starts: int) -> np.ndarray:
+    """Positions of shape (size, 1 + REDRAWS, starts): the starts, and their replacements.
+
+    Sobol points go through sinh, so that half of them lie within a factor of 40 of the centre,
+    and the rest reach out over twelve decades. The replacements close in on the centre.
+    """
+    from scipy.stats import qmc
+
+    count = starts * (1 + REDRAWS)
+    points = qmc.Sobol(size, scramble=False).random_base2(int(np.ceil(np.log2(count + 2))))
+    # The first two points are a corner and the centre. The centre is the first start, and so
+    # the corner can take the next place.
+    points = np.concatenate([points[1::-1], points[2:count]]).T.reshape(size, -1, starts)
+    return np.exp(np.sinh(np.array([4, 2, 1, 3])[:, None] * (2 * points - 1)))
+
+
+def first_start(problem: Problem, params: Values, initial: Values) -> Array:
+    """The position of the first start at one point: `initial`, else `start=`, else the centre."""
+    facade = problem.model.facade
+    if facade and initial:
+        initial = facade.seed(dict(initial), {n: params[n] for n in problem.model.controls})
+    r = {name: jnp.ones(variable.dims) for name, variable in problem.variables.items()}
+    for name in problem.variables:
+        x = place(problem, r, params)[0]
+        ends = problem.lower[name](x, params), problem.upper[name](x, params)
+        declared = [problem.start[name](x, params)] if name in problem.start else []
+        for value in declared + ([initial[name]] if name in initial else []):
+            wanted = position(jnp.asarray(value, float), *ends)
+            r[name] = jnp.where(jnp.isnan(wanted), r[name], wanted)
+    return join(problem, r)
