@@ -64,6 +64,7 @@ def find_breaks(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Breaks:
 
         low = jnp.max(jnp.where(grid < right, jnp.maximum(grid, left), left))
         z = lax.fori_loop(0, 54, halve, (low, right))[1]
+        z = jnp.where(jnp.abs(z + mean / sd) < 1e-15, -mean / sd, z)  # keeps a symmetry exact
         left = z + margin(z)
         return count + 1, jnp.where(jnp.arange(room) == count, z, places), left, *next_flip(left)
 

@@ -24,6 +24,7 @@ from statmech_jax.gaussian.rules import GaussHermite, Rule, Sobol
 
 _ALONE = 1000  # the level outside the solver, at which a rule that the user chose has no probes
 _TOLERANCE = 1e-10
+_FLOOR = 1e-5  # a small integrand may carry the rounding of terms of order 1, as ln cosh x does
 _NESTED = 3  # the most dimensions that the default rule takes one at a time
 _GRIDS = {4: 16, 5: 9, 6: 6}  # Gauss–Hermite nodes along each axis, by dimension
 
@@ -114,25 +115,33 @@ def _alone(fn: Callable[[Array], Any], mean: Array, var: Array) -> Any:
         with tracing(effort):
             return _by_default(fn, mean, var, effort)
 
-    values = jax.jit(jax.vmap(at))(np.arange(2 if mean.size <= _NESTED else 4, dtype=np.int32))
-    error = _error(lax.stop_gradient(values), lax.stop_gradient((mean, var)))
+    def checked(probes: Array) -> tuple[Any, Array]:
+        values = jax.vmap(at)(probes)
+        sd = jnp.sqrt(jnp.diag(var) if var.ndim == 2 else var)
+        with tracing(Effort(np.int32(0), np.int32(0))):
+            typical = jax.vmap(lambda z: fn(mean + z * sd))(np.array([-0.83, 0.61]))
+        # A NaN that came in is not this average's fault.
+        error = jnp.where(jnp.isnan(jnp.sum(mean + sd)), 0, _error(values, typical))
+        return jax.tree.map(lambda v: v[0], values), _largest(lax.stop_gradient(error))
+
+    value, error = jax.jit(checked)(np.arange(2 if mean.size <= _NESTED else 4, dtype=np.int32))
+    error = lax.stop_gradient(error)
     if isinstance(error, Tracer):
         lax.cond(error > _TOLERANCE, lambda: jax.debug.callback(_warn, error), lambda: None)
     elif error > _TOLERANCE:
         _warn(error)
-    return jax.tree.map(lambda v: v[0], values)
+    return value
 
 
-@jax.jit
-def _error(values: Any, moments: tuple[Array, Array]) -> Array:
-    """The largest error of any output, relative to max(1, its size)."""
-    errors = [
-        (SAFETY * jnp.abs(v[1:] - v[0]) / jnp.maximum(1, jnp.abs(v[0]))).ravel()
-        for v in jax.tree.leaves(values)
-    ]
-    worst = jnp.nan_to_num(jnp.concatenate(errors), nan=jnp.inf, posinf=jnp.inf).max(initial=0)
-    # A NaN that came in is not this average's fault.
-    return _largest(jnp.where(jnp.isnan(moments[0].sum() + moments[1].sum()), 0, worst))
+def _error(values: Any, typical: Any) -> Array:
+    """The largest error of any output, relative to its size or to that of its integrand."""
+
+    def relative(value: Array, sample: Array) -> Array:
+        size = jnp.fmax(jnp.abs(value[0]), jnp.abs(sample).min(axis=0))
+        return (SAFETY * jnp.abs(value[1:] - value[0]) / (size + _FLOOR)).ravel()
+
+    errors = jax.tree.leaves(jax.tree.map(relative, *lax.stop_gradient((values, typical))))
+    return jnp.nan_to_num(jnp.concatenate(errors), nan=jnp.inf, posinf=jnp.inf).max(initial=0)
 
 
 @custom_vmap
@@ -145,7 +154,7 @@ _largest.def_vmap(lambda size, batched, value: (_largest(value.max(initial=0)), 
 
 
 def _warn(error: Any) -> None:
-    found = f"has an error of about {float(error):.1g}" if np.isfinite(error) else "is not finite"
+    found = f"has a relative error of about {float(error):.1g}" if np.isfinite(error) else "is not finite"
     warnings.warn(
         f"sm.expect did not converge: the average {found}. Look in fn for an overflow, a "
         f"singularity or fast oscillation. Above {_NESTED} dimensions, choose a rule, as in "

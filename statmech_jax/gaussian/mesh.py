@@ -13,13 +13,20 @@ from numpy.polynomial import legendre
 from statmech_jax.gaussian.breaks import REACH, Breaks
 
 ORDER = 16
-SPLITS = 120  # bisecting down to a hidden jump, or to one side of a singularity, takes about 45
+_SPLITS = 110  # bisecting down to a hidden jump, or to one side of a singularity, takes about 45
 NODES, WEIGHTS = legendre.leggauss(ORDER)
 _TOLERANCE = 4e-15
 _NEGLIGIBLE = 1e-18
 _BULK = 9.0
-# The rule's and the probe's share no edge, and no centre on which a symmetry could hide an error.
-_EDGES = np.array([[-REACH, -9.4, -3.3, 2.9, 9.3, REACH], [-36, -9.1, -2.6, 3.7, 9.7, 36]])
+# For the rule and its probe, which share no edge and no centre on which a symmetry could hide an
+# error; and for a first guess, which is used as it is.
+_EDGES = np.array(
+    [
+        [-REACH, -9.4, -3.3, 2.9, 9.3, REACH, np.inf],
+        [-36.0, -9.1, -2.6, 3.7, 9.7, 36.0, np.inf],
+        [-9.0, -5.6, -2.7, 0.0, 2.7, 5.6, 9.0],
+    ]
+)
 
 
 def _lobatto() -> tuple[np.ndarray, np.ndarray]:
@@ -40,72 +47,61 @@ class Mesh(NamedTuple):
     count: Array
 
 
-class _State(NamedTuple):
-    mesh: Mesh
-    error: Array  # of each panel, relative to `scale`; above 1 until it has been looked at
-    peak: Array  # of the weighted integrand in each panel, likewise
-    overflows: Array
-    scale: Array  # for each output, the largest mass seen in a panel
-
-
 def density(z: Array) -> Array:
     """The standard normal density."""
     return jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
 def build_mesh(
-    function: Callable[[Array], Array], size: int, breaks: Breaks, probe: Array, splits: Array
+    function: Callable[[Array], Array], size: int, breaks: Breaks, level: Array, probe: Array
 ) -> Mesh:
-    """Panels with edges at the breaks, of which the worst is halved up to `splits` times.
+    """Panels with edges at the breaks, of which the worst is halved until all are resolved.
 
-    `function(z)` returns `size` numbers. Not differentiable.
+    `function(z)` returns `size` numbers. At level 0 the rule takes its first guess unseen. The
+    probe is always allowed more splits than the rule. Not differentiable.
     """
-    edges = jnp.where(probe, _EDGES[1], _EDGES[0])
-    edges = jnp.sort(jnp.concatenate([edges, jnp.where(breaks.used, breaks.z, REACH + 1)]))
-    first = len(_EDGES[0]) - 1 + breaks.used.sum()
-    slots = jnp.arange(2 * (len(edges) - 1) + SPLITS)
-    padded = lambda a: jnp.where(slots < first, jnp.pad(a, (0, len(slots) - len(a))), 0)
-    mesh = Mesh(padded(edges[1:] + edges[:-1]) / 2, padded(jnp.diff(edges)) / 2, first)
+    guess = (level == 0) & ~probe
+    splits = jnp.where(level > 0, _SPLITS, 0) + probe * (_SPLITS // 4)
+    edges = jnp.asarray(_EDGES)[jnp.where(guess, 2, probe)]
+    used = breaks.used & (~guess | (jnp.abs(breaks.z) < _BULK))
+    edges = jnp.sort(jnp.concatenate([edges, jnp.where(used, breaks.z, jnp.inf)]))
+    first = jnp.isfinite(edges).sum() - 1
+    centre, radius = (edges[1:] + edges[:-1]) / 2, jnp.diff(edges) / 2
+    # Above any real error, and highest at the centre, which sets the scale.
+    unseen = jnp.where(guess, 0, 2 + REACH - jnp.abs(centre))
+    # A row for each panel: its centre, radius and error, and the factor of its final radius.
+    table = jnp.stack([centre, radius, unseen, jnp.ones_like(centre)], axis=1)
+    table = jnp.where(jnp.arange(len(table))[:, None] < first, table, 0)
+    table = jnp.pad(table, ((0, len(table) + _SPLITS + _SPLITS // 4), (0, 0)))
 
-    def halve(state: _State) -> _State:
-        worst = state.error.argmax()
-        radius = state.mesh.radius[worst] / 2
-        centres = state.mesh.centre[worst] + radius * jnp.array([-1.0, 1.0])
+    def halve(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        table, count, worst, scale = state
+        radius = table[worst, 1] / 2
+        centres = table[worst, 0] + radius * np.array([-1.0, 1.0])
         z = centres[:, None] + radius * np.concatenate([NODES, _CHECK_NODES])
         values = jax.vmap(function)(z.ravel()).reshape(*z.shape, size) * density(z)[..., None]
         finite = jnp.isfinite(values)
         values = jnp.where(finite, values, 0)
         total = lambda v, *weights: radius * (v * np.concatenate(weights)[:, None]).sum(axis=1)
-        scale = jnp.maximum(state.scale, total(jnp.abs(values), WEIGHTS, _CHECK_WEIGHTS).max(0))
+        mass = total(jnp.abs(values), WEIGHTS, _CHECK_WEIGHTS)
+        scale = jnp.maximum(scale, jnp.maximum(*mass))
         # An output that is nothing but rounding must not draw all the splits to itself.
         unit = jnp.maximum(scale, 1e-6 * scale.max()) + 1e-300
         error = (jnp.abs(total(values, WEIGHTS, -_CHECK_WEIGHTS)) / unit).max(axis=1)
-        peak = (jnp.abs(values) / unit).max(axis=(1, 2))
-        overflows = ~finite.all(axis=(1, 2)) & (jnp.abs(centres) - radius > _BULK)
-        error = jnp.where(overflows & (peak > _NEGLIGIBLE), 1, jnp.minimum(error, 1))
-        error = jnp.where(radius > 1e-15 * (1 + jnp.abs(centres)), error, 0)
+        # Far out a formula may overflow, which is harmless only where it has no weight.
+        far = jnp.abs(centres) - radius > _BULK
+        idle = far & (mass <= _NEGLIGIBLE * radius * unit).all(axis=1)
+        spoilt = far & ~idle & ~finite.all(axis=(1, 2))
+        divisible = radius > 1e-15 * (1 + jnp.abs(centres))
+        error = jnp.where(divisible, jnp.where(spoilt, 1, jnp.minimum(error, 1)), 0)
+        factor = jnp.where(spoilt, jnp.nan, ~idle)
+        halves = jnp.stack([centres, jnp.full(2, radius), error, factor], axis=1)
+        table = table.at[jnp.stack([worst, count])].set(halves)
+        return table, count + 1, table[:, 2].argmax(), scale
 
-        def put(array: Array, pair: Array) -> Array:
-            new = slots == state.mesh.count
-            return jnp.where(slots == worst, pair[0], jnp.where(new, pair[1], array))
-
-        centre, radii = put(state.mesh.centre, centres), put(state.mesh.radius, jnp.full(2, radius))
-        return _State(
-            Mesh(centre, radii, state.mesh.count + 1),
-            put(state.error, error),
-            put(state.peak, peak),
-            put(state.overflows, overflows),
-            scale,
-        )
-
-    # The central panels come first, because they set the scale.
-    unseen = jnp.where(slots < first, 2 + 2 * REACH - jnp.abs(mesh.centre), 0)
-    mesh, _, peak, overflows, _ = lax.while_loop(
-        lambda s: (s.error.max() > _TOLERANCE) & (s.mesh.count < 2 * first + splits),
+    table, count, _, _ = lax.while_loop(
+        lambda s: (s[0][s[2], 2] > _TOLERANCE) & (s[1] < 2 * first + splits),
         halve,
-        _State(mesh, unseen, jnp.zeros(len(slots)), slots < 0, jnp.zeros(size)),
+        (table, first, table[:, 2].argmax(), jnp.zeros(size)),
     )
-    # Far out a formula may overflow, which is harmless only where it has no weight.
-    idle = (jnp.abs(mesh.centre) - mesh.radius > _BULK) & (peak <= _NEGLIGIBLE)
-    radius = jnp.where(idle, 0, jnp.where(overflows, jnp.nan, mesh.radius))
-    return mesh._replace(radius=radius)
+    return Mesh(table[:, 0], table[:, 1] * table[:, 3], count)

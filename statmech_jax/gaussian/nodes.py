@@ -10,7 +10,7 @@ from jax import Array, lax
 from statmech_jax.core.refinement import Effort
 from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
 from statmech_jax.gaussian.integrand import Closed, Integrand
-from statmech_jax.gaussian.mesh import NODES, ORDER, SPLITS, WEIGHTS, Mesh, build_mesh
+from statmech_jax.gaussian.mesh import NODES, ORDER, WEIGHTS, Mesh, build_mesh
 from statmech_jax.gaussian.switches import Kind
 
 ADAPTIVE = 2  # the last level
@@ -40,19 +40,14 @@ def choose_nodes(
 
     def adapt() -> Mesh:
         edges = find_breaks(f, *at) if breaks is None else breaks
-        splits = jnp.where(level > 0, SPLITS, 0)
-        return build_mesh(lambda z: watched(mean + sd * z), size, edges, probe, splits)
+        return build_mesh(lambda z: watched(mean + sd * z), size, edges, level, probe)
 
     def panel(mesh: Mesh, i: Array) -> tuple[Array, Array]:
-        """Nodes and their widths in chunk i. The probe halves each of its panels."""
-        centre, radius = (a[jnp.where(probe, i // 2, i)] for a in mesh[:2])
-        centre += radius * jnp.where(probe, i % 2 - 0.5, 0)
-        radius *= jnp.where(probe, 0.5, 1)
-        return centre + radius * NODES, radius * WEIGHTS
+        return mesh.centre[i] + mesh.radius[i] * NODES, mesh.radius[i] * WEIGHTS
 
     if breaks is not None or f.along_x(Kind.HIDDEN):
         mesh = adapt()
-        return mesh.count * (1 + probe), lambda i: panel(mesh, i)
+        return mesh.count, lambda i: panel(mesh, i)
 
     adaptive = level >= ADAPTIVE
     adapt_once = jax.jit(adapt)
@@ -71,4 +66,4 @@ def choose_nodes(
         even = step * (ORDER * i + offset + np.arange(ORDER))
         return jnp.where(adaptive, z, even), jnp.where(adaptive, widths, step)
 
-    return jnp.where(adaptive, mesh.count * (1 + probe), chunks), chunk
+    return jnp.where(adaptive, mesh.count, chunks), chunk

@@ -1,6 +1,8 @@
 """Special functions whose derivatives of any order stay right in their tails and at their ends."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +14,24 @@ __all__ = ["log2cosh", "log_tail", "tail", "xlogx"]
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _UNDERFLOW = 40.0  # the normal density is 0 in float64 beyond this
-_FAR = 6.0  # from here on, 24 terms of the continued fraction are exact to rounding
-_Pair = tuple[Array, Array]
+_FAR = 5.0  # from here on, the continued fraction is exact to rounding
+_DEPTH = 32
+_Series = Callable[[Array, int], list[Array]]  # a function and its derivatives up to an order
 
 
 def tail(x: ArrayLike) -> Array:
     """H(x), the probability that a standard normal variable exceeds x."""
-    return _tail(_real(x))
+    return _derivatives(_tail, 0, _real(x))[0]
 
 
 def log_tail(x: ArrayLike) -> Array:
     """ln H(x), with full relative accuracy for x of either sign and any size."""
-    return _log_tail(_real(x))
+    return _derivatives(_log_tail, 0, _real(x))[0]
 
 
 def log2cosh(x: ArrayLike) -> Array:
     """ln(2 cosh x), without overflow."""
-    return _log2cosh(_real(x))
+    return _derivatives(_log2cosh, 0, _real(x))[0]
 
 
 def xlogx(x: ArrayLike) -> Array:
@@ -43,102 +46,81 @@ def _real(x: ArrayLike) -> Array:
     return x.astype(float)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _derivatives(series: _Series, order: int, x: Array) -> list[Array]:
+    """However often it is differentiated, this stays one call, which keeps programs small."""
+    return series(x, order)
+
+
+@_derivatives.defjvp
+def _derivatives_jvp(
+    series: _Series, order: int, x: tuple[Array], dx: tuple[Array]
+) -> tuple[list[Array], list[Array]]:
+    values = _derivatives(series, order + 1, *x)
+    return values[:-1], [slope * dx[0] for slope in values[1:]]
+
+
+def _leibniz(a: list[Array], b: list[Array], n: int) -> Array:
+    """The n-th derivative of a product, from those of its factors."""
+    return sum((math.comb(n, k) * a[k] * b[n - k] for k in range(1, n + 1)), a[0] * b[n])
+
+
 def _density(x: Array) -> Array:
-    # At an infinite x the derivatives would be inf * 0.
-    x = jnp.where(jnp.abs(x) > _UNDERFLOW, _UNDERFLOW, x)
     return jnp.exp(-x * x / 2 - _LOG_ROOT_2PI)
 
 
-@jax.custom_jvp
-def _tail(x: Array) -> Array:
-    return erfc(x / math.sqrt(2)) / 2
+def _tail(x: Array, order: int) -> list[Array]:
+    near = jnp.clip(x, -_UNDERFLOW, _UNDERFLOW)  # at an infinite x the slopes would be inf * 0
+    values = [erfc(x / math.sqrt(2)) / 2, -_density(near)]
+    for k in range(1, order):
+        values.append(-near * values[k] - (k - 1) * values[k - 1])
+    return values[: order + 1]
 
 
-@_tail.defjvp
-def _tail_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
-    return _tail(*x), -_density(*x) * dx[0]
+def _excess(x: Array, order: int) -> list[Array]:
+    """φ/H - x and its derivatives, for large x.
 
-
-def _excess(x: Array) -> Array:
-    """φ/H - x = 1/(x + 2/(x + 3/(x + ...))) for large x, as a ratio of polynomials in 1/x²."""
+    It is the first of the fractions r_k = k/(x + r_(k+1)), which obey r_k' = r_k (r_k - r_(k+1)).
+    """
     inverse = 1 / x
     u = inverse * inverse
-    above, below = jnp.ones_like(x), jnp.ones_like(x)
-    for k in range(24, 1, -1):
+    above = below = jnp.ones_like(x)
+    deeper: list[Array] = []
+    for k in range(_DEPTH + order, 0, -1):
+        if k <= order + 1:
+            r = [k * inverse * above / below]
+            for n in range(len(deeper)):
+                r.append(_leibniz(r, [a - b for a, b in zip(r, deeper, strict=False)], n))
+            deeper = r
         above, below = below, below + k * u * above
-    return inverse * above / below
+    return deeper
 
 
-@jax.custom_jvp
-def _log_tail(x: Array) -> Array:
-    small = _tail(jnp.abs(x))
+def _log_tail(x: Array, order: int) -> list[Array]:
     far = x > _FAR
-    logarithm = jnp.log(jnp.where(far, x + _excess(jnp.where(far, x, _FAR)), small))
-    positive = jnp.where(far, -x * (x / 2) - _LOG_ROOT_2PI - logarithm, logarithm)
-    return jnp.where(x < 0, jnp.log1p(-small), positive)
+    near = jnp.where(far, _FAR, jnp.where(x < -_UNDERFLOW, -_UNDERFLOW, x))
+    large = jnp.where(far, x, _FAR)
+    excess = _excess(large, max(order - 1, 0))
+    small = erfc(jnp.where(x < 0, -near, near) / math.sqrt(2)) / 2
+    logarithm = jnp.log(jnp.where(far, large + excess[0], jnp.where(x < 0, 1, small)))
+    positive = jnp.where(far, -large * (large / 2) - _LOG_ROOT_2PI - logarithm, logarithm)
+    value = jnp.where(x < 0, jnp.log1p(-small), positive)
+    # The slope is minus the hazard h = φ/H, and h' = h (h - x), which cancels far out.
+    hazard = [_density(near) / jnp.where(x < 0, 1 - small, small)]
+    gap = [hazard[0] - near]
+    for n in range(order - 1):
+        hazard.append(_leibniz(hazard, gap, n))
+        gap.append(hazard[-1] - (n == 0))
+    line = [large, 1, *[0] * order]
+    return [value, *(-jnp.where(far, line[n] + excess[n], hazard[n]) for n in range(order))]
 
 
-@_log_tail.defjvp
-def _log_tail_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
-    return _log_tail(*x), -_hazard(*x) * dx[0]
-
-
-@jax.custom_jvp
-def _hazard(x: Array) -> Array:
-    """φ/H."""
-    far = x > _FAR
-    near = jnp.where(far, _FAR, x)
-    return jnp.where(far, x + _excess(jnp.where(far, x, _FAR)), _density(near) / _tail(near))
-
-
-@_hazard.defjvp
-def _hazard_jvp(xs: tuple[Array], dx: tuple[Array]) -> _Pair:
-    (x,) = xs
-    far = x > _FAR
-    near = jnp.where(far | (x < -_UNDERFLOW), -_UNDERFLOW, x)
-    hazard = _hazard(x)
-    bounded = jnp.where(far, 0.0, hazard)
-    # Far out the slope is 1 - 1/x² + ..., which hazard * (hazard - x) would lose to cancellation.
-    slope = jnp.where(far, 1 - _variance(jnp.where(far, x, _FAR)), bounded * (bounded - near))
-    return hazard, slope * dx[0]
-
-
-def _variance(x: Array) -> Array:
-    """The variance of a standard normal variable that is known to exceed a large x."""
-    return -jax.jvp(_excess, (x,), (jnp.ones_like(x),))[1]
-
-
-@jax.custom_jvp
-def _log2cosh(x: Array) -> Array:
-    return jnp.abs(x) + jnp.log1p(jnp.exp(-2 * jnp.abs(x)))
-
-
-@_log2cosh.defjvp
-def _log2cosh_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
-    return _log2cosh(*x), _tanh(*x) * dx[0]
-
-
-@jax.custom_jvp
-def _tanh(x: Array) -> Array:
-    return jnp.tanh(x)
-
-
-@_tanh.defjvp
-def _tanh_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
-    return _tanh(*x), _sech2(*x) * dx[0]
-
-
-@jax.custom_jvp
-def _sech2(x: Array) -> Array:
-    """1 - tanh², which as written is 0 from x = 19 on."""
+def _log2cosh(x: Array, order: int) -> list[Array]:
     decay = jnp.exp(-2 * jnp.abs(x))
-    return 4 * decay / (1 + decay) ** 2
-
-
-@_sech2.defjvp
-def _sech2_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
-    value = _sech2(*x)
-    return value, -2 * value * _tanh(*x) * dx[0]
+    tanh = [jnp.tanh(x), 4 * decay / (1 + decay) ** 2]  # 1 - tanh² would be 0 from x = 19 on
+    for n in range(1, order - 1):
+        tanh.append(-_leibniz(tanh, tanh, n))
+    return [jnp.abs(x) + jnp.log1p(decay), *tanh[:order]]
 
 
 @jax.custom_jvp
@@ -147,5 +129,5 @@ def _xlogx(x: Array) -> Array:
 
 
 @_xlogx.defjvp
-def _xlogx_jvp(x: tuple[Array], dx: tuple[Array]) -> _Pair:
+def _xlogx_jvp(x: tuple[Array], dx: tuple[Array]) -> tuple[Array, Array]:
     return _xlogx(*x), (jnp.log(*x) + 1) * dx[0]

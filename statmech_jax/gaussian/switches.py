@@ -61,7 +61,7 @@ def _pairs(eqn: JaxprEqn, *a: Array) -> Array:
 _ORDERINGS = ("reduce_max", "reduce_min", "sort", "top_k", "cummax", "cummin")
 _BENDS = (
     *("tanh", "logistic", "erf", "erfc", "cosh", "exp", "atan", "square", "integer_pow"),
-    *("_tail", "_log_tail", "_log2cosh", "log_ndtr"),
+    *("_derivatives", "log_ndtr"),
 )
 _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     "abs": (Kind.KINK, _itself),
