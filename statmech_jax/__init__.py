@@ -10,26 +10,34 @@ from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
 from statmech_jax.phases.diagram import branches
 from statmech_jax.solver.solve import solve
+from statmech_jax.studies.fit import Fit, fit
+from statmech_jax.studies.sensitivity import Sensitivity, sensitivity
+from statmech_jax.studies.sweep import sweep
 
 _enable_float64()
 
 __all__ = [
     "Control",
     "ConvergenceWarning",
+    "Fit",
     "GaussHermite",
     "Max",
     "Min",
     "Model",
     "MonteCarlo",
     "Options",
+    "Sensitivity",
     "Sobol",
     "Solution",
     "Status",
     "branches",
     "classics",
     "expect",
+    "fit",
     "model",
     "scm",
+    "sensitivity",
     "solve",
     "special",
+    "sweep",
 ]

@@ -1,0 +1,3 @@
+"""Sweeps, sensitivities and fits."""
+
+from statmech_jax.studies import picture as picture  # registers Sensitivity.plot

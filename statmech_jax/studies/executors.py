@@ -1,0 +1,79 @@
+"""Chunks on other processes and machines. The executor does all the scheduling."""
+
+import pickle
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any
+
+from statmech_jax.studies.grid import Arrays, Chunk
+from statmech_jax.studies.job import Job, Points
+
+_MIN_IN_FLIGHT = 16
+_loading = threading.Lock()
+
+
+def require_executor(executor: Any) -> None:
+    """Refuse anything that cannot run tasks."""
+    if executor is not None and not callable(getattr(executor, "submit", None)):
+        raise TypeError(
+            f"executor = {executor!r} must be a dask.distributed.Client, as in Client(cluster), "
+            "or a concurrent.futures.Executor."
+        )
+
+
+def distribute(
+    job: Job, tasks: Iterable[tuple[Chunk, Points]], executor: Any
+) -> Iterator[tuple[Chunk, Arrays]]:
+    """The results of `tasks` as they finish. Few are in flight, so that memory stays flat."""
+    is_dask = hasattr(executor, "get_executor")
+    pool: Any = executor.get_executor(pure=False) if is_dask else executor
+    task = job if isinstance(executor, ThreadPoolExecutor) else partial(_run, _dumps(job))
+    waiting, running = iter(tasks), dict[Future[Arrays], Chunk]()
+    try:
+        while True:
+            # Asked each time, since the workers of a batch queue come and go.
+            workers = sum(executor.nthreads().values()) if is_dask else _width(executor)
+            room = max(_MIN_IN_FLIGHT, 2 * workers) - len(running)
+            for chunk, points in islice(waiting, max(room, 0)):
+                running[pool.submit(task, points)] = chunk
+            if not running:
+                return
+            done, _ = wait(running, return_when=FIRST_COMPLETED)
+            for future in sorted(done, key=lambda f: f.exception() is not None):
+                yield running.pop(future), future.result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _width(executor: Any) -> int:
+    return getattr(executor, "_max_workers", 0)
+
+
+def _dumps(job: Job) -> bytes:
+    try:
+        import cloudpickle
+    except ImportError:
+        raise ImportError("executor= needs: pip install 'statmech-jax[dask]'") from None
+    try:
+        return cloudpickle.dumps(job)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(
+            f"{job.model.name} cannot be sent to the workers, because of something that it refers "
+            f"to: {error}"
+        ) from error
+
+
+@lru_cache(maxsize=4)
+def _load(payload: bytes) -> Job:
+    """A worker keeps the model between chunks, and with it the compiled kernels."""
+    return pickle.loads(payload)
+
+
+def _run(payload: bytes, points: Points) -> Arrays:
+    with _loading:
+        job = _load(payload)
+    return job(points)

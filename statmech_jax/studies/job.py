@@ -1,0 +1,123 @@
+"""The work on one chunk of a sweep, which can be sent to another machine."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from statmech_jax.core.controls import as_float, grid_shape
+from statmech_jax.core.model import Model
+from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.problem import Problem, trace
+from statmech_jax.studies.derivatives import differentiate
+from statmech_jax.studies.grid import Arrays, Grid
+from statmech_jax.studies.layout import Pairs, gradient_name
+
+
+class Points(NamedTuple):
+    """Controls and starting values that broadcast against each other."""
+
+    controls: Arrays
+    initial: Arrays
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Picks the `Points` at given positions of a grid."""
+
+    grid: Grid
+    options: Options
+    initial: Arrays
+
+    def __call__(self, index: tuple[np.ndarray, ...]) -> Points:
+        return Points(self.grid.at(index), {n: v[index] for n, v in self.initial.items()})
+
+
+@dataclass(frozen=True)
+class Job:
+    """Turns `Points` into the variables of a sweep.
+
+    Attributes:
+        length: The most points in one call, to which a call on several devices is padded.
+        devices: `None` stands for all those of the machine on which the job runs.
+    """
+
+    model: Model
+    options: Options
+    pairs: Pairs
+    length: int
+    devices: tuple[Any, ...] | None
+
+    def __call__(self, points: Points) -> Arrays:
+        local = tuple(jax.local_devices())
+        devices = self.devices or local
+        if devices == local[:1]:
+            return {name: np.asarray(value) for name, value in self._solve(points).items()}
+        return self._sharded(points, devices)
+
+    def _solve(self, points: Points) -> dict[str, Any]:
+        options = replace(self.options, initial=points.initial or None)
+        solution, slopes = differentiate(self.model, options, points.controls, self.pairs)
+        names = (*trace(self.model)[0].results, "free_energy", "status", "error")
+        values = {name: solution[name] for name in names}
+        return values | {gradient_name(*pair): slope for pair, slope in slopes.items()}
+
+    def _sharded(self, points: Points, devices: tuple[Any, ...]) -> Arrays:
+        problem = trace(self.model)[0]
+        own = _own_shapes(problem)
+        shape = grid_shape(points.controls, own)
+        size = math.prod(shape)
+        # Points are dealt out in turn, so that each device gets its share of the hard ones.
+        each = math.ceil(max(self.length, size) / len(devices))
+        dealt = np.arange(each * len(devices)).reshape(each, -1).T.ravel()
+        back = np.argsort(dealt)[:size]
+
+        def spread(values: Arrays) -> Arrays:
+            flat = {n: np.broadcast_to(v, shape + own[n]) for n, v in values.items()}
+            return {n: v.reshape(size, *own[n])[dealt % size] for n, v in flat.items()}
+
+        along = NamedSharding(Mesh(np.array(devices), ("points",)), PartitionSpec("points"))
+
+        def build() -> Callable[..., Any]:
+            specs: Any = {"in_specs": along.spec, "out_specs": along.spec}
+            return jax.jit(jax.shard_map(self._solve, mesh=along.mesh, check_vma=False, **specs))
+
+        kernel = problem.cached((Job, self.options, self.pairs, devices), build)
+        results = kernel(jax.device_put(Points(*map(spread, points)), along))
+        return {n: np.asarray(v)[back].reshape(shape + v.shape[1:]) for n, v in results.items()}
+
+
+def make_selector(problem: Problem, options: Options | None, grid: Grid) -> Selector:
+    """The `Selector` of a sweep, with its options completed and checked."""
+    options = with_defaults(options, problem.model.options)
+    own, initial = _own_shapes(problem), {}
+    for name, value in (options.initial or {}).items():
+        value, shape = as_float(f"initial {name}", value), grid.shape + own.get(name, ())
+        try:
+            initial[name] = np.broadcast_to(value, shape)
+        except ValueError:
+            raise ValueError(
+                f"initial {name} has shape {value.shape}, which does not broadcast to {shape}."
+            ) from None
+    given = {name: as_float(name, value) for name, value in (options.initial or {}).items()}
+    return Selector(grid, replace(options, initial=given or None), initial)
+
+
+def checked_devices(devices: Sequence[Any] | None) -> tuple[Any, ...] | None:
+    """`devices` as a tuple of distinct devices."""
+    if devices is None:
+        return None
+    listed = tuple(devices) if isinstance(devices, Sequence) else (devices,)
+    if not listed or not all(isinstance(d, jax.Device) for d in listed):
+        raise TypeError(f"devices = {devices!r} must list devices, as in jax.devices()[:2].")
+    return tuple(dict.fromkeys(listed))
+
+
+def _own_shapes(problem: Problem) -> dict[str, tuple[int, ...]]:
+    variables = {name: v.dims for name, v in problem.variables.items()}
+    controls = {name: c.dims for name, c in problem.model.controls.items()}
+    return variables | dict(problem.observables) | controls

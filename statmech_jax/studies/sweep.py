@@ -1,0 +1,165 @@
+"""A model over the outer product of its controls."""
+
+import math
+import os
+import shutil
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from statmech_jax.core.controls import why_invalid
+from statmech_jax.core.model import Model
+from statmech_jax.core.options import Options
+from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.solve import warn_unconverged
+from statmech_jax.studies.executors import distribute, require_executor
+from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
+from statmech_jax.studies.job import Job, checked_devices, make_selector
+from statmech_jax.studies.layout import Column, gradient_pairs, make_columns, make_record
+from statmech_jax.studies.memory import available_memory
+from statmech_jax.studies.progress import progress_bar
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def sweep(
+    model: Model,
+    grid: Mapping[str, Any],
+    /,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    gradients: Iterable[str] = (),
+    options: Options | None = None,
+    executor: Any = None,
+    devices: Sequence[Any] | None = None,
+    chunk: int | None = None,
+    progress: bool | None = None,
+) -> "xarray.Dataset":
+    """Solve a model at every combination of its controls, in chunks.
+
+    Args:
+        model: The model.
+        grid: For each control, one value or a list of them. Each list is an axis, in this order.
+        out: A Zarr store to stream the results into. If it holds a part of the same sweep, only
+            the rest is computed.
+        gradients: Results to differentiate in every control, as `d_<result>_d_<control>`.
+        options: As for `solve`. Arrays in `initial` broadcast with the grid.
+        executor: A `dask.distributed.Client` or a `concurrent.futures.Executor` to run the chunks.
+        devices: The devices of this machine that share each chunk; by default all of them.
+        chunk: The most points in a chunk. A store keeps the chunks that it was made with.
+        progress: Whether to show a progress bar; by default in terminals and notebooks.
+
+    Returns:
+        The results, `free_energy`, `status` and `error`, with the controls as coordinates. With
+        `out`, values are read from the store when they are used.
+
+    Raises:
+        MemoryError: If the results would not fit in memory, and there is no `out`.
+        FileExistsError: If `out` holds something other than a sweep.
+        ValueError: If `out` holds a different sweep, or no point is valid.
+    """
+    problem, closed = trace(model)
+    if closed:
+        raise TypeError("sweep cannot run under jit, grad or vmap: use sm.solve there.")
+    require_executor(executor)
+    if executor is not None and devices is not None:
+        raise ValueError("Give executor or devices, not both: each worker uses all of its devices.")
+    points = make_grid(model, grid)
+    pairs = gradient_pairs(problem, gradients)
+    columns = make_columns(problem, pairs)
+    tiling = Tiling.of(points.shape, _chunk_size(problem, points, columns, chunk))
+    select = make_selector(problem, options, points)
+    settings = replace(select.options, initial=None)
+    job = Job(model, settings, pairs, math.prod(tiling.tile), checked_devices(devices))
+    record = make_record(problem, select.options, points)
+
+    counts = np.zeros(len(Status), np.int64)
+    if out is None:
+        target, done = _InMemory(points, tiling, columns, record), set()
+    else:
+        from statmech_jax.studies.resume import fingerprint, verified_chunks
+        from statmech_jax.studies.store import Store
+
+        record["fingerprint"] = fingerprint(problem)
+        target = Store(out, points, tiling, columns, record)
+        job = replace(job, length=math.prod(target.tiling.tile))
+        done, counts = verified_chunks(target, job, select, record["fingerprint"])
+        target.tidy()
+    tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
+    try:
+        with (
+            progress_bar(progress, points.size, "points", int(counts.sum())) as bar,
+            closing(_results(job, tasks, executor)) as results,
+        ):
+            for position, contents in results:
+                target.write(position, contents)
+                counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
+                bar.update(contents["status"].size)
+        if points.size and counts[Status.INVALID] == points.size:
+            raise ValueError(why_invalid(model, points.at((0,) * len(points.axes))))
+    except (TypeError, ValueError):
+        # A store with no result would only stand in the way of the corrected call.
+        is_empty = counts.sum() == counts[Status.INVALID]
+        if is_empty and not isinstance(target, _InMemory) and target.is_new:
+            shutil.rmtree(target.path)
+        raise
+    warn_unconverged(model, counts)
+    return target.dataset()
+
+
+def _results(job: Job, tasks: Any, executor: Any) -> Generator[tuple[Chunk, Arrays], None, None]:
+    if executor is None:
+        yield from ((position, job(points)) for position, points in tasks)
+    else:
+        yield from distribute(job, tasks, executor)
+
+
+def _bytes_per_point(columns: Mapping[str, Column]) -> int:
+    return sum(math.prod(c.shape) * c.fill.itemsize for c in columns.values())
+
+
+def _chunk_size(problem: Problem, grid: Grid, columns: Mapping[str, Column], chunk: Any) -> int:
+    """It does not depend on the hardware, so that neither do the results."""
+    if chunk is not None:
+        if not isinstance(chunk, Integral) or isinstance(chunk, bool) or int(chunk) < 1:
+            raise ValueError(f"chunk = {chunk!r} must be an integer of at least 1.")
+        return int(chunk)
+    # An average makes a point about a hundred times dearer.
+    least, most = (2**6, 2**12) if problem.demand.probes else (2**13, 2**17)
+    size = min(max(math.ceil(grid.size / 8), least), most)
+    return max(1, min(size, 2**25 // _bytes_per_point(columns)))
+
+
+class _InMemory:
+    """Collects the chunks where there is no store."""
+
+    def __init__(
+        self, grid: Grid, tiling: Tiling, columns: Mapping[str, Column], record: dict[str, Any]
+    ) -> None:
+        needed, free = grid.size * _bytes_per_point(columns), available_memory()
+        if needed > 0.8 * free:
+            raise MemoryError(
+                f"The results of {grid.size:,} points take {needed / 1e9:,.1f} GB, and "
+                f"{free / 1e9:,.1f} GB of memory is free. Stream them to disk with out='run.zarr'."
+            )
+        self.grid, self.tiling, self.columns, self.record = grid, tiling, columns, record
+        self.arrays = {n: np.empty(grid.shape + c.shape, c.fill.dtype) for n, c in columns.items()}
+
+    def write(self, chunk: Chunk, contents: Arrays) -> None:
+        for name, array in self.arrays.items():
+            array[self.tiling.region(chunk)] = contents[name]
+
+    def dataset(self) -> "xarray.Dataset":
+        import xarray
+
+        variables = {
+            name: (self.grid.axes + column.dimensions, self.arrays[name], column.attributes)
+            for name, column in self.columns.items()
+        }
+        return xarray.Dataset(variables, self.grid.labels(), self.record)
