@@ -1,0 +1,1 @@
+"""Branches, transitions and phase diagrams, from the free energy alone."""

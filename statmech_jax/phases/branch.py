@@ -1,0 +1,100 @@
+"""Arcs joined into the curves that the user sees."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.solution import Solution
+from statmech_jax.phases.equilibrium import Equilibrium, Event
+from statmech_jax.phases.graph import Arc, Node
+from statmech_jax.phases.landscape import Point
+from statmech_jax.phases.network import Network, outward
+from statmech_jax.phases.ports import cosine
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Branch(Solution):
+    """The stationary points along one curve, in order, through its folds.
+
+    Attributes:
+        stable: Where a state has the declared curvature. A point at which that changes counts.
+        equilibrium: Where it is the state that `sm.solve` returns.
+        complete: False if the curve goes on beyond one of its ends, but could not be followed.
+    """
+
+    stable: Array
+    equilibrium: Array
+    complete: bool = field(metadata={"static": True})
+
+
+def loose_ends(network: Network, arcs: list[Arc]) -> list[Node]:
+    """The nodes of `arcs` at which a curve could not be followed, or a stable state just stops."""
+
+    def is_loose(arc: Arc, node: Node) -> bool:
+        if node.kind in ("wall", "fade"):
+            return arc.stable and len(node.ports) < 2
+        return node.kind == "lost"
+
+    return [node for arc in arcs for node in arc.nodes if is_loose(arc, node)]
+
+
+def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
+    """The branches, beginning with that of the equilibrium at the lower limit."""
+    network, branches = equilibrium.network, []
+    winners = [arc for arc in equilibrium.winners if arc]
+    left = list(dict.fromkeys([*winners, *network.arcs]))
+    while left:
+        chain = [(left.pop(0), True)]
+        for _ in range(2):
+            while following := _next(network, *chain[-1], left):
+                left.remove(following[0])
+                chain.append(following)
+            chain = [(arc, not rising) for arc, rising in reversed(chain)]
+        points: list[Point] = []
+        masks: list[np.ndarray] = []
+        for arc, rising in chain:
+            for i, point in enumerate(_samples(arc, events)[:: 1 if rising else -1]):
+                mask = np.array([arc.stable, equilibrium.holds(arc, point.value)])
+                if i == 0 and points:
+                    masks[-1] |= mask
+                else:
+                    points.append(point)
+                    masks.append(mask)
+        stable, best = map(jnp.asarray, np.array(masks).T)
+        complete = not loose_ends(network, [arc for arc, _ in chain])
+        fields = network.land.fields(points)
+        branches.append(Branch(**fields, stable=stable, equilibrium=best, complete=complete))
+    return branches
+
+
+def _next(network: Network, arc: Arc, rising: bool, left: list[Arc]) -> tuple[Arc, bool] | None:
+    """The unused arc that continues `arc`: at a branch point, the one straight ahead."""
+    node = arc.nodes[rising]
+    width = network.land.box.width(node.point.z)
+    for other in left:
+        if node in other.nodes and (
+            node.kind != "branch" or cosine(outward(arc, node), outward(other, node), width) < -0.95
+        ):
+            return other, other.nodes[0] is node
+    return None
+
+
+def _samples(arc: Arc, events: list[Event]) -> list[Point]:
+    """The points to show: none of those that crowd at a node, and one on each side of a crossing."""
+    box, (first, *inner, last) = arc.land.box, arc.points
+    room = lambda p: min(box.distance(p.z, end.z) for end in (first, last))
+    kept = [p for p in inner if room(p) > 1e-3] or sorted(inner, key=room)[-1:]
+    for event in events:
+        if event.kind == "first_order" and event.resolved and arc.stable:
+            # Far enough from the crossing that rounding does not decide the winner.
+            a, b = event.points
+            blur = (a.f_noise + b.f_noise) / max(abs(a.grad[-1] - b.grad[-1]), 1e-300)
+            offset = max(1e3 * blur, 1e-9 * box.size(a.z)[-1])
+            offset = min(offset, np.abs(arc.values[[0, -1]] - event.value).min() / 2)
+            if offset > 0 and arc.covers(event.value):
+                kept += [arc.at(event.value + side * offset) for side in (-1, 1)]
+    return [first, *sorted(kept, key=lambda p: p.value), last]

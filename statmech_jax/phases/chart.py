@@ -1,0 +1,166 @@
+"""A model as a function of one flat vector, on a box with fixed ends."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import Effort
+
+
+class Layout:
+    """Where named arrays lie in a flat vector."""
+
+    def __init__(self, dims: Mapping[str, tuple[int, ...]]) -> None:
+        self.dims = dict(dims)
+        edges = np.cumsum([0, *(math.prod(d) for d in dims.values())]).tolist()
+        self.slices = {n: slice(a, b) for n, a, b in zip(dims, edges, edges[1:], strict=False)}
+        self.size = edges[-1]
+
+    def split(self, flat: Any) -> Values:
+        """The arrays in the last axis of `flat`."""
+        return {
+            n: flat[..., s].reshape(flat.shape[:-1] + self.dims[n]) for n, s in self.slices.items()
+        }
+
+    def join(self, values: Values, xp: Any = np) -> Any:
+        """The flat vector of one point."""
+        return xp.concatenate([xp.ravel(values[n]) for n in self.dims])
+
+
+class Chart:
+    """Coordinates y in which no end of a domain moves.
+
+    A variable with constant ends is its own coordinate. One with a dependent end is measured from
+    that end, as a fraction of its range if that is finite. Each coordinate depends on outer
+    variables only, so the nested curvatures of a stationary point keep their signs.
+
+    Attributes:
+        sense: For each coordinate, +1 if f is minimised over it and -1 if maximised.
+        shown: The layout of what `observe` returns.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        variables = problem.variables
+        self.variables = Layout({n: v.dims for n, v in variables.items()})
+        self.controls = Layout({n: c.dims for n, c in problem.model.controls.items()})
+        dims = {**self.variables.dims, **problem.observables}
+        self.shown = Layout({n: dims[n] for n in problem.results})
+        self.sense = self.variables.join(
+            {n: np.full(v.dims, v.sense) for n, v in variables.items()}
+        )
+        self._moving = {n for n, v in variables.items() if callable(v.lower) or callable(v.upper)}
+        self._kernels: dict[Any, Callable[..., Any]] = {}
+
+    @staticmethod
+    def of(problem: Problem) -> "Chart":
+        """The chart of `problem`, which keeps its compiled functions."""
+        return problem.cached(Chart, lambda: Chart(problem))
+
+    def order_parameters(self, y: Array, params: Values) -> Values:
+        """The working variables at the coordinates `y`."""
+        x: Values = {}
+        for name, value in self.variables.split(y).items():
+            if name in self._moving:
+                origin, unit, _, _ = self._frame(name, x, params)
+                value = origin + unit * value
+            x[name] = value
+        return x
+
+    def results(self, y: Array, params: Values, effort: Effort) -> tuple[Array, Values]:
+        """f, and what a solution shows."""
+        x = self.order_parameters(y, params)
+        f, observables = self.problem.evaluate(x, params, effort)
+        return f, {n: {**x, **observables}[n] for n in self.shown.dims}
+
+    def derivatives(
+        self, y: Array, params: Values, names: tuple[str, ...], effort: Effort
+    ) -> tuple[Array, Array, Array]:
+        """f, its gradient and its Hessian in the coordinates followed by the controls `names`."""
+
+        def energy(z: Array) -> Array:
+            moved = params | {n: z[y.size + i] for i, n in enumerate(names)}
+            return self.problem.evaluate(self.order_parameters(z[: y.size], moved), moved, effort)[
+                0
+            ]
+
+        def gradient(z: Array) -> tuple[Array, tuple[Array, Array]]:
+            f, grad = jax.value_and_grad(energy)(z)
+            return grad, (f, grad)
+
+        z = jnp.concatenate([y, jnp.stack([params[n] for n in names])])
+        hess, (f, grad) = jax.jacfwd(gradient, has_aux=True)(z)
+        return f, grad, hess.T
+
+    def expand(self, names: tuple[str, ...]) -> Callable[[np.ndarray], Array]:
+        """The compiled `derivatives`, from (y, controls, level, probe) to one flat vector.
+
+        One array each way keeps a call at a few tens of microseconds.
+        """
+
+        def kernel(y: Array, params: Values, effort: Effort) -> Array:
+            f, grad, hess = self.derivatives(y, params, names, effort)
+            return jnp.concatenate([f[None], grad, hess.ravel()])
+
+        return self._compiled(names, kernel)
+
+    def observe(self) -> Callable[[np.ndarray], Array]:
+        """The compiled `results`, without f, called as `expand` is."""
+        return self._compiled("observe", lambda *args: self.shown.join(self.results(*args)[1], jnp))
+
+    def is_valid(self, params: Values) -> bool:
+        """Whether concrete controls are within their ranges."""
+        check = self.problem.cached("is valid", lambda: jax.jit(self.problem.is_valid))
+        return bool(check(params))
+
+    def locate(self, x: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """Rows of coordinates, lower ends, upper ends and origins, for flat working variables.
+
+        The origin, in units of the coordinate, tells how finely float64 resolves an end.
+        """
+
+        def kernel(flat: Any, params: Values, xp: Any) -> Any:
+            values, rows = self.variables.split(flat), []
+            for name, value in values.items():
+                if name in self._moving:
+                    origin, unit, lower, upper = self._frame(name, values, params)
+                    row = ((value - origin) / unit, lower, upper, origin / unit)
+                else:
+                    ends = (end[name](values, params) for end in (problem.lower, problem.upper))
+                    row = (value, *ends, xp.zeros_like(value))
+                rows.append(xp.stack(row).reshape(4, -1))
+            return xp.concatenate(rows, axis=1)
+
+        problem = self.problem
+        if not self._moving:
+            return kernel(x, {}, np)
+        compiled = self._compiled("locate", lambda flat, params, _: kernel(flat, params, jnp))
+        return np.array(compiled(np.concatenate([x, controls, [0, 0]])))
+
+    def _frame(self, name: str, x: Values, params: Values) -> tuple[Array, Array, Array, Array]:
+        """The origin and the unit of a variable's coordinate, and that coordinate's ends."""
+        lower, upper = self.problem.lower[name](x, params), self.problem.upper[name](x, params)
+        has_lower, has_upper = jnp.isfinite(lower), jnp.isfinite(upper)
+        lower, upper = jnp.where(has_lower, lower, 0.0), jnp.where(has_upper, upper, 0.0)
+        return (
+            jnp.where(has_lower, lower, upper),
+            jnp.where(has_lower & has_upper, upper - lower, 1.0),
+            jnp.where(has_lower, 0.0, -jnp.inf),
+            jnp.where(has_upper, jnp.where(has_lower, 1.0, 0.0), jnp.inf),
+        )
+
+    def _compiled(self, key: Any, kernel: Callable[..., Array]) -> Callable[[np.ndarray], Array]:
+        def flat(vector: Array) -> Array:
+            n = self.variables.size
+            effort = Effort(*vector[-2:].astype(np.int32))
+            return kernel(vector[:n], self.controls.split(vector[n:-2]), effort)
+
+        if key not in self._kernels:
+            self._kernels[key] = jax.jit(flat)
+        return self._kernels[key]

@@ -1,0 +1,198 @@
+"""The equilibrium along the control, and the transitions that it and the other states undergo."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
+from typing import Literal
+
+import numpy as np
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.phases.crossings import Crossing, crossings, difference, winner
+from statmech_jax.phases.graph import Arc, Node
+from statmech_jax.phases.landscape import Landscape, Point
+from statmech_jax.phases.network import Network, are_twins
+from statmech_jax.phases.singular import Condition, landau
+
+Kind = Literal["continuous", "first_order", "spinodal", "level"]
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """A transition in the coordinates of a landscape, with the condition on each of its states."""
+
+    kind: Kind
+    value: float
+    error: float
+    points: tuple[Point, ...]
+    conditions: tuple[Condition, ...]
+    resolved: bool = True
+
+
+@dataclass(eq=False)
+class _Cluster:
+    """Nodes and crossings at values of the control that rounding cannot order."""
+
+    lower: float
+    upper: float
+    nodes: list[Node]
+    crossings: list[Crossing]
+
+
+class Equilibrium:
+    """The winning arc between each two special values of the control.
+
+    Attributes:
+        intervals: The open intervals between those values.
+        winners: The arc of each, or `None` where no state is admissible.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.land = network, network.land
+        self.stable = [arc for arc in network.arcs if arc.stable]
+        self.clusters = self._clusters()
+        self.intervals = [(a.upper, b.lower) for a, b in pairwise(self.clusters)]
+        self.winners = [self.arc_at((a + b) / 2) for a, b in self.intervals]
+
+    def arc_at(self, value: float) -> Arc | None:
+        """The arc of the equilibrium at a value of the control, from a comparison there."""
+        arcs = [arc for arc in self.stable if arc.covers(value)]
+        if len(arcs) < 2:
+            return arcs[0] if arcs else None
+        states = [arc.at(value) for arc in arcs]
+        return arcs[states.index(winner(self.land, states))]
+
+    def holds(self, arc: Arc, value: float) -> bool:
+        """Whether `arc` is the equilibrium at a value of the control."""
+        if value in self.land.box.limits and arc.stable:
+            return self.arc_at(value) is arc
+        spans = zip(self.clusters, self.clusters[1:], self.winners, strict=False)
+        return any(best is arc and a.lower <= value <= b.upper for a, b, best in spans)
+
+    def events(self) -> list[Event]:
+        """The transitions, in ascending order."""
+        sides = [None, *self.winners, None]
+        events = []
+        for cluster, (below, above) in zip(self.clusters, pairwise(sides), strict=True):
+            change, explained = self._change(cluster, below, above)
+            events += [change] if change else []
+            for node in cluster.nodes:
+                if self._is_spinodal(node) and not any(
+                    are_twins(self.land, node.point, n.point) for n in explained
+                ):
+                    events.append(_event("spinodal", node))
+                    explained.append(node)
+        return sorted(events, key=lambda event: event.value)
+
+    def _clusters(self) -> list[_Cluster]:
+        def around(
+            value: float, error: float, nodes: list[Node], found: list[Crossing]
+        ) -> _Cluster:
+            error += 4 * EPS * abs(value)
+            return _Cluster(value - error, value + error, nodes, found)
+
+        limits = self.land.box.limits[:, 0]
+        marks = [around(value, 1e-13 * np.ptp(limits), [], []) for value in limits]
+        for node in dict.fromkeys(node for arc in self.stable for node in arc.nodes):
+            if node.kind == "limit":
+                near = marks[int(node.point.value > limits.mean())]
+                near.lower, near.upper = (
+                    min(near.lower, node.point.value),
+                    max(near.upper, node.point.value),
+                )
+            else:
+                marks.append(around(node.point.value, node.point.error[-1], [node], []))
+        for pair in combinations(self.stable, 2):
+            marks += [around(c.value, c.error, [], [c]) for c in crossings(self.land, *pair)]
+        merged: list[_Cluster] = []
+        for mark in sorted(marks, key=lambda mark: mark.lower):
+            if merged and mark.lower <= merged[-1].upper:
+                merged[-1].upper = max(merged[-1].upper, mark.upper)
+                merged[-1].nodes += mark.nodes
+                merged[-1].crossings += mark.crossings
+            else:
+                merged.append(mark)
+        return merged
+
+    def _change(
+        self, cluster: _Cluster, below: Arc | None, above: Arc | None
+    ) -> tuple[Event | None, list[Node]]:
+        """What happens to the equilibrium in a cluster, and the nodes that belong to that."""
+        land = self.land
+        if below is above:
+            return None, []
+        ends = [arc.nodes[i] for arc, i in ((below, 1), (above, 0)) if arc]
+        ends = [node for node in ends if node in cluster.nodes]
+        if below is None or above is None:
+            return self._at_limit(cluster, below, above, ends)
+        if (
+            len(ends) == 2
+            and ends[0].kind == ends[1].kind != "fold"
+            and (ends[0] is ends[1] or are_twins(land, ends[0].point, ends[1].point))
+        ):
+            return self._continuous(ends[0]), ends
+        value, error = (cluster.lower + cluster.upper) / 2, (cluster.upper - cluster.lower) / 2
+        for crossing in cluster.crossings:
+            if set(crossing.arcs) == {below, above} and not ends:
+                value, error = crossing.value, crossing.error
+        a, b = below.at(value), above.at(value)
+        change, noise = difference(land, a, b)
+        if abs(change) > 2 * (noise + error * abs(a.grad[-1] - b.grad[-1])):
+            return None, []
+        if any(node.kind == "lost" for node in ends) and land.box.distance(a.z, b.z) < 1e-6:
+            return None, []
+        resolved = not ends or land.box.distance(a.z, b.z) > 0.05
+        conditions = tuple(Condition("state", tuple(arc.held.tolist())) for arc in (below, above))
+        return Event("first_order", value, error, (a, b), conditions, resolved), ends
+
+    def _at_limit(
+        self, cluster: _Cluster, below: Arc | None, above: Arc | None, ends: list[Node]
+    ) -> tuple[Event | None, list[Node]]:
+        """A transition that lies on a limit of the control, where only one side is known."""
+        if cluster not in (self.clusters[0], self.clusters[-1]):
+            return None, []
+        if ends and ends[0].kind != "fold":
+            return self._continuous(ends[0]), ends
+        for crossing in cluster.crossings:
+            if (inside := below or above) in crossing.arcs:
+                step = 1 if (crossing.arcs[0] is inside) == (below is not None) else -1
+                points = crossing.states[::step]
+                conditions = tuple(map(Condition.state, points))
+                return Event("first_order", crossing.value, crossing.error, points, conditions), []
+        return None, []
+
+    def _continuous(self, node: Node) -> Event | None:
+        if node.kind in ("fade", "lost") or node.condition is None:
+            return None
+        event = _event("continuous", node)
+        if (
+            node.kind == "branch"
+            and not self.land.box.on_wall(node.point.z)[node.condition.pivots[0]]
+        ):
+            # A cubic term makes the transition first order, however narrow its window.
+            terms, errors = landau(self.land, node.point, node.condition)
+            if abs(terms[1]) > 10 * errors[1]:
+                return replace(event, kind="first_order", points=(node.point,) * 2, resolved=False)
+        return event
+
+    def _is_spinodal(self, node: Node) -> bool:
+        if node.kind != "wall":
+            return node.kind in ("fold", "branch")
+        arcs = self.network.arcs_at(node)
+        return len(node.ports) == 2 and sum(arc.stable for arc in arcs) == 1
+
+
+def _event(kind: Kind, node: Node) -> Event:
+    assert node.condition is not None
+    point = node.point
+    return Event(
+        kind,
+        point.value,
+        float(point.error[-1] + EPS * abs(point.value)),
+        (point,),
+        (node.condition,),
+    )
+
+
+def is_inexact(land: Landscape, event: Event) -> bool:
+    """Whether the value of a transition misses its accuracy, which is ten times the tolerance."""
+    return event.error > 10 * land.tolerance * land.box.size(event.points[0].z)[-1]

@@ -1,0 +1,211 @@
+"""The free energy over the coordinates and one or two controls, evaluated from NumPy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from statmech_jax.core.options import Options
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.problem import Values
+from statmech_jax.core.refinement import SAFETY
+from statmech_jax.core.solution import Solution, Status
+from statmech_jax.phases.box import Box
+from statmech_jax.phases.chart import Chart
+
+_NONE = np.zeros(0)
+
+
+@dataclass(eq=False)
+class Point:
+    """The expansion of f at z. Whoever finds it to be a state fills in the last attributes.
+
+    Attributes:
+        held: -1 or +1 for a coordinate pressed against its lower or upper end, else 0.
+        level: The refinement of the model's averages.
+        tangent: The direction of its branch, of unit length in the metric.
+        error: How far each component of z may be from that branch.
+        noise: The uncertainty of the gradient, from rounding and quadrature.
+        f_noise: That of f.
+        critical: Whether the Hessian is singular here.
+    """
+
+    z: np.ndarray
+    held: np.ndarray
+    level: int
+    f: float
+    grad: np.ndarray
+    hess: np.ndarray
+    tangent: np.ndarray = field(default_factory=lambda: _NONE)
+    error: np.ndarray = field(default_factory=lambda: _NONE)
+    noise: np.ndarray = field(default_factory=lambda: _NONE)
+    f_noise: float = 0.0
+    critical: bool = False
+
+    @property
+    def free(self) -> np.ndarray:
+        """The indices of the coordinates that are not held."""
+        return np.flatnonzero(self.held == 0)
+
+    @property
+    def value(self) -> float:
+        """The last control."""
+        return float(self.z[-1])
+
+    def heading(self, tangent: np.ndarray) -> "Point":
+        """The same state with another tangent."""
+        return replace(self, tangent=tangent)
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """A model with all controls fixed but `names`.
+
+    Attributes:
+        params: Every control; the values of those in `names` do not matter.
+        compiled: The controls that the kernel differentiates, so that the slices of a plane can
+            share its kernel.
+    """
+
+    chart: Chart
+    box: Box
+    params: Values
+    names: tuple[str, ...]
+    compiled: tuple[str, ...]
+    options: Options
+
+    @cached_property
+    def n(self) -> int:
+        """The number of coordinates."""
+        return self.box.n
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The relative accuracy that counts as converged."""
+        return self.options.tolerance or (1e-3 if self.chart.problem.demand.sampled else 1e-10)
+
+    @cached_property
+    def _wiring(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The kernel's input, the places of z in it, and of the gradient and Hessian in its output."""
+        n, layout = self.n, self.chart.controls
+        template = np.concatenate([np.zeros(n), layout.join(self.params), [0, 0]])
+        places = np.array([*range(n), *(n + layout.slices[name].start for name in self.names)])
+        kept = np.array([*range(n), *(n + self.compiled.index(name) for name in self.names)])
+        size = n + len(self.compiled)
+        return template, places, 1 + kept, 1 + size + size * kept[:, None] + kept
+
+    def _input(self, z: np.ndarray, level: int, probe: int) -> np.ndarray:
+        vector = self._wiring[0].copy()
+        vector[self._wiring[1]] = z
+        vector[-2:] = level, probe
+        return vector
+
+    def evaluate(self, z: np.ndarray, held: np.ndarray, level: int, probe: int = 0) -> Point:
+        """The expansion at `z`."""
+        out = np.asarray(self.chart.expand(self.compiled)(self._input(z, level, probe)))
+        return Point(z, held, level, float(out[0]), out[self._wiring[2]], out[self._wiring[3]])
+
+    def observe(self, z: np.ndarray, level: int, probe: int = 0) -> np.ndarray:
+        """The results at `z`, in the layout `chart.shown`."""
+        return np.asarray(self.chart.observe()(self._input(z, level, probe)))
+
+    def nudge(self, z: np.ndarray, held: np.ndarray, seed: int, length: float) -> np.ndarray:
+        """An inward step of relative `length`, in a direction with no symmetry."""
+        weights = 0.3 + (0.618034 * np.arange(1, z.size + 1) * (seed + 1) + 0.4142 * seed) % 1
+        step = self.box.inward(z) * weights * length * self.box.size(z)
+        step[: self.n] *= held == 0
+        return self.box.move(z, step)
+
+    def measure_noise(self, point: Point, averages: bool = True) -> None:
+        """Fill in the noise of `point`, from what the trapezoid rule leaves over tiny steps."""
+        noise, f_noise = np.zeros_like(point.grad), 2 * EPS * abs(point.f)
+        for seed, length in enumerate((1e-7, 3e-9)):
+            near = self.evaluate(
+                self.nudge(point.z, point.held, seed, length), point.held, point.level
+            )
+            step = near.z - point.z
+            # What rounds in a coordinate's last digits does not blur f, but its expansion.
+            step_is_fine = np.abs(step) <= 1e-5 * self.box.size(point.z)
+            if step_is_fine.all():
+                left = near.grad - point.grad - (near.hess + point.hess) @ step / 2
+                noise = np.fmax(noise, np.abs(left))
+                f_noise = np.fmax(
+                    f_noise, abs(near.f - point.f - (near.grad + point.grad) @ step / 2)
+                )
+        for probe in range(1, 1 + averages * self.chart.problem.demand.probes):
+            other = self.evaluate(point.z, point.held, point.level, probe)
+            noise = np.fmax(noise, np.abs(other.grad - point.grad))
+            f_noise = np.fmax(f_noise, abs(other.f - point.f))
+        point.noise, point.f_noise = SAFETY * noise, SAFETY * float(f_noise)
+
+    def excess(self, point: Point) -> float:
+        """The error of a state in units of the tolerance."""
+        allowed = self.tolerance * self.box.size(point.z) + 8 * EPS * np.abs(point.z)
+        return float((point.error / allowed).max())
+
+    def pressure(self, point: Point) -> np.ndarray:
+        """How hard each held coordinate is pressed against its end; negative if it would leave."""
+        return -self.chart.sense * point.held * point.grad[: self.n]
+
+    def controls_at(self, z: np.ndarray) -> Values:
+        """Every control at `z`."""
+        return self.params | dict(zip(self.names, map(np.asarray, z[self.n :]), strict=True))
+
+    def slice(self, fixed: Mapping[str, float]) -> "Landscape":
+        """The landscape with some of its controls fixed too."""
+        kept = [i for i, name in enumerate(self.names) if name not in fixed]
+        return replace(
+            self,
+            box=self.box.with_limits(self.box.limits[:, kept]),
+            params=self.params | {name: np.asarray(value) for name, value in fixed.items()},
+            names=tuple(self.names[i] for i in kept),
+        )
+
+    def fields(self, points: Sequence[Point], scalar: bool = False) -> dict[str, Any]:
+        """The arguments of a `Solution` that holds `points`, or the only one if `scalar`."""
+        shown, status, error = map(np.array, zip(*map(self._report, points), strict=True))
+        pick = (lambda array: jnp.asarray(array[0])) if scalar else jnp.asarray
+        values = self.chart.shown.split(shown)
+        values |= {name: np.asarray(value)[None] for name, value in self.params.items()}
+        values |= {n: np.array([p.z[self.n + i] for p in points]) for i, n in enumerate(self.names)}
+        return {
+            "free_energy": pick(np.array([p.f for p in points])),
+            "status": pick(status.astype(np.int32)),
+            "error": pick(error),
+            "_values": {
+                name: pick(np.broadcast_to(value, (len(points), *value.shape[1:])))
+                for name, value in values.items()
+            },
+            "_results": self.chart.problem.results,
+            "_controls": tuple(self.params),
+        }
+
+    def solution(self, point: Point) -> Solution:
+        """One state as a scalar `Solution`."""
+        return Solution(**self.fields([point], scalar=True))
+
+    def _report(self, point: Point) -> tuple[np.ndarray, int, float]:
+        z, box, layout = point.z, self.box, self.chart.shown
+        shown = self.observe(z, point.level)
+        facade = self.chart.problem.model.facade
+        state = facade.state if facade else self.chart.variables.dims
+        blurred = self.observe(box.move(z, box.inward(z) * point.error), point.level)
+        change = np.abs(blurred - shown) + EPS * np.abs(shown)
+        error = max(np.fmax.reduce(change[layout.slices[name]], initial=0.0) for name in state)
+        side = box.on_wall(z)
+        if side.any():
+            end = z.copy()
+            end[: self.n] = np.where(
+                side < 0, box.ends[0], np.where(side > 0, box.ends[1], z[: self.n])
+            )
+            exact = self.observe(end, point.level)
+            shown = np.where(np.isnan(exact), shown, exact)
+            error = (
+                error if np.isfinite(end).all() else float(point.error[point.free].max(initial=0))
+            )
+        status = Status.BOUNDARY if side.any() else Status.OK
+        status = Status.INEXACT if self.excess(point) > 1 else status
+        return shown, Status.CRITICAL if point.critical else status, error

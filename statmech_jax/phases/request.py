@@ -1,0 +1,83 @@
+"""The checks that `branches` and `phase_diagram` make of their arguments."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from statmech_jax.core.controls import as_float, check_names, complete, is_traced, why_invalid
+from statmech_jax.core.model import Model
+from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.problem import Values, trace
+from statmech_jax.phases.chart import Chart
+from statmech_jax.phases.landscape import Landscape
+from statmech_jax.phases.search import Seed, fit_landscape, search
+
+
+def open_landscape(
+    verb: str, model: Model, ranges: Mapping[str, Any], options: Options | None, controls: Values
+) -> tuple[Landscape, list[Seed]]:
+    """The landscape over `ranges`, and the states on a grid over it."""
+    problem, closed = trace(model)
+    if closed or is_traced((dict(ranges), controls)):
+        raise TypeError(
+            f"sm.{verb} chooses its own steps, so it cannot run under jit, vmap or grad. Call it "
+            "outside, and use Transition.at for a value that is batched and differentiable."
+        )
+    options = with_defaults(options, model.options)
+    check_names(model, list(ranges))
+    limits = {name: _limits(model, name, given, controls) for name, given in ranges.items()}
+    params = complete(model, controls | {name: ends[0] for name, ends in limits.items()})
+    for name, value in params.items():
+        if value.shape != model.controls[name].dims:
+            raise ValueError(
+                f"{name} has shape {value.shape}, but sm.{verb} needs one value of each other "
+                f"control. To follow a transition over many, use Transition.at({name}=...)."
+            )
+    for corner in product(*limits.values()):
+        point = params | dict(zip(limits, map(np.asarray, corner), strict=True))
+        if np.isnan(Chart.of(problem).controls.join(point)).any() or not Chart.of(problem).is_valid(
+            point
+        ):
+            raise ValueError(why_invalid(model, point))
+    chart = Chart.of(problem)
+    count = grid_size(chart) if len(limits) == 1 else 6
+    axes = np.meshgrid(*(grid(*ends, count) for ends in limits.values()))
+    seeds = search(chart, params, tuple(limits), np.stack([a.ravel() for a in axes], 1), options)
+    if not seeds:
+        where = " and ".join(f"{name} in {ends}" for name, ends in limits.items())
+        raise ValueError(
+            f"{model.name} has no admissible state for {where}, so there is no branch to start "
+            "from. Check the model with sm.solve, or choose another range."
+        )
+    return fit_landscape(chart, params, limits, options, seeds), seeds
+
+
+def grid_size(chart: Chart) -> int:
+    """At how many values of a control the solver searches. Averages make each one dear."""
+    return 20 if chart.problem.demand.probes else 48
+
+
+def grid(lower: float, upper: float, count: int) -> np.ndarray:
+    """Both limits, and values between them that avoid the round numbers at which transitions lie."""
+    fractions = np.concatenate([[0], (np.arange(count - 2) + 0.43217) / (count - 2), [1]])
+    values = lower + fractions * (upper - lower)
+    if lower * upper > 0 and not 0.05 < upper / lower < 20:
+        values[1::2] = (lower * (upper / lower) ** fractions)[1::2]
+    values[-1] = upper
+    return np.sort(values)
+
+
+def _limits(model: Model, name: str, given: Any, controls: Values) -> tuple[float, float]:
+    if name in controls:
+        raise TypeError(f"{name} has both a range and a value: leave out {name}=...")
+    if model.controls[name].dims:
+        raise ValueError(f"{name} is an array, but only a scalar control can have a range.")
+    ends = as_float(f"The range of {name}", given)
+    if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] == ends[1]:
+        raise ValueError(
+            f"The range of {name} is {given!r}, but must be two different finite numbers, "
+            "as in (0.1, 2)."
+        )
+    return float(ends.min()), float(ends.max())

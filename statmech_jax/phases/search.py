@@ -1,0 +1,153 @@
+"""States to start from: the solver's global search, and plain Newton for unstable ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from statmech_jax.core.options import Options
+from statmech_jax.core.problem import Values
+from statmech_jax.core.solution import Status
+from statmech_jax.phases.box import Box
+from statmech_jax.phases.chart import Chart
+from statmech_jax.phases.landscape import Landscape, Point
+from statmech_jax.phases.newton import assess, axis, correct
+from statmech_jax.phases.ports import is_state
+from statmech_jax.solver.solve import all_states
+
+
+@dataclass(frozen=True, eq=False)
+class Seed:
+    """An admissible state that the solver found.
+
+    Attributes:
+        index: The row of the controls at which it lies.
+        located: As `Chart.locate` gives it.
+        best: Whether it is the equilibrium there.
+    """
+
+    index: int
+    located: np.ndarray
+    controls: np.ndarray
+    f: float
+    level: int
+    best: bool
+    critical: bool
+
+
+def search(
+    chart: Chart, params: Values, names: tuple[str, ...], rows: np.ndarray, options: Options
+) -> list[Seed]:
+    """The distinct states at each row of values of the controls `names`."""
+    found = all_states(chart.problem.model, options, params | dict(zip(names, rows.T, strict=True)))
+    status, level, f, best = map(
+        np.asarray, (found.status, found.level, found.free_energy, found.best)
+    )
+    x = np.concatenate(
+        [np.reshape(np.asarray(found.x[n]), (*status.shape, -1)) for n in chart.variables.dims], -1
+    )
+    is_best = np.arange(status.shape[1]) == best[:, None]
+    seeds = []
+    for i, j in np.argwhere((np.asarray(found.distinct) | is_best) & (status < Status.FAILED)):
+        controls = chart.controls.join(params | dict(zip(names, rows[i], strict=True)))
+        critical = bool(status[i, j] == Status.CRITICAL)
+        located = chart.locate(x[i, j], controls)
+        seeds.append(
+            Seed(
+                int(i),
+                located,
+                rows[i],
+                float(f[i, j]),
+                int(level[i, j]),
+                bool(is_best[i, j]),
+                critical,
+            )
+        )
+    return seeds
+
+
+def position(land: Landscape, seed: Seed) -> np.ndarray:
+    """The z of a seed."""
+    return np.append(np.clip(seed.located[0], *land.box.walls), seed.controls)
+
+
+def fit_landscape(
+    chart: Chart,
+    params: Values,
+    limits: dict[str, tuple[float, float]],
+    options: Options,
+    seeds: list[Seed],
+) -> Landscape:
+    """The landscape whose scales suit `seeds`, with its singular ends found out."""
+    box = Box.around(np.array([s.located for s in seeds]), np.array(list(limits.values())).T)
+    land = Landscape(chart, box, params, tuple(limits), tuple(limits), options)
+    singular, free = np.zeros_like(box.singular), np.zeros(box.n, int)
+    for side, i in np.argwhere(np.isfinite(box.ends)):
+        for seed in (seeds[len(seeds) // 3], seeds[2 * len(seeds) // 3]):
+            on, near = position(land, seed), position(land, seed)
+            on[i] = box.walls[side, i]
+            near[i] = on[i] + (1 - 2 * side) * max(1e-7 * box.scale[i], 1e3 * box.gaps[side, i])
+            a, b = (np.abs(land.evaluate(z, free, 0).hess[i, : box.n]).max() for z in (on, near))
+            singular[side, i] |= not a <= 10 * b
+    return replace(land, box=replace(box, singular=singular))
+
+
+def settle(land: Landscape, seed: Seed) -> Point | None:
+    """A seed as a state of the landscape, with what presses against a wall held there."""
+    z = position(land, seed)
+    side = land.box.on_wall(z)
+    choices = [np.zeros_like(side)]
+    if side.any():
+        point = land.evaluate(z, side, seed.level)
+        land.measure_noise(point)
+        stiffness = np.abs(np.diag(point.hess)) * land.box.size(z)
+        pressed = land.pressure(point) > (4 * point.noise + 1e-13 * stiffness)[: land.n]
+        choices = [side * pressed, *choices] if pressed.any() else [*choices, side]
+    for held in choices:
+        point = correct(land, z, held, seed.level, axis(z.size, -1), 30)
+        if point and is_state(land, point):
+            return assess(land, point)
+    return None
+
+
+def unstable_states(land: Landscape, seeds: list[Seed]) -> Iterator[Point]:
+    """Stationary points of any index at the controls that `seeds` share.
+
+    A pass lies between two valleys, and a symmetric state at a centre or on an end.
+    """
+    box, n = land.box, land.n
+    zs = [position(land, seed) for seed in seeds]
+    zs = [z for z in zs if np.abs(z).max() < 1e29][:5]
+    if not zs:
+        return
+    starts = [a + t * (b - a) for a, b in combinations(zs, 2) for t in (0.5, 0.25, 0.75)]
+    for i in range(min(n, 8)):
+        lower, upper = box.walls[:, i]
+        special = [*box.walls[np.isfinite(box.ends[:, i]) & ~box.singular[:, i], i]]
+        special += (
+            [0.0]
+            if lower < 0 < upper
+            else [(lower + upper) / 2] * bool(np.isfinite(box.ends[:, i]).all())
+        )
+        starts += [np.where(np.arange(n + 1) == i, value, zs[0]) for value in special]
+    starts.append(
+        np.append(
+            np.where(
+                np.isfinite(box.ends[0]) & box.singular[0] & (box.ends[0] >= 0),
+                zs[0][:n],
+                np.clip(0.0, *box.walls),
+            ),
+            zs[0][n],
+        )
+    )
+    reach = 1e3 * (np.abs(zs).max(axis=0) + np.append(box.scale, 1.0))
+    for z in starts:
+        point = correct(land, z, np.zeros(n, int), seeds[0].level, axis(n + 1, -1), 25)
+        # Far away, or at a singular end, a gradient may vanish only by underflow.
+        if (
+            point
+            and (np.abs(point.z) < reach).all()
+            and not (box.on_wall(point.z) * box.reach(point.z)[2]).any()
+        ):
+            yield point

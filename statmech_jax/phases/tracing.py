@@ -1,0 +1,278 @@
+"""Pseudo-arclength continuation of one arc, up to its first special point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.phases.graph import Node, root_between
+from statmech_jax.phases.landscape import Landscape, Point
+from statmech_jax.phases.newton import assess, axis, blocks, correct, ratios, signature
+from statmech_jax.phases.ports import cosine, is_state, leave_branch_point, leave_wall
+from statmech_jax.phases.singular import Condition, System, is_perfect, singular
+
+LONGEST, SHORTEST = 0.02, 1e-12
+_MOST_STEPS = 3000
+
+
+class Tracer:
+    """Follows the curve through `start` in the direction of its tangent.
+
+    Steps shorten where the curve bends, and where a curvature or a pressure heads for zero, so
+    that two sign changes cannot hide in one step.
+
+    Args:
+        known: The branch points found so far. New ones are added.
+    """
+
+    def __init__(self, land: Landscape, start: Point, length: float, known: list[Node]) -> None:
+        self.land, self.box, self.known = land, land.box, known
+        self.points, self.length = [start], length
+        self.held, self.signature = start.held, signature(land, start)
+        self.searched = np.inf
+
+    def run(self) -> Node:
+        """Fill `points`, and return the node after the last of them."""
+        for _ in range(_MOST_STEPS):
+            here = self.points[-1]
+            heading = self.box.limits[int(here.tangent[-1] > 0), 0]
+            left = abs(heading - here.value) / self.box.width(here.z)[-1]
+            if left < 1e-13 or not self.box.contains(here.z):
+                return Node("limit", here)
+            if self.length < SHORTEST:
+                # A model need not be finite on the limit itself, as at zero temperature.
+                return Node("limit" if left < 1e-6 else "lost", here)
+            if node := self._look_ahead(here) or self._step(here, heading):
+                return node
+        return Node("lost", self.points[-1])
+
+    def _look_ahead(self, here: Point) -> Node | None:
+        """Limit the step by the distance to the next zero, and end on a branch point there."""
+        if len(self.points) < 2:
+            return None
+        land, before = self.land, self.points[-2]
+        pressed = self.held != 0
+        shrinking = [land.pressure(before)[pressed] / land.pressure(here)[pressed]]
+        spectra = [ratios(land, here, before, block) for block in blocks(land, self.held)]
+        worst = np.concatenate(shrinking + [values for values, _ in spectra]).max(initial=1.0)
+        if worst <= 1 + 1e-9:
+            self.searched = np.inf
+            return None
+        room = self.box.distance(before.z, here.z) / (worst - 1)
+        self.length = min(self.length, max(1.5 * room, 1e-9))
+        if not spectra or spectra[0][0].max() < worst or room > LONGEST / 2:
+            return None
+        values, vectors = spectra[0]
+        null = vectors[:, values > 1 + 0.99 * (worst - 1)]
+        node = self._branch_point(here, null, room)
+        if node:
+            return self._arrive(here, node)
+        width = self.box.width(here.z)
+        is_flat = abs(here.tangent[-1]) < 1e-9 * width[-1] and not self._near_wall(here).any()
+        return self._pinch(here, null) if room < 5e-7 and is_flat else None
+
+    def _step(self, here: Point, heading: float) -> Node | None:
+        """Try one step, and shorten the next if it fails."""
+        land, box, length = self.land, self.box, self.length
+        width = box.width(here.z)
+        normal = here.tangent / width**2
+        last = abs(heading - here.value) <= 1.001 * length * abs(here.tangent[-1])
+        if last:
+            length = (heading - here.value) / here.tangent[-1]
+            normal = np.sign(here.tangent[-1]) * axis(width.size, -1)
+        guess = box.move(here.z, length * here.tangent)
+        guess[-1] = heading if last else guess[-1]
+        cheaper = len(self.points) % 4 == 0 and here.level > 0 and land.excess(here) < 1e-3
+        point = correct(land, guess, self.held, here.level - cheaper, normal)
+        self.length = length / 2
+        if point is None:
+            return self._land(here, length)
+        blur = 10 * float(np.linalg.norm((here.error + point.error) / width))
+        miss = max(0.0, box.distance(guess, point.z) - blur) / length
+        turn = np.sqrt(max(0.0, 2 - 2 * cosine(here.tangent, point.tangent, width)))
+        if miss > 0.15 or turn > 0.25 or not box.contains(point.z):
+            return self._land(here, length)
+        point = assess(land, point)
+        slopes = np.array([here.tangent[-1], point.tangent[-1]]) / width[-1]
+        reverses = bool(slopes.prod() < 0 and np.abs(slopes).min() > 1e-14)
+        if signature(land, point) != self.signature or not is_state(land, point):
+            return self._event(here, point, reverses)
+        if reverses and length > 1e-7:
+            return None
+        self.points.append(point)
+        self.length = min(LONGEST, length * min(2.5, 0.1 / max(turn, 1.5 * miss, 1e-3)))
+        far = np.abs(point.z[:-1]) > 1e5 * box.scale
+        return self._land(point, length) if far.any() and abs(slopes[1]) < 1e-4 else None
+
+    def _event(self, a: Point, b: Point, reverses: bool) -> Node | None:
+        """The node between two states that differ, or `None` if the step must be shorter."""
+        land, length = self.land, self.box.distance(a.z, b.z)
+        pressed = np.flatnonzero(self.held)
+        pressures = land.pressure(b)[pressed] / land.pressure(a)[pressed]
+        changed = [
+            (block, *ratios(land, a, b, block))
+            for block, old, new in zip(
+                blocks(land, self.held), self.signature, signature(land, b), strict=True
+            )
+            if old != new
+        ]
+        falls = np.concatenate([pressures, *(values for _, values, _ in changed)])
+        where = 1 / (1 - falls[falls <= 0])
+        if not where.size or (np.ptp(where) > 1e-4 and length > 1e-7):
+            return None
+        if (pressures <= 0).any():
+            pivots = pressed[pressures <= 0]
+            point = root_between(land, a, b, self.held, lambda p: land.pressure(p)[pivots[0]])
+            return point and self._wall(point, pivots)
+        block, values, vectors = changed[0]
+        null = vectors[:, values <= 0]
+        if not null.size:
+            return None
+        if block.size == a.free.size and not (reverses and null.shape[1] == 1):
+            node = self._branch_point(a, null, length / 2, insist=True)
+            if node or length > 1e-9:
+                return node and self._arrive(a, node)
+        condition = singular("fold", self.held, block, null)
+        pivots = list(condition.pivots)
+        point = root_between(
+            land, a, b, self.held, lambda p: np.trace(condition.reduce(p.hess)[:, pivots])
+        )
+        if point is None or not self.box.contains(point.z, 1e-12):
+            return None
+        point = self._polish(replace(assess(land, point), critical=True), condition, length)
+        return Node("fold", point, condition, [b, a.heading(-a.tangent)])
+
+    def _polish(self, point: Point, condition: Condition, radius: float) -> Point:
+        """A special point with the error of its own equations, on a fine enough rule."""
+        system = System(self.land, (condition,), np.ones(1))
+        root = system.solve(point.z, point.level, radius=radius)
+        if root is None:
+            return point
+        better = system.refine(root).points[0]
+        self.land.measure_noise(better)
+        return replace(better, tangent=point.tangent, critical=point.critical)
+
+    def _branch_point(
+        self, here: Point, null: np.ndarray, room: float, insist: bool = False
+    ) -> Node | None:
+        """The branch point that lies straight ahead, within a few times `room`."""
+        land, box, width = self.land, self.box, self.box.width(here.z)
+
+        def is_ahead(z: np.ndarray) -> bool:
+            return (
+                box.distance(here.z, z) < 10 * room
+                and cosine(z - here.z, here.tangent, width) > 0.9
+            )
+
+        for node in self.known:
+            if is_ahead(node.point.z):
+                return node
+        if room > self.searched / 4 and not insist:
+            return None
+        self.searched = room
+        condition = singular("branch", self.held, here.free, null)
+        system = System(land, (condition,), np.ones(1))
+        root = system.solve(box.move(here.z, room * here.tangent), here.level, radius=12 * room)
+        if root is None or not is_ahead(root.u) or not box.contains(root.u, 1e-12):
+            return None
+        root = system.refine(root)
+        if not is_perfect(system, root):
+            return None
+        root.points[0].critical = True
+        node = Node(
+            "branch",
+            root.points[0],
+            condition,
+            leave_branch_point(land, condition, root, here.tangent),
+        )
+        self.known.append(node)
+        return node
+
+    def _arrive(self, here: Point, node: Node) -> Node | None:
+        """`node`, if nothing lies between; else the next step goes part of the way."""
+        z, width = node.point.z, self.box.width(node.point.z)
+        distance = self.box.distance(here.z, z)
+        port = max(node.ports, key=lambda p: cosine(p.z - z, here.z - z, width), default=None)
+        if port is None or cosine(port.z - z, here.z - z, width) < 0.9:
+            arrived = distance < 1e-4
+        else:
+            alike = (
+                np.array_equal(port.held, self.held)
+                and signature(self.land, port) == self.signature
+            )
+            straight = cosine(port.tangent, -here.tangent, width) > 0.99 and distance < LONGEST
+            arrived = (alike and straight) or distance < 2 * self.box.distance(port.z, z)
+        self.length = min(self.length, 0.6 * distance)
+        return node if arrived else None
+
+    def _pinch(self, here: Point, null: np.ndarray) -> Node | None:
+        """A node where a curvature touches zero within rounding and rises again."""
+        land, spacing = self.land, 2e-6
+        normal = here.tangent / self.box.width(here.z) ** 2
+        condition = singular("fold", self.held, here.free, null[:, :1])
+
+        def state(steps: float) -> Point | None:
+            z = self.box.move(here.z, steps * spacing * here.tangent)
+            return correct(land, z, self.held, here.level, normal)
+
+        behind, beyond = state(-2), state(2)
+        if behind is None or beyond is None or signature(land, beyond) != self.signature:
+            return None
+        curvatures = [
+            condition.reduce(p.hess)[0, condition.pivots[0]] for p in (behind, here, beyond)
+        ]
+        bend, slope, _ = np.polyfit([-2, 0, 2], curvatures, 2)
+        if not abs(slope) < 2 * abs(bend) or (lowest := state(-slope / bend / 2)) is None:
+            return None
+        least = condition.reduce(lowest.hess)[0, condition.pivots[0]]
+        if abs(least) > 4 * EPS * abs(bend) / spacing**2:
+            return None
+        ports = [assess(land, beyond), assess(land, behind).heading(-behind.tangent)]
+        return Node("pinch", replace(assess(land, lowest), critical=True), condition, ports)
+
+    def _near_wall(self, here: Point) -> np.ndarray:
+        distance, _, _ = self.box.reach(here.z)
+        return (self.held == 0) & self.box.reach(here.z)[2] & (distance < 1e-5 * self.box.scale)
+
+    def _land(self, here: Point, length: float) -> Node | None:
+        """The point within about `length` at which the curve meets a wall, if it heads for one."""
+        land, box, n = self.land, self.box, self.land.n
+        y, slope = here.z[:n], here.tangent[:n]
+        side = np.sign(slope).astype(int)
+        wall = np.where(side > 0, box.walls[1], box.walls[0])
+        infinite = np.isinf(np.where(side > 0, box.ends[1], box.ends[0]))
+        time = np.where(side != 0, (wall - y) / np.where(side != 0, slope, 1.0), np.inf)
+        time[infinite] = np.where(side * y > 1e5 * box.scale, 0.0, np.inf)[infinite]
+        time[(self.held != 0) | ((box.on_wall(here.z) != 0) & ~box.reach(here.z)[2])] = np.inf
+        first = int(time.argmin())
+        if not time[first] <= length:
+            return None
+        z = box.move(here.z, time[first] * here.tangent)
+        group = np.flatnonzero(time <= time[first] * (1 + 1e-6))
+        z[group] = wall[group]
+        point = correct(land, z, self.held, here.level, side[first] * axis(n + 1, first), 20)
+        if point is None or not box.contains(point.z, 1e-12):
+            return None
+        chord = (point.z - here.z) / box.width(here.z)
+        chord[:n][infinite & (box.on_wall(point.z) != 0)] = 0.0
+        if np.linalg.norm(chord) > 2 * length or signature(land, point) != self.signature:
+            return None
+        return self._wall(point, group)
+
+    def _wall(self, point: Point, pivots: np.ndarray) -> Node:
+        land, box, first = self.land, self.box, pivots[0]
+        held = point.held.copy()
+        held[pivots] = box.on_wall(point.z)[pivots]
+        condition = Condition("wall", tuple(held.tolist()), pivots=tuple(pivots.tolist()))
+        point = self._polish(assess(land, point), condition, 1e-3)
+        # If moving the wall would move this point, the state only fades from sight here.
+        loose = held.copy()
+        loose[pivots] = 0
+        off = correct(land, point.z, loose, point.level, axis(point.z.size, first))
+        drift = (
+            0.0
+            if off is None
+            else off.tangent[-1] / off.tangent[first] * box.reach(point.z)[0][first]
+        )
+        kind = "fade" if abs(drift) > 1e-9 * box.width(point.z)[-1] else "wall"
+        return Node(kind, point, condition, leave_wall(land, point, pivots))

@@ -1,0 +1,71 @@
+"""A transition, as the user sees it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.solution import Solution
+from statmech_jax.phases.equilibrium import Event, Kind, is_inexact
+from statmech_jax.phases.landscape import Landscape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Transition:
+    """A special value of a control.
+
+    Attributes:
+        kind: `"continuous"`, `"first_order"` or `"spinodal"` (a metastable state ends or loses
+            its stability), and `"level"` for what `Diagram.where` finds.
+        control: The name of the control.
+        value: Its value.
+        error: The estimated absolute error of the value.
+        states: Scalar solutions: the equilibrium below and the one above a first-order
+            transition, and else the one state concerned.
+        converged: False if the value misses its accuracy, or if the transition is first order
+            with a coexistence window narrower than rounding, so that the jump is not resolved.
+    """
+
+    kind: Kind
+    control: str
+    value: float
+    error: float
+    states: tuple[Solution, ...]
+    converged: bool
+    _land: Landscape = field(repr=False)
+    _event: Event = field(repr=False)
+    _target: float = 0.0
+
+    @property
+    def jump(self) -> dict[str, Any]:
+        """Each order parameter and observable above the transition, less its value below."""
+        below, above = self.states[0], self.states[-1]
+        pairs = {
+            n: (np.asarray(below[n]), np.asarray(above[n])) for n in self._land.chart.shown.dims
+        }
+        return {
+            n: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
+            for n, (a, b) in pairs.items()
+        }
+
+    def __repr__(self) -> str:
+        doubt = "" if self.converged else f" ± {self.error:.1g}, not converged"
+        return f"<Transition {self.kind} at {self.control} = {self.value:.10g}{doubt}>"
+
+
+def transition(land: Landscape, event: Event, target: float = 0.0) -> Transition:
+    """The public form of an event. `target` is the value that a "level" takes."""
+    states = tuple(map(land.solution, event.points))
+    converged = event.resolved and not is_inexact(land, event)
+    return Transition(
+        event.kind,
+        land.names[0],
+        float(event.value),
+        float(event.error),
+        states,
+        converged,
+        land,
+        event,
+        target,
+    )
