@@ -48,7 +48,7 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
 
 def solve_quietly(model: Model, options: Options | None, controls: Mapping[str, Any]) -> Solution:
     """`solve`, without `report`."""
-    problem, values, request, starts, shape = _prepare(model, options, controls)
+    problem, values, request, starts, shape = prepare(model, options, controls)
     count = math.prod(shape)
     shaped = lambda a: a.reshape(shape + a.shape[1:])
     if is_traced(request):
@@ -127,7 +127,7 @@ class States(NamedTuple):
 
 def all_states(model: Model, options: Options | None, controls: Mapping[str, Any]) -> States:
     """The admissible states that the search finds at concrete controls, metastable ones too."""
-    problem, _, request, starts, shape = _prepare(model, options, controls, every=True)
+    problem, _, request, starts, shape = prepare(model, options, controls, every=True)
     keep = lambda located, rest: (located.status, located.level, *rest)
     status, level, table, best, distinct = locate_now(
         problem, request, starts, math.prod(shape), keep
@@ -156,7 +156,7 @@ def all_states(model: Model, options: Options | None, controls: Mapping[str, Any
     return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), states)
 
 
-def _prepare(
+def prepare(
     model: Model, options: Options | None, controls: Mapping[str, Any], every: bool = False
 ) -> tuple[Problem, Values, Request, int, tuple[int, ...]]:
     """The problem, its controls, the request for the kernel, the starts and the grid's shape."""
