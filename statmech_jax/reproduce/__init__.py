@@ -1,7 +1,9 @@
 """The figures and tables of the two papers, by name."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 from statmech_jax.core.names import suggest
@@ -27,12 +29,18 @@ def select(names: Iterable[str] = ()) -> dict[str, list[str]]:
 
 
 def run(names: Iterable[str], out: Path | str) -> list[Path]:
-    """Write the named figures and tables, or all of them, into `out`, and return their files."""
-    chosen = select(names)
+    """Write the named figures and tables, or all of them, into `out`, and return their files.
+
+    Most of the time goes into tracing and compiling, which use one core, so each paper after the
+    first gets a process of its own. A script that calls this needs a `__main__` guard.
+    """
+    first, *others = select(names).items()
     Path(out).mkdir(parents=True, exist_ok=True)
-    return [
-        path
-        for paper, listed in chosen.items()
-        for name in listed
-        for path in items(paper)[name](Path(out))
-    ]
+    # JAX has threads, so a fork is not safe.
+    with ProcessPoolExecutor(max(1, len(others)), get_context("spawn")) as pool:
+        futures = [pool.submit(_write, *paper, Path(out)) for paper in others]
+        return _write(*first, Path(out)) + [path for f in futures for path in f.result()]
+
+
+def _write(paper: str, names: list[str], out: Path) -> list[Path]:
+    return [path for name in names for path in items(paper)[name](out)]

@@ -1,0 +1,5 @@
+"""The `statmech-jax` command."""
+
+from statmech_jax.cli.commands import main
+
+__all__ = ["main"]
