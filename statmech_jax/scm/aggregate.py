@@ -71,7 +71,7 @@ def no_seed(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, Any]
 
 
 class _Sectors(NamedTuple):
-    """The problem in δ. The working variable is δ's distance from the end of its domain."""
+    """The problem in δ. The working variable is δ, but for K = 1, where it is a scaled δ + b."""
 
     kernel: Kernel
     alpha: Array
@@ -97,13 +97,14 @@ class _Sectors(NamedTuple):
         delta = jnp.where(tilt >= 0, (tilt + root) / (2 * left), 2 * a * w2 / (root - tilt))
         # At M = 1 the mean alone nearly fills the norm, and δ grows as √b.
         delta = jnp.where(delta > 0, jnp.minimum(delta, 0.5 + jnp.sqrt(b)), 1e-3)
-        return jnp.where(self.K == 1, 0.25 + jnp.sqrt(1 / 16 + b**2 / self.M), delta)
+        return jnp.where(self.K == 1, 1.0, delta)
 
     def at(self, gap: Array) -> _Result:
         """The free energy and the overlaps."""
         (a, b), (kernel, alpha, K, M, weights) = self.pulls, self
         # A single student has no differences, so δ may fall to -b.
-        delta, total = jnp.where(K == 1, gap - b, gap), jnp.where(K == 1, gap, gap + b)
+        total = jnp.where(K == 1, gap * (0.5 + b / jnp.sqrt(M)), gap + b)
+        delta = jnp.where(K == 1, total - b, gap)
         stiffness = [
             # An empty sector may have no stiffness, or a negative one.
             jnp.where((w == 0) & (x < 1e-100), 1.0, 2 * x)
@@ -113,7 +114,8 @@ class _Sectors(NamedTuple):
         volume = sum(w * jnp.log(x) for w, x in zip(weights, stiffness, strict=True)) / 2
         R, miss = b / total, delta / total
         floor = (1 + M / K) * (kernel.nonlinear / 2)
-        f = alpha * floor - a + 0.5 + volume - delta * ((M - 1) / M + miss / M)
+        # The solver sees f without its constant, which may exceed the rest by twenty decades.
+        varying = volume - delta * ((M - 1) / M + miss / M)
 
         # The shares add up to 1. The smaller side keeps its digits, and at N = inf only the
         # second form sees the norm that has condensed into the empty sector.
@@ -124,7 +126,8 @@ class _Sectors(NamedTuple):
         # alpha * eps_g - f, with the terms of order alpha taken out by hand.
         entropy = a * outside + b * (v3 + v4) + delta * ((M - 1) / M + miss * (1 + R) / M)
         results = {"Q": R**2 + spread, "R": R, "r": r, "eps_g": eps_g}
-        return f, results | {"outside": outside, "entropy": entropy - 0.5 - volume}
+        results["_f"] = alpha * floor - a + 0.5 + varying
+        return varying, results | {"outside": outside, "entropy": entropy - 0.5 - volume}
 
 
 def _general(kernel: Kernel, alpha: Array, N: Array, K: Array, M: Array) -> _Sectors:
@@ -175,7 +178,9 @@ def _build(activation: Activation) -> Model:
 
 def _declare(function: Any, start: Any, name: str, **ranges: Any) -> Model:
     declared = model(gap=Max(0, start=start), alpha=LOAD, K=UNITS, options=_SINGLE_START, **ranges)
-    return behind(("Q", "R", "r"), no_seed)(replace(declared(function), name=name))
+    return behind(("Q", "R", "r"), no_seed, free_energy="_f")(
+        replace(declared(function), name=name)
+    )
 
 
 def _largest_gamma(K: Array) -> Array:
@@ -191,7 +196,7 @@ def _eq23(alpha: Array, K: Array) -> _Sectors:
 
 
 def _overlaps_only(f: Array, results: dict[str, Array]) -> _Result:
-    return f, {name: results[name] for name in ("Q", "R", "r", "eps_g")}
+    return f, {name: results[name] for name in ("Q", "R", "r", "eps_g", "_f")}
 
 
 def _realizable(gap: Array, alpha: Array, K: Array, gamma: Array) -> _Result:

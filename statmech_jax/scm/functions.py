@@ -61,7 +61,7 @@ class FunctionKernel:
         unit = self._unit(values)
         _, slope, bend, nonlinear = moments(jnp, unit, rule)
         # Where only the moments are used, the compiler drops the table.
-        rest = partial(remainder, tabulate(jnp, unit, rule))
+        rest = partial(remainder, tabulate(jnp, unit, rule, _terms(max(rule.level, 1))))
         return Kernel(slope**2, bend**2, nonlinear, rest, partial(self._product, values))
 
     def _scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
@@ -144,7 +144,8 @@ class FunctionKernel:
         variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
         level = self._level
         while True:
-            pair = np.array([tabulate(np, self._default_unit, Rule(level, n)) for n in (0, 1)])
+            rules = Rule(level, 0), Rule(level, 1)
+            pair = np.array([tabulate(np, self._default_unit, r, _terms(level)) for r in rules])
             if np.abs(pair[0] - pair[1]).max() <= ACCURACY * variance or level == _LAST_LEVEL:
                 # Terms at the level of rounding would only add noise to the derivatives.
                 needed = np.flatnonzero(np.abs(pair).max(axis=0) > 2e-16 * variance)
@@ -160,6 +161,10 @@ class FunctionKernel:
     def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
         unit, rule = self._unit(values), Rule(min(self._level + 1, _LAST_LEVEL), _which_rule())
         return correlation(jnp, unit.scaled(a), unit.scaled(b), c, rule)
+
+
+def _terms(level: int) -> int:
+    return 40 + 24 * level
 
 
 def _which_rule() -> Any:
@@ -197,12 +202,11 @@ def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
         further = list(inspect.signature(function).parameters.values())[1:]
     except ValueError:
         return {}
-    named = (p for p in further if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-    return {
-        p.name: p.default if p.default is p.empty else float(p.default)
-        for p in named
-        if p.default is p.empty or (_is_number(p.default) and not is_traced(p.default))
-    }
+    by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    defaults: dict[str, Any] = {p.name: p.default for p in further if p.kind in by_keyword}
+    numbers = {n: float(v) for n, v in defaults.items() if _is_number(v) and not is_traced(v)}
+    required = {n: v for n, v in defaults.items() if v is inspect.Parameter.empty}
+    return required | numbers
 
 
 def _is_number(value: Any) -> bool:

@@ -1,13 +1,13 @@
 """Where a JAX function of one number changes from one formula to another."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+
+from statmech_jax.gaussian.switches import Kind, find_switches
 
 REACH = 10.0
 """The normal density is 1e-22 here."""
@@ -15,23 +15,16 @@ REACH = 10.0
 # An even count keeps 0, the usual kink, off the grid.
 _GRID = np.linspace(-REACH, REACH, 1000)
 
-_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint")
-_SWITCHES: dict[str, Callable[..., tuple[Any, ...]]] = {
-    **dict.fromkeys(("max", "min", "lt", "le", "gt", "ge"), lambda a, b: (a - b,)),
-    **dict.fromkeys(("abs", "sign"), lambda a: (a,)),
-    **dict.fromkeys(("floor", "ceil"), lambda a: (jnp.sin(np.pi * a),)),
-    **dict.fromkeys(("reduce_max", "reduce_min"), lambda a: (_differences(a.ravel()),)),
-    "round": lambda a: (jnp.cos(np.pi * a),),
-    "clamp": lambda lower, a, upper: (a - lower, a - upper),
-}
-
 
 def switches(g: Callable[[Array], Array], x: Array) -> Array:
     """The quantities inside g(x) whose signs pick its formula."""
-    traced = jax.make_jaxpr(g)(x)
-    found: list[Array] = [jnp.zeros(0)]
-    _run(traced.jaxpr, traced.consts, [x], found)
-    return jnp.concatenate(found)
+    values = [jnp.zeros(0)]
+    for switch in find_switches(jax.make_jaxpr(g)(x)):
+        if switch.kind in (Kind.KINK, Kind.JUMP):
+            values.append(jnp.ravel(switch.value([x])))
+        elif switch.kind is Kind.STAIRS:
+            values.append(jnp.sin(np.pi * jnp.ravel(switch.value([x]))))
+    return jnp.concatenate(values)
 
 
 def crossings(g: Callable[[Array], Array]) -> Array:
@@ -68,35 +61,5 @@ def locate(g: Callable[[Array], Array], counts: Sequence[int]) -> Array:
             x -= jnp.where(simple, value, 0.0) / jnp.where(simple, slope, 1.0)
         return x
 
-    roots = jax.vmap(root)(which, jnp.argmax(passed, axis=1))
+    roots = jax.vmap(root)(jnp.asarray(which), jnp.argmax(passed, axis=1))
     return jnp.where(passed[:, -1], roots, 1e3 * REACH)
-
-
-def _differences(a: Array) -> Array:
-    first, second = np.triu_indices(len(a), 1)
-    return a[first] - a[second]
-
-
-def _run(
-    jaxpr: Any, consts: Sequence[Any], arguments: Sequence[Any], found: list[Array]
-) -> list[Any]:
-    """Evaluate a jaxpr, and add its switches to `found`."""
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
-    read = lambda v: v.val if isinstance(v, Literal) else known[v]
-    for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
-        inputs = [read(v) for v in equation.invars]
-        if name in _SWITCHES and jnp.issubdtype(equation.invars[0].aval.dtype, np.floating):
-            found += [jnp.ravel(s) for s in _SWITCHES[name](*map(jnp.asarray, inputs))]
-        for branch in params.get("branches", ()):
-            _run(branch.jaxpr, branch.consts, inputs[1:], found)
-        if name in _CALLS or name.startswith("remat"):
-            inner = params.get("jaxpr") or params["call_jaxpr"]
-            outputs = _run(
-                getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs, found
-            )
-        else:
-            outputs = equation.primitive.bind(*inputs, **params)
-            outputs = outputs if equation.primitive.multiple_results else [outputs]
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return [read(v) for v in jaxpr.outvars]

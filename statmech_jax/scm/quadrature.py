@@ -42,11 +42,6 @@ class Rule(NamedTuple):
     level: int
     other: Any = 0
 
-    @property
-    def terms(self) -> int:
-        """The length of the Chebyshev series."""
-        return 40 + 24 * self.level
-
     def normal(self, xp: Any, kinks: Any, finer: int = 0) -> tuple[Any, Any]:
         """Nodes and weights of the standard normal along the last axis, split at `kinks`."""
         reach = REACH - 1 + 0.37 * self.other
@@ -84,7 +79,7 @@ def correlation(xp: Any, first: Unit, second: Unit, c: Any, rule: Rule) -> Any:
     return outer @ (inner * first.g(p * u + qv) * second.g(sign * (p * u - qv))).sum(axis=1)
 
 
-def tabulate(xp: Any, unit: Unit, rule: Rule) -> Any:
+def tabulate(xp: Any, unit: Unit, rule: Rule, terms: int) -> Any:
     """The Chebyshev series of remainder(c)/c² in (2/π) asin c.
 
     Kinks and jumps give the kernel roots of 1 − c², which are smooth in the angle.
@@ -92,7 +87,7 @@ def tabulate(xp: Any, unit: Unit, rule: Rule) -> Any:
     mean, slope, _, _ = moments(xp, unit, rule)
     rest = Unit(lambda x: unit.g(x) - mean - slope * x, unit.kinks)
     at = lambda c: correlation(xp, rest, rest, c, rule) / c**2
-    (c, fit), (other_c, other_fit) = _interpolation(rule.terms, 0), _interpolation(rule.terms, 1)
+    (c, fit), (other_c, other_fit) = _interpolation(terms, 0), _interpolation(terms, 1)
     c, fit = xp.where(rule.other, other_c, c), xp.where(rule.other, other_fit, fit)
     return fit @ (np.array([at(one) for one in c]) if xp is np else jax.lax.map(at, c))
 

@@ -8,16 +8,21 @@ At large K the data pin the sum to within 1/K, so R, S and C are useless as unkn
 variables describe students whose differences have norm 1, and which are normalised afterwards, so
 that every value of them is a possible state:
 
-    tilt = d/√(1 − C),    1 − κ·lag = m/√(1 − C),    κ·spread = A/(1 − C),    κ = 1/(1 + αKμ1²).
+    tilt = 2d√(1 − C)/B,    lag ∝ 1 − m/√(1 − C),    spread ∝ A/(1 − C).
+
+The tilt is 0 on the plateau and grows as α beyond it, so that B keeps its digits at any load. The
+other two are in units that shrink as 1/K.
 """
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.domains import Min
 from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.precision import EPS
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.ranges import LOAD, UNITS, finite_load
@@ -49,7 +54,7 @@ class Students(NamedTuple):
     """A site-symmetric state.
 
     Attributes:
-        share: 1/K, the weight of the sum. It is 0 at K = 1, where `tilt` is R itself.
+        share: 1/K, the weight of the sum. It is 0 at K = 1, where the tilt alone sets R.
         others: K − 1, or 0 where the overlaps that it multiplies are.
         A: The unexplained variance of the sum.
         B: That of a difference.
@@ -71,28 +76,46 @@ class Students(NamedTuple):
 def students(
     kernel: Kernel, tilt: Array, lag: Array, spread: Array, load: Array, K: Array
 ) -> Students:
-    """The state that the working variables describe. `load` only sets the scale κ."""
+    """The state that the working variables describe. `load` only sets their units."""
     idle = (K == 1) | (K > WIDE)
     K_safe = jnp.where(idle, 1.0, K)
     share, others = jnp.where(idle, 0.0, 1 / K_safe), K_safe - 1
-    kappa = 1 / (1 + load * K_safe * kernel.linear)
-    behind_by, variance = kappa * lag, kappa * spread
+    pull = load * K_safe * kernel.linear
+    # Rounding fixes m only to 1e-16/K, however large the load, so the lag's unit shrinks less.
+    behind_by, variance = lag / (1 + pull / jnp.sqrt(1 + load)), spread / (1 + pull)
     excess = share * (variance - behind_by * (2 - behind_by))  # of the squared norm, over 1
     norm2 = 1 + excess
     norm = jnp.sqrt(norm2)
-    C, d, m = excess / norm2, tilt / norm, (1 - behind_by) / norm
+    cosine, inverse_sine2 = _cosine(tilt), (1 + jnp.sqrt(1 + tilt**2)) / 2
+    C, d, m = excess / norm2, cosine / norm, (1 - behind_by) / norm
     miss = (excess / (1 + norm) + behind_by) / norm  # 1 - m
     S = share * (m - d)
     R = S + d
-    A, B = variance / norm2, (1 - tilt) * (1 + tilt) / norm2
+    A, B = variance / norm2, 1 / (inverse_sine2 * norm2)
 
-    mismatch = jnp.where(idle, jnp.where(K == 1, 1 - tilt, 0.0), (A + miss**2) / 2)
+    mismatch = jnp.where(idle, jnp.where(K == 1, 1 - cosine, 0.0), (A + miss**2) / 2)
     h = kernel.remainder
     eps_g = kernel.linear * mismatch + (kernel.nonlinear - h(R)) + others * (h(C) / 2 - h(S))
     log_variance = jnp.log(jnp.where(idle, spread, variance))
     of_sum = jnp.where(idle, log_variance + 1 - spread - lag**2, share * log_variance)
-    entropy = (of_sum + (1 - share) * jnp.log1p(-(tilt**2)) - jnp.log1p(excess)) / 2
+    entropy = (of_sum - (1 - share) * jnp.log(inverse_sine2) - jnp.log1p(excess)) / 2
+    # Mirror images differ by the rounding of load * eps_g. As much again settles it for R > S.
+    rounding = 4 * EPS * load * (kernel.linear + kernel.nonlinear)
+    entropy += jax.lax.stop_gradient(rounding * jnp.minimum(cosine, 0))
     return Students(R, S, C, m, share, others, A, B, eps_g, entropy)
+
+
+@jax.custom_jvp
+def _cosine(tilt: Array) -> Array:
+    """d/√(1 − C)."""
+    return tilt / (1 + jnp.sqrt(1 + tilt**2))
+
+
+@_cosine.defjvp
+def _cosine_jvp(tilts: tuple[Array], d_tilt: tuple[Array]) -> tuple[Array, Array]:
+    # The quotient rule would cancel at a large tilt.
+    root = jnp.sqrt(1 + tilts[0] ** 2)
+    return _cosine(*tilts), d_tilt[0] / (root * (1 + root))
 
 
 def seed_tilt(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, Any]:
@@ -104,14 +127,14 @@ def seed_tilt(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, An
     # An overlap that is not given is the one that makes m = 1.
     R = initial["R"] if "R" in initial else 1 - (K - 1) * initial["S"]
     S = initial["S"] if "S" in initial else (1 - R) / others
-    tilt = (R - S) / jnp.sqrt(1 - initial.get("C", 0.0))
-    return {"tilt": jnp.clip(tilt, -1 + 1e-9, 1 - 1e-9)}
+    cosine = jnp.clip((R - S) / jnp.sqrt(1 - initial.get("C", 0.0)), -1 + 1e-9, 1 - 1e-9)
+    return {"tilt": 2 * cosine / (1 - cosine**2)}
 
 
 # The tilt comes first, so that a tie between mirror images goes to R > S.
 OUTER: dict[str, Any] = {
-    "tilt": Min(-1, 1, start=0.0),
-    "lag": Min(start=0.5),
+    "tilt": Min(start=0.0),
+    "lag": Min(start=0.0),
     "spread": Min(0, start=1.0),
 }
 
