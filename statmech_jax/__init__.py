@@ -8,7 +8,11 @@ from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
-from statmech_jax.phases.diagram import branches
+from statmech_jax.phases.branch import Branch
+from statmech_jax.phases.diagram import Diagram, branches
+from statmech_jax.phases.plane import PhaseDiagram, PhaseLine, PhasePoint, phase_diagram
+from statmech_jax.phases.transition import Transition
+from statmech_jax.plot import plot
 from statmech_jax.solver.solve import solve
 from statmech_jax.studies.fit import Fit, fit
 from statmech_jax.studies.sensitivity import Sensitivity, sensitivity
@@ -17,8 +21,10 @@ from statmech_jax.studies.sweep import sweep
 _enable_float64()
 
 __all__ = [
+    "Branch",
     "Control",
     "ConvergenceWarning",
+    "Diagram",
     "Fit",
     "GaussHermite",
     "Max",
@@ -26,15 +32,21 @@ __all__ = [
     "Model",
     "MonteCarlo",
     "Options",
+    "PhaseDiagram",
+    "PhaseLine",
+    "PhasePoint",
     "Sensitivity",
     "Sobol",
     "Solution",
     "Status",
+    "Transition",
     "branches",
     "classics",
     "expect",
     "fit",
     "model",
+    "phase_diagram",
+    "plot",
     "scm",
     "sensitivity",
     "solve",

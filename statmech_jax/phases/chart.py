@@ -42,7 +42,7 @@ class Chart:
 
     Attributes:
         sense: For each coordinate, +1 if f is minimised over it and -1 if maximised.
-        shown: The layout of what `observe` returns.
+        shown: The layout of `results`.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -51,7 +51,9 @@ class Chart:
         self.variables = Layout({n: v.dims for n, v in variables.items()})
         self.controls = Layout({n: c.dims for n, c in problem.model.controls.items()})
         dims = {**self.variables.dims, **problem.observables}
-        self.shown = Layout({n: dims[n] for n in problem.results})
+        self.shown = Layout(
+            {n: dims[n] for n in problem.results} | {"free_energy": (), "status": ()}
+        )
         self.sense = self.variables.join(
             {n: np.full(v.dims, v.sense) for n, v in variables.items()}
         )
@@ -73,11 +75,14 @@ class Chart:
             x[name] = value
         return x
 
-    def results(self, y: Array, params: Values, effort: Effort) -> tuple[Array, Values]:
-        """f, and what a solution shows."""
+    def results(self, y: Array, params: Values, effort: Effort) -> Array:
+        """What a solution shows, flat. Its "status" is not zero on an end that a facade hides."""
         x = self.order_parameters(y, params)
         f, observables = self.problem.evaluate(x, params, effort)
-        return f, {n: {**x, **observables}[n] for n in self.shown.dims}
+        facade, values = self.problem.model.facade, {**x, **observables}
+        values["free_energy"] = values[facade.free_energy] if facade and facade.free_energy else f
+        values["status"] = values[facade.boundary] if facade and facade.boundary else 0.0
+        return self.shown.join(values, jnp)
 
     def derivatives(
         self, y: Array, params: Values, names: tuple[str, ...], effort: Effort
@@ -111,8 +116,8 @@ class Chart:
         return self._compiled(names, kernel)
 
     def observe(self) -> Callable[[np.ndarray], Array]:
-        """The compiled `results`, without f, called as `expand` is."""
-        return self._compiled("observe", lambda *args: self.shown.join(self.results(*args)[1], jnp))
+        """The compiled `results`, called as `expand` is."""
+        return self._compiled("observe", self.results)
 
     def is_valid(self, params: Values) -> bool:
         """Whether concrete controls are within their ranges."""

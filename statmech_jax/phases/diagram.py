@@ -114,9 +114,7 @@ def explore(land: Landscape, seeds: list[Seed], unstable: bool = True) -> Equili
     network = Network(land)
     network.grow(seeds)
     indices = sorted({seed.index for seed in seeds})
-    for index in (
-        {indices[0], indices[len(indices) // 2], indices[-1]} if unstable and seeds else ()
-    ):
+    for index in {indices[0], indices[len(indices) // 2], indices[-1]} if unstable else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])
     searched = [float(seed.controls[0]) for seed in seeds]
     for _ in range(3):

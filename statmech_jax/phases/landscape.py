@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -60,6 +60,25 @@ class Point:
         return replace(self, tangent=tangent)
 
 
+class Gauge(NamedTuple):
+    """A well about one point of each orbit of a continuous symmetry. It adds nothing there.
+
+    Attributes:
+        stiffness: Its curvature in each coordinate, zero in most.
+        anchor: Where it lies.
+    """
+
+    stiffness: Any
+    anchor: Any
+
+    def apply(self, z: Any, f: Any, grad: Any, hess: Any, xp: Any = np) -> tuple[Any, Any, Any]:
+        """The expansion of f at `z` with the well added."""
+        padding = (0, z.size - self.anchor.size)
+        stiffness, offset = xp.pad(self.stiffness, padding), z - xp.pad(self.anchor, padding)
+        offset = xp.where(stiffness != 0, offset, 0.0)
+        return f + stiffness @ offset**2 / 2, grad + stiffness * offset, hess + xp.diag(stiffness)
+
+
 @dataclass(frozen=True, eq=False)
 class Landscape:
     """A model with all controls fixed but `names`.
@@ -68,6 +87,7 @@ class Landscape:
         params: Every control; the values of those in `names` do not matter.
         compiled: The controls that the kernel differentiates, so that the slices of a plane can
             share its kernel.
+        gauge: What lifts the flat directions of a continuous symmetry, if there are any.
     """
 
     chart: Chart
@@ -76,6 +96,7 @@ class Landscape:
     names: tuple[str, ...]
     compiled: tuple[str, ...]
     options: Options
+    gauge: Gauge | None = None
 
     @cached_property
     def n(self) -> int:
@@ -106,7 +127,10 @@ class Landscape:
     def evaluate(self, z: np.ndarray, held: np.ndarray, level: int, probe: int = 0) -> Point:
         """The expansion at `z`."""
         out = np.asarray(self.chart.expand(self.compiled)(self._input(z, level, probe)))
-        return Point(z, held, level, float(out[0]), out[self._wiring[2]], out[self._wiring[3]])
+        expansion = float(out[0]), out[self._wiring[2]], out[self._wiring[3]]
+        return Point(
+            z, held, level, *(self.gauge.apply(z, *expansion) if self.gauge else expansion)
+        )
 
     def observe(self, z: np.ndarray, level: int, probe: int = 0) -> np.ndarray:
         """The results at `z`, in the layout `chart.shown`."""
@@ -169,10 +193,12 @@ class Landscape:
         shown, status, error = map(np.array, zip(*map(self._report, points), strict=True))
         pick = (lambda array: jnp.asarray(array[0])) if scalar else jnp.asarray
         values = self.chart.shown.split(shown)
+        f, hidden_end = values.pop("free_energy"), values.pop("status")
+        status[(status == Status.OK) & (hidden_end != 0)] = Status.BOUNDARY
         values |= {name: np.asarray(value)[None] for name, value in self.params.items()}
         values |= {n: np.array([p.z[self.n + i] for p in points]) for i, n in enumerate(self.names)}
         return {
-            "free_energy": pick(np.array([p.f for p in points])),
+            "free_energy": pick(f),
             "status": pick(status.astype(np.int32)),
             "error": pick(error),
             "_values": {
@@ -202,7 +228,10 @@ class Landscape:
                 side < 0, box.ends[0], np.where(side > 0, box.ends[1], z[: self.n])
             )
             exact = self.observe(end, point.level)
-            shown = np.where(np.isnan(exact), shown, exact)
+            exact = np.where(np.isnan(exact), shown, exact)
+            energy = layout.slices["free_energy"]
+            exact[energy] = np.where(np.isfinite(exact), exact, shown)[energy]
+            shown = exact
             error = (
                 error if np.isfinite(end).all() else float(point.error[point.free].max(initial=0))
             )

@@ -27,8 +27,6 @@ def levels(equilibrium: Equilibrium, name: str, value: float, among: str) -> lis
         raise ValueError(f"among = {among!r} must be 'equilibrium', 'stable' or 'all'.")
 
     def offset(point: Point, probe: int = 0) -> float:
-        if index < 0:
-            return land.evaluate(point.z, point.held, point.level, probe).f - float(target)
         return float(land.observe(point.z, point.level, probe)[index] - target)
 
     events: list[Event] = []
@@ -43,12 +41,9 @@ def levels(equilibrium: Equilibrium, name: str, value: float, among: str) -> lis
 
 def _index(land: Landscape, name: str) -> int:
     shown = land.chart.shown
-    if name == "free_energy":
-        return -1
-    if name not in shown.dims:
-        raise KeyError(
-            f"The diagram has no result {name!r}. {suggest(name, [*shown.dims, 'free_energy'])}"
-        )
+    known = [*land.chart.problem.results, "free_energy"]
+    if name not in known:
+        raise KeyError(f"The diagram has no result {name!r}. {suggest(name, known)}")
     if shown.dims[name]:
         raise ValueError(
             f"{name} has shape {shown.dims[name]}: return the entry you need as a scalar observable."

@@ -132,7 +132,9 @@ class Network:
         arc = Arc(self.land, points, nodes, signature(self.land, inner), inner.held)
         if not any(self._is_copy(arc, other) for other in self.arcs):
             arc.nodes = (self._register(nodes[0]), self._register(nodes[1]))
-            self.arcs.append(arc)
+            for i, node in zip((0, -1), arc.nodes, strict=True):
+                points[i] = node.point.heading(points[i].tangent)
+            self.arcs.append(replace(arc, points=points))
 
     def _is_copy(self, arc: Arc, other: Arc) -> bool:
         span = arc.values[-1] - arc.values[0]

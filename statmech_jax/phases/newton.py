@@ -69,6 +69,10 @@ def correct(
             tangent[columns] = inv[:, -1]
             point.tangent = tangent / np.linalg.norm(tangent / width)
             point.error = np.abs(step)
+            # The control's last step is free, and orders states that are very close.
+            point.z = np.append(z[:-1], z[-1] + step[-1])
+            point.f += point.grad[-1] * step[-1]
+            point.grad = point.grad + point.hess[:, -1] * step[-1]
             return point
         moved = box.move(z, step)
         if size > 30 * last and last > 1e4 or np.array_equal(moved, z):

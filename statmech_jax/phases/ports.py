@@ -20,6 +20,10 @@ def cosine(a: np.ndarray, b: np.ndarray, width: np.ndarray) -> float:
 
 def is_state(land: Landscape, point: Point) -> bool:
     """Whether each held coordinate is pressed against an end at which f has a finite limit."""
+    if gauge := land.gauge:
+        offset = np.abs(point.z[: land.n] - gauge.anchor) / land.box.scale
+        if (offset[gauge.stiffness != 0] > 1e-13).any():
+            return False
     held = point.held != 0
     if not held.any():
         return True

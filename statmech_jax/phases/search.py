@@ -11,7 +11,7 @@ from statmech_jax.core.problem import Values
 from statmech_jax.core.solution import Status
 from statmech_jax.phases.box import Box
 from statmech_jax.phases.chart import Chart
-from statmech_jax.phases.landscape import Landscape, Point
+from statmech_jax.phases.landscape import Gauge, Landscape, Point
 from statmech_jax.phases.newton import assess, axis, correct
 from statmech_jax.phases.ports import is_state
 from statmech_jax.solver.solve import all_states
@@ -90,21 +90,62 @@ def fit_landscape(
             near[i] = on[i] + (1 - 2 * side) * max(1e-7 * box.scale[i], 1e3 * box.gaps[side, i])
             a, b = (np.abs(land.evaluate(z, free, 0).hess[i, : box.n]).max() for z in (on, near))
             singular[side, i] |= not a <= 10 * b
-    return replace(land, box=replace(box, singular=singular))
+    land = replace(land, box=replace(box, singular=singular))
+    return replace(land, gauge=_gauge(land, [seed for seed in seeds if seed.critical]))
+
+
+def _gauge(land: Landscape, critical: list[Seed]) -> Gauge | None:
+    """A well for the directions in which f is flat at many controls, and not just at a transition."""
+    if len({seed.index for seed in critical}) < 3:
+        return None
+    box, n, seed = land.box, land.n, critical[len(critical) // 2]
+    z = position(land, seed)
+    width = box.width(z)[:n]
+    hess = land.evaluate(z, np.zeros(n, int), seed.level).hess[:n, :n] * np.outer(width, width)
+    if not np.isfinite(hess).all():
+        return None
+    values, vectors = np.linalg.eigh(hess)
+    null = vectors[:, np.abs(values) <= 1e-9 * np.abs(values).max()]
+    fixed: list[int] = []
+    # The last coordinates are fixed, since ties go to the larger first one.
+    for i in reversed(range(n)):
+        if null.size and np.linalg.matrix_rank(null[[*fixed, i]], 1e-3) > len(fixed):
+            fixed.append(i)
+    stiffness = np.zeros(n)
+    stiffness[fixed] = (1e6 * (np.abs(values).max() or 1.0) * land.chart.sense / width**2)[fixed]
+    anchor = np.where((box.ends[0] < 0) & (box.ends[1] > 0), 0.0, z[:n])
+    return Gauge(stiffness, anchor) if fixed else None
+
+
+def _into_gauge(land: Landscape, gauge: Gauge, z: np.ndarray, level: int) -> np.ndarray:
+    """The point of the orbit of `z` at which the well lies, reached in small steps."""
+    fixed, start = np.flatnonzero(gauge.stiffness), z
+    plain, held = replace(land, gauge=None), (gauge.stiffness != 0).astype(int)
+    for share in (0.98, 0.9, 0.7, 0.4, 0.0):
+        z = z.copy()
+        z[fixed] = gauge.anchor[fixed] + share * (start[fixed] - gauge.anchor[fixed])
+        point = correct(plain, z, held, level, axis(z.size, -1), 30)
+        z = z if point is None else point.z
+    return z
+
+
+def pressed(land: Landscape, z: np.ndarray, level: int) -> np.ndarray:
+    """What to hold at `z`: the coordinates on a wall whose pressure is more than noise."""
+    side = land.box.on_wall(z)
+    if not side.any():
+        return side
+    point = land.evaluate(z, side, level)
+    land.measure_noise(point)
+    stiffness = np.abs(np.diag(point.hess)) * land.box.size(z)
+    return side * (land.pressure(point) > (4 * point.noise + 1e-13 * stiffness)[: land.n])
 
 
 def settle(land: Landscape, seed: Seed) -> Point | None:
     """A seed as a state of the landscape, with what presses against a wall held there."""
     z = position(land, seed)
-    side = land.box.on_wall(z)
-    choices = [np.zeros_like(side)]
-    if side.any():
-        point = land.evaluate(z, side, seed.level)
-        land.measure_noise(point)
-        stiffness = np.abs(np.diag(point.hess)) * land.box.size(z)
-        pressed = land.pressure(point) > (4 * point.noise + 1e-13 * stiffness)[: land.n]
-        choices = [side * pressed, *choices] if pressed.any() else [*choices, side]
-    for held in choices:
+    z = _into_gauge(land, land.gauge, z, seed.level) if land.gauge else z
+    side, firm = land.box.on_wall(z), pressed(land, z, seed.level)
+    for held in {held.tobytes(): held for held in (firm, 0 * side, side)}.values():
         point = correct(land, z, held, seed.level, axis(z.size, -1), 30)
         if point and is_state(land, point):
             return assess(land, point)
@@ -147,6 +188,7 @@ def unstable_states(land: Landscape, seeds: list[Seed]) -> Iterator[Point]:
         # Far away, or at a singular end, a gradient may vanish only by underflow.
         if (
             point
+            and is_state(land, point)
             and (np.abs(point.z) < reach).all()
             and not (box.on_wall(point.z) * box.reach(point.z)[2]).any()
         ):

@@ -1,7 +1,7 @@
 """The equations that define transitions, and their solution from NumPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -22,14 +22,14 @@ class Condition:
             gradient along its null vectors does not change with the control either; "wall" for
             held `pivots` under no pressure; "level" for a result that takes a value.
         pivots: Coordinates along which the null vectors are large, one for each.
-        result: For "level", the index among the flat results, or -1 for f.
+        result: For "level", the index among the flat results.
     """
 
     kind: Literal["state", "fold", "branch", "wall", "level"]
     held: tuple[int, ...]
     block: tuple[int, ...] = ()
     pivots: tuple[int, ...] = ()
-    result: int = -1
+    result: int = 0
 
     @staticmethod
     def state(point: Point) -> "Condition":
@@ -45,6 +45,12 @@ class Condition:
     def rest(self) -> np.ndarray:
         """The `block` without the `pivots`."""
         return np.array([i for i in self.block if i not in self.pivots], int)
+
+    def holding(self, held: np.ndarray) -> "Condition":
+        """The same condition with other coordinates held."""
+        start = self.block[0] if self.block and self.block[0] != self.free[0] else 0
+        block = [i for i in range(start, held.size) if held[i] == 0] if self.block else []
+        return replace(self, held=tuple(held.tolist()), block=tuple(block))
 
     def reduce(self, hess: Any, xp: Any = np) -> Any:
         """The rows of the `pivots` in the Hessian, once the `rest` are eliminated."""

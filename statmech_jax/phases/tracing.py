@@ -82,6 +82,9 @@ class Tracer:
             normal = np.sign(here.tangent[-1]) * axis(width.size, -1)
         guess = box.move(here.z, length * here.tangent)
         guess[-1] = heading if last else guess[-1]
+        reaches = (box.on_wall(guess) != 0) & (box.on_wall(here.z) == 0)
+        if reaches.any() and (node := self._land(here, length)):
+            return node
         cheaper = len(self.points) % 4 == 0 and here.level > 0 and land.excess(here) < 1e-3
         point = correct(land, guess, self.held, here.level - cheaper, normal)
         self.length = length / 2
@@ -123,7 +126,7 @@ class Tracer:
         if (pressures <= 0).any():
             pivots = pressed[pressures <= 0]
             point = root_between(land, a, b, self.held, lambda p: land.pressure(p)[pivots[0]])
-            return point and self._wall(point, pivots)
+            return point and self._wall(assess(land, point), pivots)
         block, values, vectors = changed[0]
         null = vectors[:, values <= 0]
         if not null.size:
@@ -257,14 +260,15 @@ class Tracer:
         chord[:n][infinite & (box.on_wall(point.z) != 0)] = 0.0
         if np.linalg.norm(chord) > 2 * length or signature(land, point) != self.signature:
             return None
-        return self._wall(point, group)
+        point = assess(land, point)
+        return self._wall(point, group) if land.excess(point) < 1e4 else None
 
     def _wall(self, point: Point, pivots: np.ndarray) -> Node:
         land, box, first = self.land, self.box, pivots[0]
         held = point.held.copy()
         held[pivots] = box.on_wall(point.z)[pivots]
         condition = Condition("wall", tuple(held.tolist()), pivots=tuple(pivots.tolist()))
-        point = self._polish(assess(land, point), condition, 1e-3)
+        point = self._polish(point, condition, 1e-3)
         # If moving the wall would move this point, the state only fades from sight here.
         loose = held.copy()
         loose[pivots] = 0

@@ -8,6 +8,7 @@ from jax import Array
 
 from statmech_jax.core.solution import Solution
 from statmech_jax.phases.equilibrium import Event, Kind, is_inexact
+from statmech_jax.phases.follow import follow
 from statmech_jax.phases.landscape import Landscape
 
 
@@ -42,12 +43,28 @@ class Transition:
         """Each order parameter and observable above the transition, less its value below."""
         below, above = self.states[0], self.states[-1]
         pairs = {
-            n: (np.asarray(below[n]), np.asarray(above[n])) for n in self._land.chart.shown.dims
+            n: (np.asarray(below[n]), np.asarray(above[n]))
+            for n in self._land.chart.problem.results
         }
         return {
             n: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
             for n, (a, b) in pairs.items()
         }
+
+    def at(self, /, **controls: Any) -> Array:
+        """The value of this transition at other values of the other controls.
+
+        It is followed there from its own controls, beyond the range of its diagram if need be.
+        The result composes with `jit`, `vmap` and derivatives of any order.
+
+        Args:
+            **controls: Numbers, lists or arrays, which broadcast as in NumPy.
+
+        Returns:
+            An array that is NaN where the transition has ceased to exist on the way: from a
+            critical point on, or where another state has become the equilibrium.
+        """
+        return follow(self._land, self._event, self._target, controls)
 
     def __repr__(self) -> str:
         doubt = "" if self.converged else f" ± {self.error:.1g}, not converged"

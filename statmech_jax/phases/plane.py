@@ -1,0 +1,189 @@
+"""The phase diagram in a plane of two controls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from statmech_jax.core.model import Model
+from statmech_jax.core.names import suggest
+from statmech_jax.core.options import Options
+from statmech_jax.core.solution import Solution, draw
+from statmech_jax.phases.atlas import Atlas, Piece
+from statmech_jax.phases.diagram import warn
+from statmech_jax.phases.equilibrium import Kind
+from statmech_jax.phases.junctions import Junction, PointKind
+from statmech_jax.phases.landscape import Landscape
+from statmech_jax.phases.request import open_landscape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Locus:
+    states: tuple[Solution, ...]
+    _controls: dict[str, Any]
+
+    def keys(self) -> tuple[str, ...]:
+        """The names of the two controls."""
+        return tuple(self._controls)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._controls:
+            raise KeyError(
+                f"{name!r} is no axis of the plane. {suggest(name, self._controls)} Results are in .states."
+            )
+        return self._controls[name]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PhaseLine(_Locus):
+    """A line of transitions. `line[name]` is an array of either control along it.
+
+    Attributes:
+        kind: `"continuous"`, `"first_order"` or `"spinodal"`.
+        states: Solutions along the line: the two that coexist on a first-order line, else one.
+        error: The estimated absolute error of each control along it.
+        complete: False if the line goes on beyond one of its ends, but could not be followed.
+    """
+
+    kind: Kind
+    error: dict[str, np.ndarray]
+    complete: bool
+
+    def __repr__(self) -> str:
+        start, end = (
+            ", ".join(f"{n} = {v[i]:.6g}" for n, v in self._controls.items()) for i in (0, -1)
+        )
+        return f"<PhaseLine {self.kind} from {start} to {end}{'' if self.complete else ', incomplete'}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PhasePoint(_Locus):
+    """A point at which lines end or meet. `point[name]` is the value of either control.
+
+    Attributes:
+        kind: `"critical"` where a first-order line ends, `"tricritical"` where it turns
+            continuous, and `"triple"` where three phases meet, on lines of either kind.
+        states: The distinct states there, as scalar solutions.
+        error: The estimated absolute error of each control.
+    """
+
+    kind: PointKind
+    error: dict[str, float]
+
+    def __repr__(self) -> str:
+        place = ", ".join(f"{name} = {value:.10g}" for name, value in self._controls.items())
+        return f"<PhasePoint {self.kind} at {place}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PhaseDiagram:
+    """The transitions of a model in a plane. `sm.phase_diagram` makes one.
+
+    Attributes:
+        limits: The range of each of the two controls.
+        lines: The phase boundaries, and after them the spinodals.
+        points: Where they end or meet.
+    """
+
+    limits: dict[str, tuple[float, float]]
+    lines: list[PhaseLine]
+    points: list[PhasePoint]
+    _land: Landscape = field(repr=False)
+
+    def plot(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Draw the diagram: see `sm.plot`."""
+        return draw(self, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        ranges = ", ".join(f"{name} from {a:g} to {b:g}" for name, (a, b) in self.limits.items())
+        rows = [*map(repr, self.lines), *map(repr, self.points)] or ["no transition"]
+        return "\n  ".join([f"PhaseDiagram, {ranges}", *rows])
+
+
+def phase_diagram(
+    model: Model,
+    plane: Mapping[str, tuple[float, float]],
+    /,
+    *,
+    options: Options | None = None,
+    **controls: Any,
+) -> PhaseDiagram:
+    """The lines of transitions in a plane, with their critical, tricritical and triple points.
+
+    Args:
+        model: Any model.
+        plane: The range of each of two controls, as in `{"T": (0.05, 1), "D": (0, 0.6)}`.
+        options: Those of the global search, and the tolerance.
+        **controls: One value for each other control.
+
+    Warns:
+        ConvergenceWarning: If a line could not be finished or misses its accuracy, or a part of
+            the plane has no admissible state.
+    """
+    if not isinstance(plane, Mapping) or len(plane) != 2:
+        raise ValueError(
+            f"plane = {plane!r} must give the ranges of two controls, as in "
+            "{'T': (0.1, 2), 'h': (-1, 1)}. For one control, use sm.branches."
+        )
+    land, _ = open_landscape("phase_diagram", model, plane, options, controls)
+    atlas = Atlas(land)
+    lines = [
+        _line(land, piece) for piece in sorted(atlas.pieces, key=lambda p: p.kind == "spinodal")
+    ]
+    points = [_point(land, junction) for junction in _visible(atlas)]
+    doubts = [f"{line!r} could not be finished" for line in lines if not line.complete]
+    allowed = 10 * land.tolerance * np.abs(land.box.limits).max(axis=0)
+    for line in lines:
+        if worst := max(
+            e[1:-1].max(initial=0) * (e[1:-1] > a).any()
+            for e, a in zip(line.error.values(), allowed, strict=True)
+        ):
+            doubts.append(f"quadrature or rounding leaves an error of {worst:.1g} in {line!r}")
+    warn(land, doubts + atlas.doubts[:3])
+    limits = {
+        name: (a, b) for name, (a, b) in zip(land.names, land.box.limits.T.tolist(), strict=True)
+    }
+    return PhaseDiagram(limits, lines, points, land)
+
+
+def _visible(atlas: Atlas) -> list[Junction]:
+    """The points of the equilibrium: spinodals alone may meet among metastable states."""
+    ends = [e for piece in atlas.pieces if piece.kind != "spinodal" for e in piece.endings]
+    return sorted(
+        (j for j in atlas.junctions if j in ends), key=lambda j: tuple(j.station.controls)
+    )
+
+
+def _line(land: Landscape, piece: Piece) -> PhaseLine:
+    stations = piece.stations
+    if tuple(stations[0].controls) > tuple(stations[-1].controls):
+        stations = stations[::-1]
+    states = []
+    for index in range(2 if piece.kind == "first_order" else 1):
+        points = []
+        for i, station in enumerate(stations):
+            if i in (0, len(stations) - 1):
+                # A junction has states of its own, of which the nearest continues this one.
+                inner = stations[1 if i == 0 else -2].root.points
+                near = inner[min(index, len(inner) - 1)].z
+                point = min(station.root.points, key=lambda p, z=near: land.box.distance(p.z, z))
+            else:
+                point = station.root.points[index]
+            points.append(replace(point, critical=point.critical or piece.kind != "first_order"))
+        states.append(Solution(**land.fields(points)))
+    place = np.array([station.controls for station in stations]).T
+    error = np.array([station.root.error[-2:] for station in stations]).T
+    named = lambda rows: dict(zip(land.names, rows, strict=True))
+    return PhaseLine(
+        tuple(states), named(place), piece.kind, named(error), "lost" not in piece.endings
+    )
+
+
+def _point(land: Landscape, junction: Junction) -> PhasePoint:
+    station = junction.station
+    named = lambda row: dict(zip(land.names, row.tolist(), strict=True))
+    states = tuple(map(land.solution, station.root.points))
+    return PhasePoint(
+        states, named(station.controls), junction.kind, named(station.root.error[-2:])
+    )
