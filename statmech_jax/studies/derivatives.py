@@ -44,7 +44,9 @@ def differentiate(
         slopes = _in_blocks(problem, kernel, bare, located) if count else kernel(bare, located)
     xp, flat = jnp if is_traced(request) else np, (results, located.status, located.results.error)
     shaped = lambda a: a.reshape(shape + a.shape[1:])
-    echoed = {n: xp.broadcast_to(v, shape + model.controls[n].dims) for n, v in values.items()}
+    echoed = {
+        n: xp.array(xp.broadcast_to(v, shape + model.controls[n].dims)) for n, v in values.items()
+    }
     (results, status, error), echoed = jax.device_put((jax.tree.map(shaped, flat), echoed))
     f = results.pop("free_energy")
     solution = Solution(f, status, error, results | echoed, problem.results, tuple(model.controls))

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from itertools import islice
@@ -24,18 +24,22 @@ def require_executor(executor: Any) -> None:
         )
 
 
-def distribute(
+def compute(
     job: Job, tasks: Iterable[tuple[Chunk, Points]], executor: Any
-) -> Iterator[tuple[Chunk, Arrays]]:
+) -> Generator[tuple[Chunk, Arrays], None, None]:
     """The results of `tasks` as they finish. Few are in flight, so that memory stays flat."""
+    if executor is None:
+        yield from ((chunk, job(points)) for chunk, points in tasks)
+        return
     is_dask = hasattr(executor, "get_executor")
     pool: Any = executor.get_executor(pure=False) if is_dask else executor
-    task = job if isinstance(executor, ThreadPoolExecutor) else partial(_run, _dumps(job))
+    is_local = isinstance(executor, ThreadPoolExecutor)
+    task = job if is_local else partial(_run, _dumps(job))
     waiting, running = iter(tasks), dict[Future[Arrays], Chunk]()
     try:
         while True:
             # Asked each time, since the workers of a batch queue come and go.
-            workers = sum(executor.nthreads().values()) if is_dask else _width(executor)
+            workers = _width(executor)
             room = max(_MIN_IN_FLIGHT, 2 * workers) - len(running)
             for chunk, points in islice(waiting, max(room, 0)):
                 running[pool.submit(task, points)] = chunk
@@ -50,6 +54,8 @@ def distribute(
 
 
 def _width(executor: Any) -> int:
+    if hasattr(executor, "nthreads"):
+        return sum(executor.nthreads().values())
     return getattr(executor, "_max_workers", 0)
 
 

@@ -91,6 +91,11 @@ class Job:
         return {n: np.asarray(v)[back].reshape(shape + v.shape[1:]) for n, v in results.items()}
 
 
+def is_dear(problem: Problem) -> bool:
+    """Whether the model has an average or the like, which makes a point a hundred times dearer."""
+    return problem.demand.probes > 0 or problem.demand.cost > 1
+
+
 def make_selector(problem: Problem, options: Options | None, grid: Grid) -> Selector:
     """The `Selector` of a sweep, with its options completed and checked."""
     options = with_defaults(options, problem.model.options)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -111,6 +112,7 @@ def _plain(value: Any) -> Any:
     return f"shape {array.shape}, sha256 {hashlib.sha256(array.tobytes()).hexdigest()}"
 
 
+@cache
 def _version(distribution: str) -> str:
     try:
         return version(distribution)

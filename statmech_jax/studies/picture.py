@@ -46,7 +46,7 @@ def _draw(subject: Sensitivity, x: str | None = None, *, ax: Any = None) -> Any:
     if np.nanmin(along) > 0 and np.nanmedian(along) < 0.1 * np.nanmax(along):
         ax.set_xscale("log")
     ax.set(xlabel=name, ylabel=label)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
 

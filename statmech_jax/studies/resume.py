@@ -1,19 +1,21 @@
 """Whether the points in a store are those that this sweep would compute."""
 
 import hashlib
+import math
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import jax
 import numpy as np
 
-from statmech_jax.core.problem import CHEAPEST, Problem
+from statmech_jax.core.problem import CHEAPEST, Problem, trace
 from statmech_jax.core.solution import Status
+from statmech_jax.studies.executors import compute
 from statmech_jax.studies.grid import Arrays, Chunk
-from statmech_jax.studies.job import Job, Selector
+from statmech_jax.studies.job import Job, Points, Selector, is_dear
+from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.store import Store
-
-_SAMPLE = 1024  # points of a store that are solved again, if its model is the same program
 
 
 def fingerprint(problem: Problem) -> str:
@@ -37,48 +39,69 @@ def fingerprint(problem: Problem) -> str:
 
 
 def verified_chunks(
-    store: Store, job: Job, select: Selector, program: str
+    store: Store, job: Job, select: Selector, executor: Any, progress: bool | None
 ) -> tuple[set[Chunk], np.ndarray]:
     """The finished chunks, and how many of their points have each status.
 
     If the model's program has changed, it may differ in a few points only, so all are solved
     again. Otherwise a sample of each chunk is, which would show a change in the solver.
     """
+    problem, index = trace(job.model)[0], store.tiling.index
     done, counts = set[Chunk](), np.zeros(len(Status), np.int64)
-    changed = store.group.attrs.get("fingerprint") != program
-    quota = max(2, _SAMPLE // max(1, store.count_finished()))
-    for chunk, stored in store.finished():
-        status = stored["status"]
-        whole = store.tiling.index(chunk)
-        if changed or status.size <= quota or not _sample_agrees(job, select, whole, stored, quota):
-            # A point's neighbours in its chunk can lead it to a better state than it finds alone,
-            # so only the chunk as a whole can refuse a store.
-            points = select(whole)
-            for name, at, old, new in _differences(stored, job(points)):
-                where = ", ".join(
-                    f"{axis} = {select.grid.values[axis][index.ravel()[i]]}"
-                    for axis, index, i in zip(select.grid.axes, whole, at, strict=False)
-                )
-                raise store.refusal(
-                    f"holds points that no longer solve to the same values: {name} is {old} there "
-                    f"and {new} now{where and ', at '}{where}. Has the model changed?"
-                )
-        done.add(chunk)
-        counts += np.bincount(status.ravel(), minlength=len(Status))
+    if not (started := store.started()):
+        return done, counts
+    is_same = store.group.attrs.get("fingerprint") == fingerprint(problem)
+    quota = max(2, (64 if is_dear(problem) else 1024) // len(started))
+    samples: dict[Chunk, Arrays] = {}
+
+    def tasks() -> Iterator[tuple[Chunk, Points]]:
+        for chunk in started:
+            if (stored := store.read(chunk)) is None:
+                continue
+            done.add(chunk)
+            counts[:] += np.bincount(stored["status"].ravel(), minlength=len(Status))
+            if is_same and stored["status"].size > quota:
+                local = _spread(stored["status"].shape, quota)
+                samples[chunk] = {name: values[local] for name, values in stored.items()}
+                pairs = zip(index(chunk), local, strict=True)
+                yield chunk, select(tuple(axis.ravel()[i] for axis, i in pairs))
+            else:
+                yield chunk, select(index(chunk))
+
+    with (
+        progress_bar(progress, len(started), "chunks checked") as bar,
+        closing(compute(job, tasks(), executor)) as results,
+    ):
+        for chunk, fresh in results:
+            sample = samples.pop(chunk, None)
+            if sample is None:
+                _require_same(store, chunk, fresh)
+            elif any(_differences(sample, fresh)):
+                # A point's neighbours can lead it to a better state than it finds alone, so only
+                # the chunk as a whole can refuse a store.
+                _require_same(store, chunk, job(select(index(chunk))))
+            bar.update()
     return done, counts
 
 
-def _sample_agrees(
-    job: Job, select: Selector, whole: tuple[np.ndarray, ...], stored: Arrays, count: int
-) -> bool:
-    shape = stored["status"].shape
-    size = stored["status"].size
-    # Both ends, and steps of the golden ratio, which no length of a row is in step with.
-    spread = np.arange(count - 1) * (5**0.5 - 1) / 2 % 1
-    local = np.unravel_index(np.append((spread * size).astype(int), size - 1), shape)
-    fresh = job(select(tuple(axis.ravel()[i] for axis, i in zip(whole, local, strict=True))))
-    sample = {name: values[local] for name, values in stored.items()}
-    return next(_differences(sample, fresh), None) is None
+def _spread(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
+    """Both ends, and steps of the golden ratio, which no length of a row is in step with."""
+    size, fractions = math.prod(shape), np.arange(count - 1) * (5**0.5 - 1) / 2 % 1
+    return np.unravel_index(np.append((fractions * size).astype(int), size - 1), shape)
+
+
+def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> None:
+    if (stored := store.read(chunk)) is None:
+        raise store.refusal("changed while it was checked, so another sweep is writing to it")
+    for name, at, old, new in _differences(stored, fresh):
+        where = ", ".join(
+            f"{axis} = {store.grid.values[axis][part.start + i]}"
+            for axis, part, i in zip(store.grid.axes, store.tiling.region(chunk), at, strict=False)
+        )
+        raise store.refusal(
+            f"holds points that no longer solve to the same values, as if the model had changed: "
+            f"{name} is {old} there and {new} now{where and ', at '}{where}"
+        )
 
 
 def _differences(old: Arrays, new: Arrays) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:

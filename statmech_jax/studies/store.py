@@ -66,26 +66,23 @@ class Store:
             f"The store {self.name} {why}. It was left untouched: give another path, or delete it."
         )
 
-    def count_finished(self) -> int:
-        """About how many chunks `finished` gives."""
-        return sum(1 for _ in (self.path / "status").glob("c*"))
+    def started(self) -> list[Chunk]:
+        """The chunks that have a status."""
+        names = set(os.listdir(self.path / "status"))
+        if not any(name.startswith("c") for name in names):
+            return []
+        return [chunk for chunk in self.tiling if ".".join(["c", *map(str, chunk)]) in names]
 
-    def finished(self) -> Iterator[tuple[Chunk, Arrays]]:
-        """The chunks of which every file is there and whole, with their contents."""
-        for file in sorted((self.path / "status").glob("c*")):
-            position = file.name.split(".")[1:]
-            if len(position) != len(self.grid.axes) or not all(i.isdigit() for i in position):
-                continue
-            chunk = tuple(map(int, position))
-            if not all(f.is_file() and f.stat().st_size for f in self._files(chunk)):
-                continue
-            region = self.tiling.region(chunk)
-            try:
-                contents = {name: np.asarray(a[region]) for name, a in self.arrays.items()}
-            except ValueError:  # a wrong checksum
-                continue
-            if (contents["status"] != NOT_COMPUTED).all():
-                yield chunk, contents
+    def read(self, chunk: Chunk) -> Arrays | None:
+        """A chunk's contents, if every file of it is there and whole."""
+        if not all(file.is_file() and file.stat().st_size for file in self._files(chunk)):
+            return None
+        region = self.tiling.region(chunk)
+        try:
+            contents = {name: np.asarray(array[region]) for name, array in self.arrays.items()}
+        except ValueError:  # a wrong checksum
+            return None
+        return None if (contents["status"] == NOT_COMPUTED).any() else contents
 
     def write(self, chunk: Chunk, contents: Arrays) -> None:
         """Store one chunk, in place of whatever an interrupted run left of it."""

@@ -3,7 +3,8 @@
 import math
 import os
 import shutil
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
@@ -17,9 +18,9 @@ from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, trace
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.solve import warn_unconverged
-from statmech_jax.studies.executors import distribute, require_executor
+from statmech_jax.studies.executors import compute, require_executor
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
-from statmech_jax.studies.job import Job, checked_devices, make_selector
+from statmech_jax.studies.job import Job, checked_devices, is_dear, make_selector
 from statmech_jax.studies.layout import Column, gradient_pairs, make_columns, make_record
 from statmech_jax.studies.memory import available_memory
 from statmech_jax.studies.progress import progress_bar
@@ -89,18 +90,23 @@ def sweep(
         record["fingerprint"] = fingerprint(problem)
         target = Store(out, points, tiling, columns, record)
         job = replace(job, length=math.prod(target.tiling.tile))
-        done, counts = verified_chunks(target, job, select, record["fingerprint"])
+        done, counts = verified_chunks(target, job, select, executor, progress)
         target.tidy()
     tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
     try:
         with (
             progress_bar(progress, points.size, "points", int(counts.sum())) as bar,
-            closing(_results(job, tasks, executor)) as results,
+            closing(compute(job, tasks, executor)) as results,
+            ThreadPoolExecutor(1) as writer,
         ):
+            # A chunk is written while the next one is solved.
+            written = writer.submit(lambda: None)
             for position, contents in results:
-                target.write(position, contents)
+                written.result()
+                written = writer.submit(target.write, position, contents)
                 counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
                 bar.update(contents["status"].size)
+            written.result()
         if points.size and counts[Status.INVALID] == points.size:
             raise ValueError(why_invalid(model, points.at((0,) * len(points.axes))))
     except (TypeError, ValueError):
@@ -113,13 +119,6 @@ def sweep(
     return target.dataset()
 
 
-def _results(job: Job, tasks: Any, executor: Any) -> Generator[tuple[Chunk, Arrays], None, None]:
-    if executor is None:
-        yield from ((position, job(points)) for position, points in tasks)
-    else:
-        yield from distribute(job, tasks, executor)
-
-
 def _bytes_per_point(columns: Mapping[str, Column]) -> int:
     return sum(math.prod(c.shape) * c.fill.itemsize for c in columns.values())
 
@@ -130,8 +129,7 @@ def _chunk_size(problem: Problem, grid: Grid, columns: Mapping[str, Column], chu
         if not isinstance(chunk, Integral) or isinstance(chunk, bool) or int(chunk) < 1:
             raise ValueError(f"chunk = {chunk!r} must be an integer of at least 1.")
         return int(chunk)
-    # An average makes a point about a hundred times dearer.
-    least, most = (2**6, 2**12) if problem.demand.probes else (2**13, 2**17)
+    least, most = (2**6, 2**12) if is_dear(problem) else (2**13, 2**17)
     size = min(max(math.ceil(grid.size / 8), least), most)
     return max(1, min(size, 2**25 // _bytes_per_point(columns)))
 
