@@ -1,6 +1,6 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
-from statmech_jax import classics, scm, special
+from statmech_jax import classics, perceptrons, scm, special
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
@@ -45,6 +45,7 @@ __all__ = [
     "expect",
     "fit",
     "model",
+    "perceptrons",
     "phase_diagram",
     "plot",
     "scm",
