@@ -13,7 +13,7 @@ from jax import Array
 
 from statmech_jax.perceptrons.pivots import Field, trapezoid
 
-CELLS = {3: 32, 4: 16, 5: 8}  # on each side of 0, by K
+CELLS = {3: 40, 4: 16, 5: 8}  # on each side of 0, by K
 _NODES = {3: 35, 4: 21, 5: 15}
 _COARSER = np.array([1, 3 / 4, 1 / 2])
 REACH = 4.8  # no field moves further than this, times 1/√w

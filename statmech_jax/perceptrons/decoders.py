@@ -1,4 +1,4 @@
-"""A symmetric decoder as the counts of negative units that it accepts, and the gaps between them."""
+"""A symmetric decoder as the counts of negative units that it accepts, and their gaps."""
 
 from collections.abc import Iterable
 

@@ -18,6 +18,7 @@ from jax import Array
 from jax.scipy.special import erf, erfc
 
 from statmech_jax.core.refinement import request
+from statmech_jax.perceptrons.quadrature import divided, legendre
 from statmech_jax.perceptrons.states import HUGE, Orders
 
 FAR = 12.0  # no field lies beyond this, in float64
@@ -83,11 +84,7 @@ class Counts(NamedTuple):
 @cache
 def _rules(K: int) -> np.ndarray:
     """Gauss-Legendre rules on [0, 1] for `_nodes`, by probe, nodes or weights, and node."""
-    n = 32 if K <= 12 else 64
-    rules = np.zeros((2, 2, n))
-    for probe, count in enumerate((n, n - 2)):
-        nodes, weights = np.polynomial.legendre.leggauss(count)
-        rules[probe, :, :count] = (1 + nodes) / 2, weights / 2
+    rules = legendre(32 if K <= 12 else 64)
     return np.pad(np.tile(rules, 3), ((0, 0), (0, 0), (0, 2)))
 
 
@@ -154,7 +151,7 @@ def _integrands(
 def _closed(K: int, middle: Orders, s: Array, P: Array, Q: Array, D: Array, within: Array) -> Any:
     """The shares of the patterns without a pivot, in all the averages but the distance."""
     unmended, S = Counts(P, Q, 0.0).times(K), P + Q
-    mended = within * _geometric(S, K)
+    mended = within * divided(1.0, S, K)
     return [
         unmended.paired + jnp.zeros(()),
         *(D**m * S ** (K - m) for m in middle),
@@ -201,14 +198,6 @@ def _with_slopes(K: int, middle: Orders, r: Array, b: Array, s: Array, rule: Arr
         [a + b for a, b in zip_longest(*parts, fillvalue=0.0)]
         for parts in zip(closed, integrals, strict=True)
     ]
-
-
-def _geometric(S: Array, k: int) -> Any:
-    """1 + S + … + S^(k-1), which is (1 - S^k)/(1 - S) without the cancellation."""
-    if k == 1:
-        return 1.0
-    halved = (1 + S) * _geometric(S * S, k // 2)
-    return 1 + S * halved if k % 2 else halved
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))

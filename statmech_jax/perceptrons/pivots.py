@@ -17,6 +17,8 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.special import erfc
 
+from statmech_jax.perceptrons.quadrature import panels
+
 _REACH = 6.0  # of every Gaussian variable
 _NODES = {1: 241, 2: 49, 3: 41, 4: 23, 5: 19}  # of the outer trapezoid rule, by K
 _PANEL = 18
@@ -126,13 +128,10 @@ class Terms(NamedTuple):
     weight: Array
 
 
-def panels(probe: Any, *edges: Any) -> tuple[Array, Array]:
-    """Gauss-Legendre nodes and weights between the edges, as columns."""
-    rules = (np.polynomial.legendre.leggauss(n) for n in (_PANEL, _PANEL - 1))
-    x, w = jnp.where(probe == 0, *(np.pad(r, ((0, 0), (0, _PANEL - len(r[0])))) for r in rules))
-    ends = jnp.stack(edges)[:, None]
-    half = (ends[1:] - ends[:-1]) / 2
-    return (ends[:-1] + half * (1 + x[None])).reshape(-1, 1), (half * w[None]).reshape(-1, 1)
+def columns(probe: Any, *edges: Any) -> tuple[Array, Array]:
+    """Nodes and weights between the edges, as columns."""
+    t, dt = panels(jnp.stack(edges), _PANEL, probe)
+    return t[:, None], dt[:, None]
 
 
 def machine_terms(field: Field, roles: Array, probe: Any) -> Terms:
@@ -144,7 +143,7 @@ def machine_terms(field: Field, roles: Array, probe: Any) -> Terms:
             greatest accepted count, and the least.
         probe: Which rule.
     """
-    u, du = panels(probe, 0.0, 8 * stop_gradient(field.width))
+    u, du = columns(probe, 0.0, 8 * stop_gradient(field.width))
     ends = jnp.concatenate([jnp.zeros((1, 1)), u])
     plus, minus = field.above(ends), field.above(-ends, -1.0)
     raised, lowered = field.density(-u, u) * du, field.density(u, u) * du
@@ -169,7 +168,7 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
     b = jnp.where(abs(b) > _REACH, side * _REACH, b)
     below, width = jnp.where(b < 0, b, 0.0), stop_gradient(field.width)
     bend = jnp.maximum((below - r) / 2, below - 5 * width)
-    t, dt = panels(probe, -r, bend, below, below + jnp.minimum(b - below, 8 * width))
+    t, dt = columns(probe, -r, bend, below, below + jnp.minimum(b - below, 8 * width))
     t, dt = jnp.concatenate([jnp.stack([-r, b])[:, None], t]), jnp.pad(dt, ((2, 0), (0, 0)))
     rho = jnp.sqrt(2 * r * r + t * abs(t))
     plus, minus = field.beyond(t), field.above(-rho, -1.0)
@@ -187,7 +186,7 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
 
 
 def _products(terms: Terms, tuples: Array) -> Array:
-    """Products over a half's units, by number of pivots, count of other negatives, term and tuple."""
+    """Products over a half's units, by number of pivots, other negative units, term and tuple."""
     factors = jnp.pad(jnp.stack(terms[:3]), ((0, 0), (0, 0), (0, 1))).at[0, :, -1].set(1.0)
     ones = jnp.ones((1, len(terms.kind), len(tuples)))
     products = jnp.stack([ones, 0 * ones])

@@ -33,23 +33,20 @@ class SphericalRadial(Sampled):
         t = ndtri(cube[:, 1:])
         return t * np.sqrt(chdtri(dim, cube[:, 0]) / np.sum(t * t, axis=1))[:, None]
 
-    def directions(self, K: int, probe: int) -> Nodes:
-        """Unit vectors with ascending entries, one of each pair ±t, and their relative weights.
+    def cone(self, K: int, probe: int, radii: bool = False) -> Nodes:
+        """Vectors with ascending entries, one of each pair ±t, and their relative weights.
 
         The cost is symmetric in the units, so only this cone matters. Mapping onto it smoothly,
-        with K - 1 coordinates, is 5 to 25 times as accurate as sorting normal vectors.
+        with K - 1 coordinates, is 5 to 25 times as accurate as sorting normal vectors. They have
+        unit length, or with `radii` that of normal vectors.
         """
-        from scipy.special import betainc, ndtri
+        from scipy.special import betainc, chdtri, ndtri
 
-        if self.n * K > MAX_NUMBERS:
-            raise ValueError(
-                f"{self} at K = {K} is too large for memory: n can be at most {MAX_NUMBERS // K}."
-            )
         count = (self.n + 1) // 2
         cube, ones = _sobol(count, K, np.random.default_rng([self.seed, probe])), np.ones(count)
         if not 1 < K <= _WEIGHTED_UP_TO:
             t = ndtri(np.cumprod(cube ** (1 / np.arange(K, 0, -1)), axis=1))[:, ::-1]
-            return t / np.linalg.norm(t, axis=1, keepdims=True), ones
+            return (t if radii else t / np.linalg.norm(t, axis=1, keepdims=True)), ones
         grid = np.linspace(0, np.pi / 2, 8193)
         below = betainc((K - 1) / 2, (K - 1) / 2, np.sin(grid / 2) ** 2)
         angle = np.interp(cube[:, :1] / 2, below, grid)  # from the diagonal
@@ -60,6 +57,8 @@ class SphericalRadial(Sampled):
         across -= across.mean(axis=1, keepdims=True)
         length = np.linalg.norm(across, axis=1, keepdims=True)
         t = np.cos(angle) / math.sqrt(K) + np.sin(angle) * across / length
+        if radii:
+            t *= np.sqrt(chdtri(K, cube[:, -1:]))
         return t, (length[:, 0] / length.mean()) ** (1.0 - K)
 
 
@@ -102,13 +101,27 @@ def require_rule(rule: Any) -> None:
         )
 
 
+def require_fits(K: int, rule: Rule) -> None:
+    """Refuse a rule whose nodes would not fit in memory, before any is made."""
+    if isinstance(rule, GaussHermite) and rule.n**K * K > MAX_NUMBERS:
+        raise ValueError(
+            f"{rule} at K = {K} is a grid of {rule.n}^{K} nodes, which is too large for memory. "
+            "Use the default rule, sm.perceptrons.SphericalRadial(2**16) or sm.Sobol(2**16)."
+        )
+    if rule.n * K > MAX_NUMBERS // 2:
+        raise ValueError(
+            f"{rule} at K = {K} is too large for memory: n can be at most {MAX_NUMBERS // 2 // K}."
+        )
+
+
 @lru_cache(maxsize=8)
 def rays(K: int, rule: Rule | None) -> Rays:
     """The rays of a rule. The default is spherical-radial, at sizes that the solver may raise."""
     sizes = [2**p for p in (12, 14, 16, 18) if p == 12 or (K * 2**p < 3e6 and p <= 4 * K + 4)]
     chosen = SphericalRadial(sizes[-1]) if rule is None else rule
+    require_fits(K, chosen)
     if isinstance(chosen, SphericalRadial):
-        parts = [_rows(*chosen.directions(K, p)) for p in range(chosen.probes + 1)]
+        parts = [_rows(*chosen.cone(K, p)) for p in range(chosen.probes + 1)]
     elif isinstance(chosen, Sampled):
         draws = (chosen.nodes(K, p) for p in range(chosen.probes + 1))
         parts = [_in_shells(t[::2], w[::2], round(chosen.n ** (1 / 3))) for t, w in draws]
@@ -117,7 +130,7 @@ def rays(K: int, rule: Rule | None) -> Rays:
         judge = SphericalRadial(2**13)
         parts = [_in_shells(*_sorted_grid(K, chosen), round(chosen.n ** (min(K, 2) / 4)))]
         for probe in range(4):
-            rows = _rows(*judge.directions(K, probe))
+            rows = _rows(*judge.cone(K, probe))
             parts.append(np.r_[rows, np.tile([[0.0], [BEYOND]], rows.shape[1])])
     counts = np.array([part.shape[1] for part in parts])
     width = min(CHUNK, counts.max())
@@ -151,11 +164,6 @@ def _in_shells(t: NDArray[np.float64], weights: NDArray[np.float64], shells: int
 
 def _sorted_grid(K: int, rule: Rule) -> Nodes:
     """A tensor grid's nodes with ascending entries, each weighted for all its permutations."""
-    if isinstance(rule, GaussHermite) and rule.n**K * K > MAX_NUMBERS:
-        raise ValueError(
-            f"{rule} at K = {K} is a grid of {rule.n}^{K} nodes, which is too large for memory. "
-            "Use the default rule, sm.perceptrons.SphericalRadial(2**16) or sm.Sobol(2**16)."
-        )
     t, weights = rule.nodes(K)
     keep = np.all(t[:, 1:] >= t[:, :-1], axis=1) & (weights > 1e-30)
     t, weights, run = t[keep], weights[keep], np.ones(keep.sum())

@@ -85,7 +85,7 @@ def _parity(w: Array, K: Array) -> Any:
     """Parity from K = 3 on, where the clusters are orthogonal: the least |t| decides."""
     effort = request()
     edges = np.array([0, 1.5, 4, 9]) / stop_gradient(jnp.sqrt(1 + w))
-    u, du = pivots.panels(0 if effort is None else effort.probe, *edges)
+    u, du = pivots.columns(0 if effort is None else effort.probe, *edges)
     exponent = (K - 1) * jnp.log1p(-erf(u / math.sqrt(2))) - (1 + w) * u * u / 2
     mended = K * jnp.sum(du * jnp.exp(exponent)) / math.sqrt(2 * math.pi)
     alpha = _entropy(w, jnp.zeros(())) / -jnp.log(0.5 + mended)
@@ -123,7 +123,7 @@ def broken_ground_state(K: int, potentials: Orders) -> Model:
     if K > LARGEST_GROUND_STATE:
         raise ValueError(f"K = {K} is outside its range [1, {LARGEST_GROUND_STATE}] for rsb=1.")
     shown = states.reported(K)
-    pure, table = states.correlations(K, shown), states.polynomials(K, (1, *potentials))
+    pure = states.correlations(K, shown)
 
     def averages(x: Array, mu: dict[int, Array], excess: Array, w: Array, q: Array) -> Any:
         probe, costs = _probe(), 2 * x * w * excess
@@ -132,8 +132,8 @@ def broken_ground_state(K: int, potentials: Orders) -> Model:
             field = pivots.Field(jnp.sqrt(q) * outer.z[None], 1 - q, w)
             terms = pivots.family_terms(field, x, mu.get(K, 0 * x), jnp.exp(-costs / 2), probe)
             return pivots.averages(terms, outer, pure)
-        reach = (jnp.max(costs) ** -4 + cells.REACH**-8) ** -0.125
-        return cells.averages(costs, reach, 0.25, w, q, pure, probe)
+        reach = ((1.2 * jnp.max(costs)) ** -4 + cells.REACH**-8) ** -0.125
+        return cells.averages(costs, reach, jnp.where(probe == 0, 0.3, 0.45), w, q, pure, probe)
 
     def seed(initial: dict[str, Array], _: Any) -> dict[str, Array]:
         return {n: v for n, v in initial.items() if n == "q0"} | (
@@ -161,7 +161,7 @@ def broken_ground_state(K: int, potentials: Orders) -> Model:
         # leads uphill from there to the ground state or, below capacity, to y = 0.
         guide = overload * (1 + y) * (1 + (jnp.log(w / 20) ** 2 + jnp.log(3 - 3 * q0) ** 2) / 8)
         loaded, lowest = overload > 0, jnp.argmin(excess)
-        least = (jnp.stack([jnp.asarray(-1.0), *mu.values()]) @ table)[lowest]
+        least = states.energies(K, mu)[lowest]
         at_least = jnp.asarray(pure)[:, lowest]
         fixed = jnp.all((excess > 0)[None] | (abs(pure - at_least[:, None]) < 1e-12), axis=1)
         return jnp.where(loaded, above, guide), {

@@ -81,6 +81,11 @@ def correlations(K: int, orders: Orders) -> NDArray[np.float64]:
     return polynomials(K, orders) / multiplicities(K, orders)[:, None]
 
 
+def energies(K: int, mu: Mapping[int, Array]) -> Array:
+    """V of Eq. 5 in each pure state, at one point."""
+    return jnp.stack([jnp.asarray(-1.0), *mu.values()]) @ polynomials(K, (1, *mu))
+
+
 def excitations(K: int, mu: Mapping[int, Array], sign: Any = 1.0) -> Array:
     """sign * V above its least value, at one point. States that tie within rounding get 0."""
     table = polynomials(K, (1, *mu))

@@ -1,0 +1,109 @@
+"""The replica-symmetric free energy at finite β (Eqs. 32-33)."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.core.domains import Control, Max
+from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.options import Options
+from statmech_jax.core.refinement import request
+from statmech_jax.gaussian.rules import Rule
+from statmech_jax.perceptrons import series, states
+from statmech_jax.perceptrons.rays import SphericalRadial, require_fits, require_rule
+from statmech_jax.perceptrons.states import HUGE, Orders
+
+Averages = Callable[[Array, Array, dict[int, Array]], tuple[Array, Array]]
+"""E ln Z and the correlations, from the standard deviation of the fields, β and the μ."""
+
+
+def thermal(K: int, orders: Iterable[int] | None = None, rule: Rule | None = None) -> Model:
+    """K perceptrons at the inverse temperature β, in replica symmetry (Eqs. 32-33).
+
+    Controls: `alpha`, `beta`, and `mu2` … for the orders in play, by default 0. Results: the
+    overlap `q`, `x` = β(1 - q) and the correlations `c1` …. As β grows, x, the correlations and the
+    free energy per weight tend to those of `correlated`.
+
+    Args:
+        K: The number of perceptrons.
+        orders: The correlations in play, by default 1 and K. Order 1 always is.
+        rule: How to average over the fields. For the orders 1 and K the default is a double
+            integral, with a tolerance of 1e-6; else it is `SphericalRadial(2**15)`.
+    """
+    K = states.whole("K", K, 1)
+    potentials = tuple(m for m in states.checked_orders(K, orders) if m > 1)
+    require_rule(rule)
+    exact = rule is None and set(potentials) <= {K}
+    return _thermal(K, potentials, None if exact else rule or SphericalRadial(2**15))
+
+
+@cache
+def _thermal(K: int, potentials: Orders, rule: Rule | None) -> Model:
+    shown = states.reported(K, potentials)
+    averages = _by_series(K, shown) if rule is None else _on_nodes(K, shown, rule)
+
+    @behind(
+        ("q", *(f"c{m}" for m in shown)),
+        lambda initial, _: {"odds": initial["q"] / (1 - initial["q"])} if "q" in initial else {},
+        free_energy="_f",
+    )
+    @model(
+        # Beside parity a state of small q and one of large q coexist, so one start is not enough.
+        odds=Max(0, start=lambda alpha, beta: 1e-3 + beta * (K * alpha) ** (2 / 3)),
+        beta=Control(0, HUGE, reason="correlated(K) is the limit of infinite beta"),
+        options=Options(starts=3, tolerance=1e-6 if rule is None and potentials else None),
+        **states.cost_controls(potentials),
+    )
+    @states.taking("odds", "alpha", "beta", **{f"mu{m}": 0.0 for m in potentials})
+    def thermal(**given: Array) -> tuple[Array, dict[str, Any]]:
+        """Correlated perceptrons at finite temperature (Eqs. 32-33)."""
+        odds, beta, mu = given["odds"], given["beta"], {m: given[f"mu{m}"] for m in potentials}
+        log_z, c = averages(jnp.sqrt(odds + 1e-100), beta, mu)
+        scaled = (jnp.log1p(odds) - odds) / 2 - given["alpha"] * log_z
+        return scaled, {
+            "q": jnp.where(odds < 1, odds / (1 + odds), 1 - 1 / (1 + odds)),
+            "x": beta / (1 + odds),
+            **states.by_name(shown, c),
+            "_f": jnp.where(beta == 0, 0.0, scaled / jnp.where(beta == 0, 1.0, beta)),
+        }
+
+    return thermal
+
+
+def _by_series(K: int, shown: Orders) -> Averages:
+    def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
+        effort = request()
+        return series.averages(K, shown, spread, beta, mu.get(K), effort.probe if effort else 0)
+
+    return averages
+
+
+def _on_nodes(K: int, shown: Orders, rule: Rule) -> Averages:
+    require_fits(K, rule)
+    if isinstance(rule, SphericalRadial):
+        halves = [rule.cone(K, probe, radii=True) for probe in range(rule.probes + 1)]
+        nodes = np.stack([np.r_[t, -t] for t, _ in halves])
+        weights = np.stack([np.r_[w, w] / (2 * w.sum()) for _, w in halves])
+    else:
+        nodes, weights = rule.stacked(K)
+    nodes = nodes.swapaxes(1, 2)
+
+    def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
+        effort = request(probes=rule.probes, sampled=rule.sampled)
+        probe = jnp.minimum(effort.probe if effort else 0, rule.probes)
+        ups, downs = series.log_sides(spread * jnp.asarray(nodes)[probe])
+        # The logarithm of the probability of each count of negative units, one unit at a time.
+        counts = jnp.stack([ups[0], downs[0]])
+        for up, down in zip(ups[1:, None], downs[1:, None], strict=True):
+            stays, grows = counts + up, counts + down
+            counts = jnp.concatenate([stays[:1], jnp.logaddexp(stays[1:], grows[:-1]), grows[-1:]])
+        counts -= beta * states.energies(K, mu)[:, None]
+        log_z, w = jax.nn.logsumexp(counts, axis=0), jnp.asarray(weights)[probe]
+        return log_z @ w, states.correlations(K, shown) @ (jnp.exp(counts - log_z[None]) @ w)
+
+    return averages
