@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, sealed
+from statmech_jax.core.sealing import sealed
+from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, tied
 from statmech_jax.gaussian.switches import Kind, Switch
 
 REACH = 37.5  # in standard deviations; the density underflows beyond
@@ -36,12 +37,30 @@ class Breaks(NamedTuple):
 
 
 def find_breaks(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Breaks:
-    """Scan for flips, and bisect each to rounding. Not differentiable."""
+    """The flips of all switches, smooth ones too. Not differentiable."""
     switches = f.along_x(*SHARP, Kind.BEND)
-    if not switches:
-        return Breaks(jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool), jnp.array(True))
+    values = lambda x: f.values(switches, x, closed)
+    straight = all(f.arity not in s.curved and s.kind is not Kind.STAIRS for s in switches)
+    if not straight or jax.eval_shape(values, mean).size > _MOST:
+        return _search(f, switches, mean, sd, closed)
+    value, slope = jax.jvp(values, (mean,), (jnp.ones_like(mean),))
+    z = -value / slope / sd
+    margin = _margin(z, mean, sd)
+    repeats = jnp.tril(jnp.abs(z[:, None] - z) <= margin[:, None], -1).any(axis=1)
+    used = (jnp.abs(z) < REACH) & ~repeats & (margin < 1)
+    return Breaks(jnp.where(used, z, 0), jnp.where(used, margin, 0), used, jnp.array(True))
+
+
+def _margin(z: Array, mean: Array, sd: Array) -> Array:
+    return 1e-13 * (1 + jnp.abs(z)) + 8 * EPS * jnp.abs(mean) / sd
+
+
+def _search(
+    f: Integrand, switches: Sequence[Switch], mean: Array, sd: Array, closed: Closed
+) -> Breaks:
+    """Scan for flips, and bisect each to rounding."""
     labels = jax.jit(lambda z: jnp.nan_to_num(f.labels(switches, mean + sd * z, closed)))
-    margin = lambda z: 1e-13 * (1 + jnp.abs(z)) + 8 * EPS * jnp.abs(mean) / sd
+    margin = lambda z: _margin(z, mean, sd)
     grid = jnp.append(_SCAN, jnp.clip(-mean / sd, -REACH, REACH))
     scanned = jax.vmap(labels)(grid)
     stairs = bool(f.along_x(Kind.STAIRS))
@@ -92,7 +111,7 @@ def steepest_bend(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Array
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def displacement(f: Integrand, x: Array, margin: Array, closed: Closed) -> Array:
     """How far the break at x has moved with the closed-over values: 0, but with derivatives."""
-    return jnp.zeros_like(x)
+    return tied(jnp.zeros_like(x), x, margin, closed)
 
 
 @displacement.defjvp
@@ -103,7 +122,7 @@ def _displacement_jvp(f: Integrand, primals: tuple, tangents: tuple) -> tuple[Ar
     flipped = f.labels(switches, x - margin, fixed) != f.labels(switches, x + margin, fixed)
     # Of several that flip together, the first in the program is the cause of the others.
     cause = lambda x, closed: f.values(switches, x, closed)[flipped.argmax()]
-    moved = sealed(displacement, f)(x, margin, closed)
+    moved = sealed(partial(displacement, f))(x, margin, closed)
     slope = jax.jvp(lambda x: cause(x, closed), (x + moved,), (jnp.ones_like(x),))[1]
     push = jax.jvp(lambda closed: cause(x + moved, closed), (closed,), (tangents[2],))[1]
     moves = flipped.any() & (slope != 0)

@@ -9,24 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.core import Tracer
-from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import SAFETY, Effort, request, tracing
 from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.gaussian.covariance import checked_moments, factor
-from statmech_jax.gaussian.fixed import average_on_nodes
-from statmech_jax.gaussian.integrand import trace_integrand
-from statmech_jax.gaussian.line import average_on_line
+from statmech_jax.gaussian.covariance import checked_moments
+from statmech_jax.gaussian.default import NESTED, average_by_default
+from statmech_jax.gaussian.fixed import average_on_rule
+from statmech_jax.gaussian.integrand import largest, trace_integrand
 from statmech_jax.gaussian.nodes import ADAPTIVE
-from statmech_jax.gaussian.rules import GaussHermite, Rule, Sobol
+from statmech_jax.gaussian.rules import Rule
 
-_ALONE = 1000  # the level outside the solver, at which a rule that the user chose has no probes
 _TOLERANCE = 1e-10
 _FLOOR = 1e-5  # a small integrand may carry the rounding of terms of order 1, as ln cosh x does
-_NESTED = 3  # the most dimensions that the default rule takes one at a time
-_GRIDS = {4: 16, 5: 9, 6: 6}  # Gauss–Hermite nodes along each axis, by dimension
 
 
 def expect(
@@ -64,72 +60,62 @@ def expect(
             "sm.Sobol(n, seed)."
         )
     m, v = checked_moments(mean, var)
-    if rule is not None:
-        effort = request(probes=rule.probes, sampled=rule.sampled)
-        probe = None if effort is None else jnp.where(effort.level == _ALONE, 0, effort.probe)
-        return _on_rule(fn, m, v, rule, probe)
-    effort = request(max_level=ADAPTIVE if m.size <= _NESTED else 0)
-    return _alone(fn, m, v) if effort is None else _by_default(fn, m, v, effort)
 
+    def average(effort: Effort) -> Any:
+        if rule is None:
+            return average_by_default(fn, m, v, effort)
+        return average_on_rule(fn, m, v, rule, effort.probe)
 
-def _by_default(fn: Callable[[Array], Any], mean: Array, var: Array, effort: Effort) -> Any:
-    if mean.ndim == 0:
-        f, closed = trace_integrand(fn, ())
-        f.restate(mean, closed)
-        return f.unflatten(average_on_line(f, mean, var, closed, effort))
-    if mean.size > _NESTED:
-        rule = GaussHermite(_GRIDS[mean.size]) if mean.size in _GRIDS else Sobol(2**14)
-        request(probes=rule.probes)
-        return _on_rule(fn, mean, var, rule, effort.probe)
-    lower, pivots = factor(var) if var.ndim == 2 else (None, var)
-
-    def given(known: list[Array], centre: Array) -> Any:
-        """The average over the remaining axes, whose conditional mean is `centre`."""
-        i = len(known)
-        if i == len(mean):
-            return fn(jnp.stack(known))
-        shifted = lambda x: centre if lower is None else centre + lower[:, i] * (x - centre[i])
-        return _by_default(lambda x: given([*known, x], shifted(x)), centre[i], pivots[i], effort)
-
-    return given([], mean)
-
-
-def _on_rule(
-    fn: Callable[[Array], Any], mean: Array, var: Array, rule: Rule, probe: ArrayLike | None
-) -> Any:
-    f, closed = trace_integrand(lambda x: fn(x.reshape(mean.shape)), (mean.size,))
-    if probe is None:
-        z, w = map(jnp.asarray, rule.nodes(mean.size))
+    if rule is None:
+        effort = request(max_level=ADAPTIVE if m.size <= NESTED else 0, cost=1)
     else:
-        z, w = (jnp.asarray(a)[jnp.minimum(probe, rule.probes)] for a in rule.stacked(mean.size))
-    f.restate(mean.ravel(), closed)
-    cov = var if var.ndim == 2 else jnp.diag(var.ravel())
-    return f.unflatten(average_on_nodes(f, mean.ravel(), cov, closed, z, w))
+        effort = request(probes=rule.probes, sampled=rule.sampled)
+    if effort is not None:
+        return average(effort)
+    if rule is not None:
+        with tracing(_effort(0, 0)) as inside:
+            jax.eval_shape(lambda: trace_integrand(fn, m.shape)[1])
+        if not inside.cost:  # no default rule is nested in it, so there is nothing to check
+            return average_on_rule(fn, m, v, rule, None)
+    return _checked(average, fn, m, v)
 
 
-def _alone(fn: Callable[[Array], Any], mean: Array, var: Array) -> Any:
-    """The finest default rule, checked against its probe."""
+def _effort(level: int, probe: int) -> Effort:
+    return Effort(np.int32(level), np.int32(probe))
 
-    def at(probe: Array) -> Any:
-        effort = Effort(np.int32(_ALONE), probe)
-        with tracing(effort):
-            return _by_default(fn, mean, var, effort)
 
-    def checked(probes: Array) -> tuple[Any, Array]:
-        values = jax.vmap(at)(probes)
+def _checked(
+    average: Callable[[Effort], Any], fn: Callable[[Array], Any], mean: Array, var: Array
+) -> Any:
+    """The average at the finest level, with a warning if its probes disagree."""
+
+    def at(level: Array, probe: Array) -> Any:
+        with tracing(Effort(level, probe)):
+            return average(Effort(level, probe))
+
+    @jax.jit
+    def compare(level: Array) -> tuple[Any, Array]:
+        # A negative probe varies the default rule, and leaves one that the user chose as it is.
+        probes = -np.arange(2 if mean.size <= NESTED else 4, dtype=np.int32)
+        values = jax.vmap(at, (None, 0))(level, probes)
         sd = jnp.sqrt(jnp.diag(var) if var.ndim == 2 else var)
-        with tracing(Effort(np.int32(0), np.int32(0))):
-            typical = jax.vmap(lambda z: fn(mean + z * sd))(np.array([-0.83, 0.61]))
+        with tracing(_effort(0, 0)):
+            sample = lambda z: fn(mean + z * sd)
+            typical = jax.vmap(sample)(np.array([-0.83, 0.61]))
         # A NaN that came in is not this average's fault.
         error = jnp.where(jnp.isnan(jnp.sum(mean + sd)), 0, _error(values, typical))
-        return jax.tree.map(lambda v: v[0], values), _largest(lax.stop_gradient(error))
+        return jax.tree.map(lambda v: v[0], values), largest(lax.stop_gradient(error))
 
-    value, error = jax.jit(checked)(np.arange(2 if mean.size <= _NESTED else 4, dtype=np.int32))
+    # Three nested adaptive rules take seconds, so a plain value tries the cheapest first.
+    value, error = compare(np.int32(0 if mean.size == NESTED else ADAPTIVE))
+    traced = any(isinstance(v, Tracer) for v in jax.tree.leaves((value, error)))
+    if mean.size == NESTED and (traced or error > 1e-13):
+        value, error = compare(np.int32(ADAPTIVE))
     error = lax.stop_gradient(error)
     if isinstance(error, Tracer):
         lax.cond(error > _TOLERANCE, lambda: jax.debug.callback(_warn, error), lambda: None)
     elif error > _TOLERANCE:
-        _warn(error)
+        _warn(float(error))
     return value
 
 
@@ -144,20 +130,11 @@ def _error(values: Any, typical: Any) -> Array:
     return jnp.nan_to_num(jnp.concatenate(errors), nan=jnp.inf, posinf=jnp.inf).max(initial=0)
 
 
-@custom_vmap
-def _largest(value: Array) -> Array:
-    """The largest over a whole batch, so that the batch gives one warning."""
-    return value
-
-
-_largest.def_vmap(lambda size, batched, value: (_largest(value.max(initial=0)), False))
-
-
 def _warn(error: Any) -> None:
-    found = f"has a relative error of about {float(error):.1g}" if np.isfinite(error) else "is not finite"
+    found = f"is off by about {error:.1g} of its size" if np.isfinite(error) else "is not finite"
     warnings.warn(
         f"sm.expect did not converge: the average {found}. Look in fn for an overflow, a "
-        f"singularity or fast oscillation. Above {_NESTED} dimensions, choose a rule, as in "
+        f"singularity or fast oscillation. Above {NESTED} dimensions, choose a rule, as in "
         "rule=sm.Sobol(2**16).",
         ConvergenceWarning,
         stacklevel=4,

@@ -1,24 +1,51 @@
 """An average on the nodes of a fixed rule, in any dimension, with its derivatives."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 
+from statmech_jax.core.sealing import sealed
 from statmech_jax.gaussian.covariance import factor
-from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, sealed, trusted
+from statmech_jax.gaussian.integrand import (
+    SHARP,
+    Closed,
+    Function,
+    Integrand,
+    by_closed,
+    largest,
+    tied,
+    trace_integrand,
+    trusted,
+)
+from statmech_jax.gaussian.rules import Rule
 from statmech_jax.gaussian.switches import Kind
 
 _SMALL = 1e-4  # below this variance, derivatives through its root lose digits
 _CHUNK = 4096
 
 
-def average_on_nodes(
-    f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w: Array
-) -> Array:
+def average_on_rule(
+    fn: Callable[[Array], Any], mean: Array, var: Array, rule: Rule, probe: ArrayLike | None
+) -> Any:
+    """The average by `rule`, or by one of its comparison rules."""
+    f, closed = trace_integrand(lambda x: fn(x.reshape(mean.shape)), (mean.size,))
+    if probe is None:
+        z, w = map(jnp.asarray, rule.nodes(mean.size))
+    else:
+        z, w = (jnp.asarray(a)[jnp.clip(probe, 0, rule.probes)] for a in rule.stacked(mean.size))
+    f.restate(mean.ravel(), closed)
+    cov = var if var.ndim == 2 else jnp.diag(var.ravel())
+    return f.unflatten(_on_nodes(f, mean.ravel(), cov, closed, z, w))
+
+
+def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w: Array) -> Array:
     """The sum of `f` over standard normal nodes `z` with weights `w`.
 
     The value is always the rule's own. So are the derivatives, except in two cases: across a
@@ -42,6 +69,10 @@ def average_on_nodes(
     if f.along_x(Kind.HIDDEN):
         rough |= (pivots0 > 0).all()
 
+    if f.along_x(*SHARP, Kind.HIDDEN):
+        check = lambda: _is_smooth(lambda x: f.function(x, closed0), x0)
+        rough &= ~(small & lax.cond(largest(small & rough), check, lambda: jnp.array(False)))
+
     def moving_nodes(mean: Array, cov: Array, closed: Closed) -> Array:
         lower, pivots = factor(cov)
         return _sum(f.function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
@@ -59,9 +90,29 @@ def average_on_nodes(
         return total + _zero_unless(spread, pivots).sum()
 
     # Each form sees its arguments only where it is chosen, so no other can leak a NaN into it.
-    forms = [moving_nodes, lambda *args: sealed(_price, f.function)(*args, z, w)]
+    forms = [moving_nodes, lambda *args: sealed(partial(_price, f.function))(*args, z, w)]
     forms += [moving_weights] if f.along_x(*SHARP, Kind.HIDDEN) else []
     return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
+
+
+def _is_smooth(function: Callable[[Array], Array], x: Array) -> Array:
+    """Whether pieces join smoothly, as those of `ndtr` do, between nodes that lie close together.
+
+    The test is Hermite's rule for the integral of the slope, from the first node to each other.
+    """
+
+    def along(step: Array, x: Array) -> tuple[Array, Array, Array]:
+        first = lambda x: jax.jvp(function, (x,), (step,))
+        (value, slope), (_, bend) = jax.jvp(first, (x,), (step,))
+        return value, slope, bend
+
+    f0, g0, h0 = jax.vmap(along, (0, None))(x - x[0], x[0])
+    f1, g1, h1 = jax.vmap(along)(x - x[0], x)
+    top = lambda a: jnp.abs(a).max(axis=0)
+    joins = top(f1 - f0 - (g1 + g0) / 2 + (h1 - h0) / 12) <= 1e-14 * (1 + top(f1)) + 1e-6 * top(h1)
+    # Where rounding hides a kink in the values, the slopes still show it.
+    noise = 1e-14 * (top(g1) + top(x - x[0]).max())
+    return (joins & (top(g1 - g0) <= 4 * top(h1) + noise)).all()
 
 
 def _zero_unless(known: Array, value: Array) -> Array:
@@ -71,7 +122,7 @@ def _zero_unless(known: Array, value: Array) -> Array:
 
 @jax.custom_jvp
 def _zero(slope: Array, value: Array) -> Array:
-    return jnp.zeros_like(value)
+    return tied(jnp.zeros_like(value), slope, value)
 
 
 _zero.defjvp(lambda x, dx: (_zero(*x), x[0] * dx[1]))
@@ -96,7 +147,8 @@ def _price(
     function: Function, mean: Array, cov: Array, closed: Closed, z: Array, w: Array
 ) -> Array:
     lower, pivots = factor(cov)
-    return _sum(function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
+    total = _sum(function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
+    return tied(total, mean, cov, closed)
 
 
 @partial(_price.defjvp, symbolic_zeros=True)
@@ -105,9 +157,9 @@ def _price_jvp(function: Function, primals: tuple, tangents: tuple) -> tuple[Arr
     half_curvature = lambda x, closed: jax.jacfwd(slope)(x, closed) / 2
     parts = [(slope, tangents[0]), (half_curvature, tangents[1])]
     parts += [(by_closed(function, i), t) for i, t in enumerate(tangents[2])]
-    value = sealed(_price, function)(*primals)
+    value = sealed(partial(_price, function))(*primals)
     change = jnp.zeros_like(value)
     for derivative, t in parts:
         if not isinstance(t, SymbolicZero):
-            change += jnp.tensordot(sealed(_price, derivative)(*primals), t, t.ndim)
+            change += jnp.tensordot(sealed(partial(_price, derivative))(*primals), t, t.ndim)
     return value, change

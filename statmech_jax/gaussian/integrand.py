@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.core import Tracer, eval_jaxpr
+from jax.custom_batching import custom_vmap
 
+from statmech_jax.core.problem import _explained
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.switches import Kind, Switch, find_switches
 
@@ -84,7 +86,9 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
         return jax.tree.map(split, fn(x))
 
     imaginary: list[bool] = []
-    traced, out = jax.make_jaxpr(real_parts, return_shape=True)(jax.ShapeDtypeStruct(shape, float))
+    x = jax.ShapeDtypeStruct(shape, float)
+    with _explained("The function given to sm.expect"):
+        traced, out = jax.make_jaxpr(real_parts, return_shape=True)(x)
     leaves, tree = jax.tree.flatten(out)
     if not leaves:
         raise TypeError("fn returned nothing to average: it must return a number or an array.")
@@ -107,9 +111,7 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
             p[0] + 1j * p[1] if pair else p for p, pair in zip(parts, imaginary, strict=True)
         )
 
-    program = jax.make_jaxpr(lambda c, x: function(x, c))(
-        closed, jax.ShapeDtypeStruct(shape, float)
-    )
+    program = jax.make_jaxpr(lambda c, x: function(x, c))(closed, x)
     return Integrand(function, unflatten, find_switches(program), len(closed)), closed
 
 
@@ -126,13 +128,19 @@ def by_closed(function: Function, index: int) -> Function:
     return jacobian
 
 
-def sealed(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
-    """`function` with its leading arguments bound, and a derivative rule that survives a loop.
+def tied(value: Array, *inputs: Any) -> Array:
+    """`value`, batched wherever an input is, as JAX assumes of a `custom_jvp` and its tangent."""
+    anything = sum(jnp.sum(leaf != 0) for leaf in jax.tree.leaves(inputs))
+    return jnp.where(anything >= 0, value, value)
 
-    Reverse mode through `lax.scan` inlines a bare `custom_jvp`, and the next derivative is wrong.
-    """
-    keep = jax.checkpoint_policies.everything_saveable
-    return jax.checkpoint(lambda *args: function(*static, *args), policy=keep, prevent_cse=False)
+
+@custom_vmap
+def largest(value: Array) -> Array:
+    """A scalar, or under `vmap` the largest of the batch, on which `lax.cond` still branches."""
+    return value
+
+
+largest.def_vmap(lambda size, batched, value: (largest(value.max(initial=0)), False))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))

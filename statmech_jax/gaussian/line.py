@@ -12,7 +12,8 @@ agree within that rounding.
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +23,17 @@ from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import Effort
+from statmech_jax.core.sealing import sealed
 from statmech_jax.gaussian.breaks import Breaks, displacement, find_breaks
-from statmech_jax.gaussian.integrand import SHARP, Closed, Function, Integrand, by_closed, sealed, trusted
+from statmech_jax.gaussian.integrand import (
+    SHARP,
+    Closed,
+    Function,
+    Integrand,
+    by_closed,
+    tied,
+    trusted,
+)
 from statmech_jax.gaussian.mesh import density
 from statmech_jax.gaussian.nodes import choose_nodes
 from statmech_jax.gaussian.switches import Kind
@@ -32,13 +42,22 @@ Term = tuple[tuple[int, ...], int]
 """The closed-over values to differentiate in, sorted, and the order in the mean."""
 
 
+class _Sums(NamedTuple):
+    weight: Array
+    direct: dict[Term, Array]
+    by_parts: dict[Term, Array]
+    # The last two gauge the rounding in `by_parts`.
+    mass: dict[tuple[int, ...], Array]
+    least_slope: dict[tuple[int, ...], Array]
+
+
 def average_on_line(f: Integrand, mean: Array, var: Array, closed: Closed, effort: Effort) -> Array:
     """The average of `f` over a scalar x."""
     advice = "It is inside a loop: write that out in Python, or move the value into mean= or var=."
     hidden = f.movers(Kind.HIDDEN)
     closed = tuple(trusted(0, advice, c) if i in hidden else c for i, c in enumerate(closed))
     level, probe = (jnp.asarray(e, np.int32) for e in effort)
-    return sealed(_moments, f, (((), 0),))(mean, var, closed, level, probe)[0][0]
+    return sealed(partial(_moments, f, (((), 0),)))(mean, var, closed, level, probe)[0][0]
 
 
 def _deviation(var: Array) -> Array:
@@ -104,28 +123,27 @@ def _moments(
         breaks,
     )
 
-    def add(i: Array, sums: dict[Any, dict[Any, Array]]) -> dict[Any, dict[Any, Array]]:
+    def add(i: Array, sums: _Sums) -> _Sums:
         z, widths = chunk(i)
         w = widths * density(z)
         he = _hermite(z, max(orders.values()))
-        new: dict[Any, dict[Any, Array]] = {name: {} for name in sums}
         values = {by: jax.vmap(tower)(mean + sd * z) for by, tower in towers.items()}
-        for (by, k), total in sums["direct"].items():
-            new["direct"][by, k] = total + _weigh(w, values[by][k])
-        for (by, k), total in sums["by parts"].items():
-            new["by parts"][by, k] = total + _weigh(w * he[k], values[by][0])
-        for by, total in sums["mass"].items():
-            new["mass"][by] = total + _weigh(w, jnp.abs(values[by][0]))
-            slope = sum(jnp.abs(v[0]) for v in values[by][1:3])
-            new["least slope"][by] = jnp.fmin(sums["least slope"][by], slope)
-        return new
+        steepness = lambda by: sum(jnp.abs(v[0]) for v in values[by][1:3])
+        return _Sums(
+            sums.weight + w.sum(),
+            {(by, k): s + _weigh(w, values[by][k]) for (by, k), s in sums.direct.items()},
+            {(by, k): s + _weigh(w * he[k], values[by][0]) for (by, k), s in sums.by_parts.items()},
+            {by: s + _weigh(w, jnp.abs(values[by][0])) for by, s in sums.mass.items()},
+            {by: jnp.fmin(s, steepness(by)) for by, s in sums.least_slope.items()},
+        )
 
-    start = {
-        "direct": {(by, k): jnp.zeros(shapes[by]) for by, k in terms},
-        "by parts": {(by, k): jnp.zeros(shapes[by]) for by, k in terms if k},
-        "mass": {by: jnp.zeros(shapes[by]) for by, n in orders.items() if n},
-        "least slope": {by: jnp.full(shapes[by], jnp.inf) for by, n in orders.items() if n},
-    }
+    start = _Sums(
+        jnp.zeros(()),
+        {(by, k): jnp.zeros(shapes[by]) for by, k in terms},
+        {(by, k): jnp.zeros(shapes[by]) for by, k in terms if k},
+        {by: jnp.zeros(shapes[by]) for by, n in orders.items() if n},
+        {by: jnp.full(shapes[by], jnp.inf) for by, n in orders.items() if n},
+    )
     sums = lax.fori_loop(0, count, add, start)
     if breaks is None:
         breaks = Breaks(jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool), jnp.array(True))
@@ -133,22 +151,22 @@ def _moments(
     all_known = breaks.complete & (not f.along_x(Kind.HIDDEN))
 
     def moment(by: tuple[int, ...], k: int) -> Array:
-        direct = sums["direct"][by, k]
+        direct = sums.direct[by, k] / sums.weight
         if k == 0:
             return direct
         for j, jump in enumerate(jumps.get(by, [])[:k]):
             weights = density(breaks.z) * _hermite(breaks.z, k)[k - 1 - j] * breaks.used
             total = _weigh(weights, jump)
             direct += jnp.where(total == 0, 0, total / sd ** (k - j))
-        by_parts = sums["by parts"][by, k] / sd**k
+        by_parts = sums.by_parts[by, k] / sd**k
         # ln cosh x is tiny near 0, but its rounding is that of 1: the curvature shows as much.
-        slope = sums["least slope"][by]
-        size = sums["mass"][by] + slope * jnp.abs(mean) + jnp.where(all_known, 1 + slope, 0)
+        slope = sums.least_slope[by]
+        size = sums.mass[by] + slope * jnp.abs(mean) + jnp.where(all_known, 1 + slope, 0)
         rounding = 8 * EPS * 2**k * math.sqrt(math.factorial(k)) * size / sd**k
         agree = jnp.isfinite(direct) & (jnp.abs(direct - by_parts) <= rounding)
         return jnp.where(agree | ~jnp.isfinite(by_parts), direct, by_parts)
 
-    return [moment(*term) for term in terms], breaks
+    return [tied(moment(*term), mean, var, closed) for term in terms], breaks
 
 
 def _jumps(
@@ -159,7 +177,7 @@ def _jumps(
     values = jax.vmap(jax.vmap(tower))(mean + sd * sides)
     width = (sd * breaks.margin).reshape(-1, *(1,) * (values[0].ndim - 2))
     jumps = []
-    for value, slope in zip(values, values[1:], strict=False):
+    for value, slope in pairwise(values):
         noise = 4 * width * jnp.abs(slope).sum(0) + 4 * EPS * jnp.abs(value).sum(0)
         jump = value[1] - value[0]
         jumps.append(jnp.where(jnp.abs(jump) <= noise, 0, jump))
@@ -175,7 +193,7 @@ def _moments_jvp(f: Integrand, terms: tuple[Term, ...], primals: tuple, tangents
     wanted = {(by, k + shift) for by, k in terms for shift in (0, *shifts)}
     wanted |= {(tuple(sorted((*by, i))), k) for by, k in terms for i in pushes}
     more = tuple(sorted(wanted))
-    values, breaks = sealed(_moments, f, more)(*primals)
+    values, breaks = sealed(partial(_moments, f, more))(*primals)
     moments = dict(zip(more, values, strict=True))
 
     def change(by: tuple[int, ...], k: int) -> Array:
@@ -211,7 +229,7 @@ def _swept(
 
         def place(pushed: dict[int, Array]) -> Array:
             now = tuple(pushed.get(i, c) for i, c in enumerate(closed))
-            return sealed(displacement, f)(x, margin, now)
+            return sealed(partial(displacement, f))(x, margin, now)
 
         moved, speed = jax.jvp(place, ({i: closed[i] for i in pushes},), (pushes,))
         z = (sd0 * z + (mean0 - mean) + moved) / sd

@@ -30,10 +30,10 @@ _EDGES = np.array(
 
 
 def _lobatto() -> tuple[np.ndarray, np.ndarray]:
-    """A second rule, with nodes so near the edges that nothing can hide there."""
-    inner = legendre.Legendre.basis(ORDER - 1).deriv().roots().real
+    """A second rule, with nodes at the centre and so near the edges that no jump can hide."""
+    inner = legendre.Legendre.basis(ORDER).deriv().roots().real
     nodes = np.concatenate([[-1 + 1e-11], inner, [1 - 1e-11]])
-    return nodes, np.linalg.solve(legendre.legvander(nodes, ORDER - 1).T, 2 * np.eye(ORDER)[0])
+    return nodes, np.linalg.solve(legendre.legvander(nodes, ORDER).T, 2 * np.eye(ORDER + 1)[0])
 
 
 _CHECK_NODES, _CHECK_WEIGHTS = _lobatto()

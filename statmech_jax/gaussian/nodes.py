@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from statmech_jax.core.refinement import Effort
 from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
-from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.integrand import Closed, Integrand, largest
 from statmech_jax.gaussian.mesh import NODES, ORDER, WEIGHTS, Mesh, build_mesh
 from statmech_jax.gaussian.switches import Kind
 
@@ -36,7 +36,7 @@ def choose_nodes(
         breaks: Those of an integrand that may have kinks or jumps, which gets panels at any level.
     """
     mean, sd, _ = at
-    level, probe = jnp.asarray(effort.level), jnp.asarray(effort.probe) > 0
+    level, probe = jnp.asarray(effort.level), jnp.asarray(effort.probe) != 0
 
     def adapt() -> Mesh:
         edges = find_breaks(f, *at) if breaks is None else breaks
@@ -52,7 +52,7 @@ def choose_nodes(
     adaptive = level >= ADAPTIVE
     adapt_once = jax.jit(adapt)
     blank = lambda: jax.tree.map(jnp.zeros_like, adapt_once.eval_shape())
-    mesh = lax.cond(adaptive, adapt_once, blank)
+    mesh = lax.cond(largest(level) >= ADAPTIVE, adapt_once, blank)
     row = (jnp.minimum(level, 1), probe.astype(int))
     chunks = jnp.asarray(_CHUNKS)[row]
     step = 2 * jnp.asarray(_REACH)[row] / (ORDER * chunks)

@@ -8,6 +8,7 @@ difference of the two sides of a comparison.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import combinations
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,11 +34,13 @@ class Switch:
 
     Attributes:
         inputs: The positions of the program's arguments that it depends on.
+        curved: Those of them in which it may not be affine.
         value: Its value, from the program's arguments.
     """
 
     kind: Kind
     inputs: frozenset[int]
+    curved: frozenset[int]
     value: Callable[[Sequence[Any]], Array]
 
 
@@ -69,7 +72,7 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     **dict.fromkeys(("max", "min"), (Kind.KINK, _gap)),
     **dict.fromkeys(_ORDERINGS, (Kind.KINK, _pairs)),
     "sign": (Kind.JUMP, _itself),
-    "copysign": (Kind.JUMP, lambda eqn, size, sign: sign),
+    "bitcast_convert_type": (Kind.JUMP, _itself),  # how signbit and copysign read a sign
     **dict.fromkeys(("lt", "le", "gt", "ge", "lt_to", "le_to"), (Kind.JUMP, _gap)),
     **dict.fromkeys(("argmax", "argmin"), (Kind.JUMP, _pairs)),
     **dict.fromkeys(("floor", "ceil", "convert_element_type"), (Kind.STAIRS, _itself)),
@@ -78,7 +81,12 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     **dict.fromkeys(_BENDS, (Kind.BEND, _itself)),
     **dict.fromkeys(("logaddexp", "_logaddexp"), (Kind.BEND, _gap)),
 }
-_AVERAGES = ("_moments", "_price")  # smooth, and they restate their integrand's switches
+_AVERAGES = ("_moments", "_price", "_correlated")  # they restate their integrand's switches
+_LINEAR = (
+    *("add", "sub", "neg", "mul", "div", "dot_general", "reduce_sum", "cumsum", "copy", "slice"),
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
+)
+_NONE = frozenset[int]()
 _CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2", "cond")
 
 
@@ -86,40 +94,62 @@ def find_switches(program: ClosedJaxpr) -> list[Switch]:
     """The switches of a program, in the order in which it computes them."""
     jaxpr = program.jaxpr
     depends: dict[Any, frozenset[int]] = {v: frozenset([i]) for i, v in enumerate(jaxpr.invars)}
+    curves: dict[Any, frozenset[int]] = {}
     found: list[Switch] = []
     for position, eqn in enumerate(jaxpr.eqns):
-        none = frozenset[int]()
-        each = [none if isinstance(v, Literal) else depends.get(v, none) for v in eqn.invars]
-        depends.update(dict.fromkeys(eqn.outvars, none.union(*each)))
-        for switch in _switches_of(eqn) if any(each) else ():
+        each, bent = (
+            [_NONE if isinstance(v, Literal) else known.get(v, _NONE) for v in eqn.invars]
+            for known in (depends, curves)
+        )
+        depends.update(dict.fromkeys(eqn.outvars, _NONE.union(*each)))
+        curves.update(dict.fromkeys(eqn.outvars, _curved(eqn, each).union(*bent)))
+        for s in _switches_of(eqn) if any(each) else ():
 
-            def value(args: Sequence[Any], inner: Switch = switch, at: int = position) -> Array:
+            def value(args: Sequence[Any], inner: Switch = s, at: int = position) -> Array:
                 return inner.value(_operands(program, at, args))
 
-            found.append(Switch(switch.kind, none.union(*(each[i] for i in switch.inputs)), value))
+            inputs = _NONE.union(*(each[i] for i in s.inputs))
+            curved = _NONE.union(*(bent[i] for i in s.inputs), *(each[i] for i in s.curved))
+            if _label(eqn) not in _RULES:  # the operands of a call may multiply one another
+                curved = curved.union(*(each[i] & each[j] for i, j in combinations(s.inputs, 2)))
+            found.append(Switch(s.kind, inputs, curved, value))
     return found
+
+
+def _curved(eqn: JaxprEqn, each: list[frozenset[int]]) -> frozenset[int]:
+    """The arguments in which an operation on affine operands is not affine."""
+    name = eqn.primitive.name
+    if name in ("mul", "dot_general"):
+        return each[0] & each[1]
+    if name in _LINEAR or (name == "convert_element_type" and _is(eqn.outvars[0], jnp.floating)):
+        return each[1] if name == "div" else _NONE
+    return _NONE.union(*each)
+
+
+def _label(eqn: JaxprEqn) -> str:
+    """The name of an operation, or of the function if it has a derivative rule of its own."""
+    custom = eqn.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+    return next(_programs(eqn)).jaxpr.debug_info.func_name if custom else eqn.primitive.name
 
 
 def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
     """The switches of one operation, in terms of its operands."""
-    name, programs = eqn.primitive.name, list(_programs(eqn))
-    custom = name.startswith(("custom_jvp", "custom_vjp"))
-    label = programs[0].jaxpr.debug_info.func_name if custom else name
+    name, label = eqn.primitive.name, _label(eqn)
     everything = frozenset(range(len(eqn.invars)))
     if label in _RULES:
         kind, rule = _RULES[label]
         truncates = name != "convert_element_type" or _is(eqn.outvars[0], jnp.integer)
         if _is(eqn.invars[0], jnp.floating) and truncates:
-            yield Switch(kind, everything, lambda a: rule(eqn, *map(jnp.asarray, a)))
+            yield Switch(kind, everything, _NONE, lambda a: rule(eqn, *map(jnp.asarray, a)))
     elif label not in _AVERAGES:
-        for program in programs:
+        for program in _programs(eqn):
             skip = len(eqn.invars) - len(program.jaxpr.invars)  # the index of a branch
             for s in find_switches(program):
-                if custom or name in _CALLS:
-                    inputs = frozenset(i + skip for i in s.inputs)
-                    yield Switch(s.kind, inputs, lambda a, s=s, skip=skip: s.value(a[skip:]))
+                if label != name or name in _CALLS:
+                    inputs, curved = (frozenset(i + skip for i in a) for a in (s.inputs, s.curved))
+                    yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]))
                 elif s.kind is not Kind.BEND:
-                    yield Switch(Kind.HIDDEN, everything, lambda a: jnp.zeros(0))
+                    yield Switch(Kind.HIDDEN, everything, everything, lambda a: jnp.zeros(0))
 
 
 def _is(variable: Any, kind: Any) -> bool:

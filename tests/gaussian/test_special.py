@@ -1,0 +1,55 @@
+import jax
+import jax.numpy as jnp
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import statmech_jax as sm
+
+POINTS = [-30.0, -7.0, -1.3, -1e-9, 0.0, 0.4, 2.5, 4.99, 5.01, 9.0, 30.0]
+EXACT = {
+    "tail": lambda x: mp.ncdf(-x),
+    "log_tail": lambda x: mp.log(mp.ncdf(-x)),
+    "log2cosh": lambda x: mp.log(2 * mp.cosh(x)),
+}
+
+
+def derivatives(function, order, x):
+    tower = [function]
+    for _ in range(order):
+        tower.append(jax.grad(tower[-1]))
+    return np.array(jax.jit(jax.vmap(lambda x: [d(x) for d in tower]))(jnp.array(x)))
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_four_derivatives_keep_their_digits_in_both_tails(name):
+    with mp.workdps(260):
+        exact = np.array([list(mp.diffs(EXACT[name], mp.mpf(x), 4)) for x in POINTS], float).T
+    found = derivatives(getattr(sm.special, name), 4, POINTS)
+    assert_allclose(found[:3], exact[:3], rtol=2e-13, atol=1e-230)
+    assert_allclose(found[3:], exact[3:], rtol=1e-9, atol=1e-230)
+
+
+def test_log_tail_far_out():
+    found = derivatives(sm.special.log_tail, 2, [40.0, 1e5, 1e150, -np.inf])
+    assert found[0, 0] == pytest.approx(-804.60844201375, abs=1e-11)
+    assert found[2, 1] == pytest.approx(-0.9999999999, abs=1e-15)
+    assert_allclose(found[:, 2], [-5e299, -1e150, -1], rtol=1e-15)
+    assert (found[:, 3] == 0).all()
+
+
+def test_log2cosh_does_not_overflow():
+    assert derivatives(sm.special.log2cosh, 2, [-1e300]).ravel().tolist() == [1e300, -1, 0]
+
+
+def test_xlogx_at_and_below_zero():
+    value, slope = derivatives(sm.special.xlogx, 1, [0.0, 2.0, -1.0])
+    assert_allclose(value, [0, 2 * np.log(2), np.nan])
+    assert_allclose(slope, [-np.inf, np.log(2) + 1, np.nan])
+
+
+def test_integers_and_lists_are_real_numbers():
+    assert sm.special.tail([0, 0]).tolist() == [0.5, 0.5]
+    with pytest.raises(TypeError, match="complex"):
+        sm.special.tail(1j)
