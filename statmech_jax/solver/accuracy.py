@@ -72,6 +72,11 @@ def allowance(tolerance: Array, grain: Array) -> Array:
     return tolerance + 8 * grain
 
 
+def is_close(miss: Array, tolerance: Array, grain: Array) -> Array:
+    """Whether one probe settles it. It can come close by chance, so it must beat the tolerance."""
+    return miss <= jnp.minimum(tolerance, FIRST_OFFSET) / 100 + 2 * grain
+
+
 def judge(
     walk: Walk, reading: Reading, frame: Frame, polished: Array, doubt: Doubt, tolerance: Array
 ) -> tuple[Verdict, Doubt, Array]:
@@ -82,8 +87,7 @@ def judge(
     miss = jnp.abs(scaled(walk.r, jnp.sign(step) * reach(step, frame.tilt, 1e3)) / state - 1)
     miss = jnp.where(free, miss, 0)
     finite = jnp.isfinite(reading.value)
-    # One probe can come close by chance, so it must do a hundred times better than is asked.
-    close = miss <= jnp.minimum(tolerance / 100, FIRST_OFFSET / 100) + 2 * frame.grain
+    close = is_close(miss, tolerance, frame.grain)
     clean = finite & jnp.all(~free | (close & (pivot > 0)), 0)
 
     first = jnp.where(doubt.probes == 0, pivot, doubt.pivot)
@@ -116,8 +120,11 @@ def judge(
     error = jnp.where(polished & rough, jnp.where(after.astray, 10, 1e-5), error)
     error = jnp.where(free, jnp.maximum(error, frame.grain), 0)
     curvature = jnp.where(free, jnp.abs(pivot), 0)
-    noise = jnp.minimum(8 * jnp.abs(reading.value - walk.energy), 16 * EPS * curvature.sum(0))
-    slack = jnp.sum(curvature * jnp.minimum(error, 1e-2) ** 2, 0)
+    # The terms of f are seldom larger than its curvature, but a stiff f may have far smaller ones.
+    seen = jnp.maximum(8 * jnp.abs(reading.value - walk.energy), 1e-13 * jnp.abs(walk.energy))
+    noise = jnp.minimum(seen, 16 * EPS * curvature.sum(0))
+    near_end = jnp.where(frame.depth < 0.1, 4 * frame.grain, 0)
+    slack = jnp.sum(curvature * (jnp.minimum(error, 1e-2) ** 2 + near_end), 0)
     verdict = Verdict(
         found=jnp.where(polished, settled | rough, clean),
         rough=polished & rough,

@@ -1,70 +1,63 @@
 """How work is cut into blocks that fit the cache."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from statmech_jax.core.problem import CHEAPEST, Problem, Values
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.solver.program import is_light, width
 
 
 class Plan(NamedTuple):
-    """The static sizes of a kernel, all powers of two but the first.
+    """The static sizes of a kernel, all powers of two but `starts`.
 
     Attributes:
         starts: Starts for each point.
         lanes: Starts that step together.
         block: Points that are prepared and measured together.
         points: The most points in one call.
+        fused: Whether the lanes run as one CPU function.
     """
 
     starts: int
     lanes: int
     block: int
     points: int
+    fused: bool
 
 
 def plan(problem: Problem, params: Values, starts: int, points: int | None = None) -> Plan:
     """The sizes for any number of points, or for no more than `points`."""
     on_cpu = jax.default_backend() == "cpu"
     most, numbers, rounds = (256, 2**12, 32) if on_cpu else (2**14, 2**22, 4)
-    lanes = min(most, _power_below(numbers / width(problem, params)))
-    size = _power_below(rounds * lanes / starts)
+    block = min(most, _power_below(numbers / width(problem, params)))
+    size = _power_below(rounds * block / starts)
+    fused = on_cpu and is_light(problem, params)
+    # With no kernel to launch, or a costly one, fewer lanes lose less to those that wait.
+    lanes = min(block, 32) if fused or (on_cpu and problem.demand.probes) else block
     if points is not None:
         size = min(size, _power_below(2 * points - 1))
         lanes = min(lanes, _power_below(2 * size * starts - 1))
-    return Plan(starts, lanes, min(size, lanes, _power_below(4 * lanes / starts)), size)
+    block = min(
+        size,
+        block,
+        64 if fused else _power_below(4 * lanes / starts),
+        lanes * 2 if fused else lanes,
+    )
+    return Plan(starts, lanes, block, size, fused)
 
 
-def width(problem: Problem, params: Values) -> int:
-    """The size of the largest array in one evaluation. `params` has the shapes at one point."""
-
-    def measure() -> int:
-        x = {n: jax.ShapeDtypeStruct(v.dims, np.float64) for n, v in problem.variables.items()}
-        traced = jax.make_jaxpr(problem.evaluate)(x, params, CHEAPEST)
-        return max(problem.size**2, problem.demand.cost, *_sizes(traced))
-
-    return problem.cached("width", measure)
-
-
-def blockwise(
-    function: Callable[..., Any], inputs: Any, wanted: Array, block: int, previous: Any = None
-) -> Any:
-    """`function` on those blocks of the inputs' first axis that hold a wanted point.
-
-    The other rows of the result are those of `previous`, or zero.
-    """
+def blockwise(function: Callable[..., Any], inputs: Any, wanted: Array, block: int) -> Any:
+    """`function` on those blocks of the inputs' first axis that hold a wanted point, else zeros."""
     function = jax.jit(function)  # so that it is traced once
     cut = lambda first: jax.tree.map(
         lambda a: jax.lax.dynamic_slice_in_dim(a, first, block), inputs
     )
-    if previous is None:
-        shapes = jax.eval_shape(lambda: function(*cut(0)))
-        previous = jax.tree.map(lambda s: jnp.zeros((len(wanted), *s.shape[1:]), s.dtype), shapes)
+    shapes = jax.eval_shape(lambda: function(*cut(0)))
+    zeros = jax.tree.map(lambda s: jnp.zeros((len(wanted), *s.shape[1:]), s.dtype), shapes)
     firsts = jnp.where(
         wanted.reshape(-1, block).any(1), jnp.arange(0, len(wanted), block), len(wanted)
     )
@@ -75,19 +68,8 @@ def blockwise(
         following = jnp.where(firsts > first, firsts, len(wanted)).min()
         return following, jax.tree.map(paste, outputs, function(*cut(first)))
 
-    return jax.lax.while_loop(lambda carry: carry[0] < len(wanted), one, (firsts.min(), previous))[
-        1
-    ]
+    return jax.lax.while_loop(lambda carry: carry[0] < len(wanted), one, (firsts.min(), zeros))[1]
 
 
 def _power_below(value: float) -> int:
     return 1 << max(int(value).bit_length() - 1, 0)
-
-
-def _sizes(program: Any) -> Iterator[int]:
-    if isinstance(program, tuple | list):
-        for part in program:
-            yield from _sizes(part)
-    for equation in getattr(program, "eqns", ()):
-        yield from (math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
-        yield from _sizes(list(equation.params.values()))

@@ -14,9 +14,11 @@ from jax import Array
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.blocks import Plan, plan
+from statmech_jax.solver.program import is_light
 from statmech_jax.solver.refine import search_refining
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request, Search, rowwise, search_once
+from statmech_jax.solver.sprint import sprint
 
 
 class Located(NamedTuple):
@@ -35,16 +37,42 @@ def shapes_at_point(request: Request) -> Values:
 
 
 def locate_now(
-    problem: Problem, request: Request, starts: int, count: int, keep: Callable[[Located, Any], Any]
+    problem: Problem, request: Request, starts: int, count: int, keep: Callable[[Located], Any]
 ) -> Any:
-    """`keep(located, (table, best, distinct))` for concrete controls, as NumPy arrays.
+    """`keep(located)` for concrete controls, as NumPy arrays."""
+    if not _sprints(problem, request, starts):
+        return search_now(problem, request, starts, count, lambda located, _: keep(located))
+    with_status = lambda located, _: (keep(located), located.status)
+    found, status = search_now(problem, request, starts, count, with_status, quick=True)
+    left = np.flatnonzero(status == Status.FAILED)
+    if not left.size:
+        return found
+
+    def mend(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+        whole = whole if whole.flags.writeable else whole.copy()
+        whole[left] = part
+        return whole
+
+    rest = request.mapped(lambda value: value[left])
+    return jax.tree.map(mend, found, search_now(problem, rest, starts, left.size, with_status)[0])
+
+
+def search_now(
+    problem: Problem,
+    request: Request,
+    starts: int,
+    count: int,
+    keep: Callable[[Located, Any], Any],
+    quick: bool = False,
+) -> Any:
+    """`keep(located, (table, best, distinct))` from the full search, or if `quick`, from a sprint.
 
     One kernel serves every number of points. On a CPU, the cores share the calls.
     """
-    key = (starts, tuple(request.varying), tuple(request.initial), jax.config.jax_default_device)
-    sizes, kernel = problem.cached(key, lambda: _compiled(problem, request, starts))
+    key = (starts, quick, *map(tuple, request[:2]), jax.config.jax_default_device)
+    sizes, kernel = problem.cached(key, lambda: _compiled(problem, request, starts, quick))
     workers = _cores() if jax.default_backend() == "cpu" else 1
-    workers = max(1, min(workers, count * starts // sizes.lanes, count))
+    workers = max(1, min(workers, count // sizes.block, count))
     calls = workers * math.ceil(count / (workers * sizes.points)) or 1
     edges = [count * i // calls for i in range(calls + 1)]
 
@@ -55,8 +83,7 @@ def locate_now(
             chunk[edges[i + 1] - edges[i] :] = 1  # one point must not see another's leftovers
             return chunk
 
-        varying, initial = ({n: cut(v) for n, v in part.items()} for part in request[:2])
-        return request._replace(varying=varying, initial=initial), np.int32(edges[i + 1] - edges[i])
+        return request.mapped(cut), np.int32(edges[i + 1] - edges[i])
 
     if calls == 1:
         return jax.tree.map(lambda a: np.asarray(a)[:count], keep(*kernel(*arguments(0))))
@@ -93,7 +120,18 @@ def locate_traced(problem: Problem, request: Request, starts: int, count: int) -
         def call(part: tuple[Any, Array]) -> Located:
             (varying, initial), present = part
             chunk = request._replace(varying=varying, initial=initial)
-            return _kernel(problem, sizes)(chunk, present)[0]
+            if not _sprints(problem, request, starts):
+                return _kernel(problem, sizes, False)(chunk, present)[0]
+            found = _kernel(problem, sizes, True)(chunk, present)[0]
+            left = (found.status == Status.FAILED) & (jnp.arange(sizes.points) < present)
+
+            def mended() -> Located:
+                order, rank = jnp.flatnonzero(left, size=sizes.points), jnp.cumsum(left) - 1
+                rest = chunk.mapped(lambda value: value[order])
+                more = _kernel(problem, sizes, False)(rest, left.sum(dtype=jnp.int32))[0]
+                return jax.tree.map(lambda a, b: rowwise(left, a[rank], b), more, found)
+
+            return jax.lax.cond(jnp.any(left), mended, lambda: found)
 
         present = np.clip(count - sizes.points * np.arange(calls), 0, sizes.points)
         found = jax.lax.map(call, (jax.tree.map(fold, request[:2]), present.astype(np.int32)))
@@ -118,28 +156,38 @@ def locate_traced(problem: Problem, request: Request, starts: int, count: int) -
     return locate(request)
 
 
-def _compiled(problem: Problem, request: Request, starts: int) -> tuple[Plan, Any]:
+def _sprints(problem: Problem, request: Request, starts: int) -> bool:
+    def decide() -> bool:
+        scalars = all(not variable.dims for variable in problem.variables.values())
+        return scalars and is_light(problem, shapes_at_point(request))
+
+    return starts == 1 and problem.cached(_sprints, decide)
+
+
+def _compiled(problem: Problem, request: Request, starts: int, quick: bool) -> tuple[Plan, Any]:
     """The kernel as an executable, which no transformation that is under way will trace."""
     sizes = plan(problem, shapes_at_point(request), starts)
-    chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
-    varying, initial = jax.tree.map(chunk, request[:2])
-    shapes = request._replace(varying=varying, initial=initial)
-    return sizes, _kernel(problem, sizes).lower(shapes, np.int32(0)).compile()
+    shapes = request.mapped(lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype))
+    return sizes, _kernel(problem, sizes, quick).lower(shapes, np.int32(0)).compile()
 
 
-def _kernel(problem: Problem, sizes: Plan) -> Any:
+def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:
     def equilibrium(request: Request, count: Array) -> tuple[Located, Any]:
-        search = Search(problem, sizes, request, count)
-        outcome = (search_refining if problem.demand.probes else search_once)(search)
-        exists = outcome.status < Status.FAILED
-        found = jax.tree.map(lambda a: rowwise(exists, a, jnp.nan), outcome.results)
-        status, facade = outcome.status, problem.model.facade
+        if quick:
+            found, status, state = sprint(problem, sizes, request, count)
+            level, rest = jnp.zeros_like(status), None
+        else:
+            search = Search(problem, sizes, request, count)
+            outcome = (search_refining if problem.demand.probes else search_once)(search)
+            (found, status, state, level), rest = outcome[:4], outcome[4:]
+            found = jax.tree.map(lambda a: rowwise(status < Status.FAILED, a, jnp.nan), found)
+        facade = problem.model.facade
         if facade and facade.boundary:
             on_end = (status == Status.OK) & (found.values[facade.boundary] != 0)
             status = jnp.where(on_end, int(Status.BOUNDARY), status)
-        return Located(found, status, outcome.state, outcome.level), outcome[4:]
+        return Located(found, status, state, level), rest
 
-    return problem.cached(("kernel", sizes), lambda: jax.jit(equilibrium))
+    return problem.cached(("kernel", sizes, quick), lambda: jax.jit(equilibrium))
 
 
 def _cores() -> int:

@@ -19,7 +19,7 @@ a record. Gradient and pivot have the inner variables eliminated; `size` sums th
 
 
 def eliminate(gradient: Any, hessian: Any, pivoting: Pivoting) -> tuple[Any, Any]:
-    """The multipliers, for `substitute`, and the records of `pivoting` along a first axis."""
+    """The multipliers, for `substitute`, and the records of `pivoting`: a list, or stacked."""
     if not isinstance(hessian, list):
         return _eliminate_in_loop(gradient, hessian, pivoting)
     n = len(gradient)
@@ -37,10 +37,10 @@ def eliminate(gradient: Any, hessian: Any, pivoting: Pivoting) -> tuple[Any, Any
             size[j] += jnp.abs(multiplier * row[j])
             for k in range(j + 1):
                 h[j][k] -= multiplier * row[k]
-    return multipliers, jax.tree.map(lambda *rows: jnp.stack(rows), *records)
+    return multipliers, records
 
 
-def substitute(multipliers: Any, own: Array) -> Array:
+def substitute(multipliers: Any, own: Any) -> Any:
     """The whole step: each variable's own, plus what it takes to follow the outer ones."""
     if not isinstance(multipliers, list):
         follow = lambda i, step: step.at[i].add(-jnp.sum(multipliers[i] * step, 0))
@@ -48,7 +48,7 @@ def substitute(multipliers: Any, own: Array) -> Array:
     step: list[Array] = []
     for i, row in enumerate(multipliers):
         step.append(own[i] - sum(m * outer for m, outer in zip(row, step, strict=True)))
-    return jnp.stack(step)
+    return step if isinstance(own, list) else jnp.stack(step)
 
 
 def _eliminate_in_loop(gradient: Array, hessian: Array, pivoting: Pivoting) -> tuple[Array, Any]:

@@ -67,6 +67,11 @@ class Lane(NamedTuple):
         offset = jnp.where(self.polishing, accuracy.LEAST_OFFSET, accuracy.FIRST_OFFSET)
         return Orders(self.stage != Stage.SHALLOW, self.pinned, self.polishing, offset)
 
+    @property
+    def is_stillborn(self) -> Array:
+        """Whether f was not finite at the start."""
+        return (self.stage == Stage.SHALLOW) & ~self.polishing & jnp.isnan(self.walk.energy)
+
 
 def launch(r: Array, steps: Array) -> Lane:
     """A lane that starts at `r`."""
@@ -107,8 +112,9 @@ def review(
     runs_away = jnp.any(held & ~levels_off & (slope * side < 0), 0) & ~agrees
     better = jnp.where(known, agrees & (new.status <= old.status), jnp.all(~held | levels_off, 0))
     state = either(found & pinned & admissible & better, new, state)
-    state = either(found & pinned & runs_away, nothing(walk.r), state)
     inward = (lane.pinned != 0) & (~found | (slope * lane.pinned > 0))
+    repels = jnp.any(inward & (jnp.abs(slope) > lane.drop + 1e3 * old.blur), 0)
+    state = either(found & pinned & (runs_away | repels), nothing(walk.r), state)
 
     left_wall = (lane.sides != 0) & ~held
     resolved = ~verdict.rough & jnp.all(~left_wall | ((new.error < 0.1) & ~verdict.critical), 0)
@@ -119,7 +125,7 @@ def review(
     releases = over & pinned & jnp.any(inward, 0)
     # Where the gradient is linear, Newton's step from the end lands on the state if there is one.
     jump = jnp.abs(slope / reading.pivot)
-    direct = lane.linear & found & jnp.all(~inward | (reading.pivot > 0) & (jump > 1.5), 0)
+    direct = lane.linear & found & jnp.all(~inward | (reading.pivot > 0) & (jump > 1e3), 0)
     landing = jnp.where(lane.pinned < 0, walk.r * (1 + jump), walk.r / (1 + jump))
     direct &= jnp.all(~inward | ((landing - lane.anchor) * lane.pinned > 0), 0)
     back = jnp.where(direct, jnp.where(inward, landing, walk.last), lane.anchor)
@@ -149,9 +155,7 @@ def review(
         anchor=jnp.where(dives, walk.last, lane.anchor),
         sides=jnp.where(dives, side, lane.sides),
         drop=jnp.where(dives, drop.sum(0), lane.drop),
-        linear=jnp.where(
-            dives, jnp.all(~held | faint | (jnp.abs(aim - 1) < 1e-3) | (aim > 1e3), 0), lane.linear
-        ),
+        linear=jnp.where(dives, jnp.all(~held | faint | (jnp.abs(aim - 1) < 1e-3), 0), lane.linear),
     )
     return after, over & ~dives & ~releases
 

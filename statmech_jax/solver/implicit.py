@@ -13,12 +13,12 @@ from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
 from statmech_jax.core.sealing import sealed
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.blocks import width
 from statmech_jax.solver.chart import join, place, split
 from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
 from statmech_jax.solver.poison import poison
+from statmech_jax.solver.program import width
 from statmech_jax.solver.results import shown
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.states import Hold, State
@@ -158,7 +158,7 @@ def _solve(hessian: Any, force: Array, free: Array) -> Array:
         return inverse, -inverse * jnp.where(free[i], slope, 0)
 
     if isinstance(hessian, list):
-        return substitute(*eliminate(list(force), hessian, pivoting))
+        return jnp.stack(substitute(*eliminate(list(force), hessian, pivoting)))
     # Reverse mode through the loops of a large elimination would store every stage.
     matrix = jnp.where(free[:, None] & free, hessian, jnp.eye(len(free)))
     scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(matrix)) ** -0.5)

@@ -18,6 +18,7 @@ from statmech_jax.solver.landscape import Landscape
 
 CAP = 2.0  # the first step changes a position by a factor of 3 at most
 LEAP = 1e30
+ARRIVED = 3e-8  # the step whose square is rounding
 
 
 class Mode(IntEnum):
@@ -140,7 +141,10 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
         newton = jnp.where(still, 0, jnp.clip(-slope / curvature, -LEAP, LEAP))
         return jnp.where(still, 0, sign / bounded), (slope, pivot, side, newton, plateau)
 
-    multipliers, (slope, pivot, side, newton, plateau) = eliminate(gradient, hessian, pivoting)
+    multipliers, records = eliminate(gradient, hessian, pivoting)
+    if isinstance(records, list):
+        records = (jnp.stack(rows) for rows in zip(*records, strict=True))
+    slope, pivot, side, newton, plateau = records
     free, running = side == 0, walk.mode == Mode.RUN
 
     size, heading = reach(newton, frame.tilt, LEAP), jnp.sign(newton)
@@ -163,7 +167,7 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
     if (sense == sense[0]).all():
         far = jnp.any(jnp.abs(walk.r - walk.last) > 0.01 * walk.last, 0)
         good &= ~(far & (sense[0] * (f - walk.energy) > 1e-12 * jnp.abs(f)))
-    enough = jnp.where(orders.polishing, 1e-14, 3e-8) + 2 * frame.grain
+    enough = jnp.where(orders.polishing, 1e-14, ARRIVED) + 2 * frame.grain
     small = jnp.all((jnp.abs(own) < enough) & (jnp.abs(move) < enough), 0)
     spent = walk.left <= 1
     arrived = good & (small | (spent & orders.polishing))

@@ -13,7 +13,7 @@ from jax import Array
 @jax.custom_jvp
 def poison(bad: Array, controls: Any) -> Array:
     """Zeros in the shape of `bad`, whose derivatives of every order are NaN where it is true."""
-    return jnp.zeros(bad.shape)
+    return jnp.where(bad, _zero(controls), 0.0)
 
 
 @poison.defjvp
@@ -23,18 +23,24 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
     pushed = jnp.broadcast_to(jnp.exp(_ramp(controls)) * _mixed(tangents[1]), bad.shape)
 
     def gate(_: Any, value: Array) -> Array:
-        return jnp.where(bad & (jnp.abs(value) > 0), jnp.nan, 0.0)
+        return jnp.where(jnp.abs(value) > 0, jnp.nan, 0.0)
 
     # A linear solve is the one public way to state a linear map together with its transpose.
-    return poison(bad, controls), jax.lax.custom_linear_solve(lambda x: x, pushed, gate, gate)
+    gated = jax.lax.custom_linear_solve(lambda x: x, pushed, gate, gate)
+    return poison(bad, controls), jnp.where(bad, gated, 0)
 
 
 @jax.custom_jvp
 def _ramp(controls: Any) -> Array:
-    return jnp.zeros(())
+    return _zero(controls)
 
 
 _ramp.defjvp(lambda primals, tangents: (_ramp(*primals), _mixed(*tangents)))
+
+
+def _zero(controls: Any) -> Array:
+    """A zero that is batched when the controls are, as `vmap` needs of a value and its tangent."""
+    return jnp.where(_mixed(controls) > 0, 0.0, 0.0).astype(float)
 
 
 def _mixed(tangents: Any) -> Array:

@@ -12,10 +12,13 @@ from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
+from statmech_jax.solver.blocks import Plan
 from statmech_jax.solver.chart import senses
-from statmech_jax.solver.ends import Lane, Stage, launch, review
+from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.newton import Mode, Reading, Walk, advance, walls
+from statmech_jax.solver.program import as_one_kernel
+from statmech_jax.solver.sharing import shared
 from statmech_jax.solver.starts import REDRAWS
 from statmech_jax.solver.states import either
 
@@ -46,62 +49,80 @@ class _Pool(NamedTuple):
 
 def drain(
     problem: Problem,
+    plan: Plan,
     queue: Queue,
     table: Array,
-    shared: Values,
+    constants: Values,
     effort: Effort,
     tolerance: Array,
     steps: Array,
-    lanes: int,
 ) -> Array:
-    """Run the queue, and write each packed state into its row of `table`."""
-    sense = jnp.asarray(senses(problem))[:, None]
+    """Run the queue, and write each packed state into its row of `table`.
+
+    `constants` are the controls that all points share.
+    """
+    sense = senses(problem)[:, None]
 
     def cycle(pool: _Pool) -> _Pool:
-        mode = pool.lane.walk.mode
-        vacant = (mode == Mode.IDLE) & (pool.attempt == 0)
+        idle = pool.lane.walk.mode == Mode.IDLE
+        vacant = idle & (pool.attempt == 0)
         turn = pool.taken + jnp.cumsum(vacant, dtype=jnp.int32) - 1
         fresh = vacant & (turn < queue.length)
         slot = jnp.where(fresh, queue.slot(turn), pool.slot)
-        landscape = Landscape(problem, queue.controls(slot), shared, effort)
-        r = queue.start(slot, pool.attempt)
-        r = jnp.clip(r, *walls(landscape.frame(r), False))
-        lane = either(fresh | ((mode == Mode.IDLE) & ~vacant), launch(r, steps), pool.lane)
+        landscape = Landscape(problem, queue.controls(slot), constants, effort)
 
+        def refill(lane: Lane, r: Array) -> Lane:
+            r = jnp.clip(r, *walls(landscape.frame(r), False))
+            return either(fresh | (idle & ~vacant), launch(r, steps), lane)
+
+        def serve(lane: Lane, reading: Reading) -> tuple[Lane, Array, Array]:
+            frame, stillborn = landscape.frame(lane.walk.last), lane.is_stillborn
+            lane, finished = review(lane, reading, frame, sense, tolerance, steps)
+            again = jnp.where(stillborn & (pool.attempt < REDRAWS), pool.attempt + 1, 0)
+            walk = lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
+            return lane._replace(walk=walk), finished, jnp.where(finished, again, pool.attempt)
+
+        start = queue.start(slot, pool.attempt)
+        lane = shared(refill, pool.lane, start)(pool.lane, start)
         walk, reading = _walk(landscape, lane)
-        frame = landscape.frame(walk.last)
-        lane, finished = review(lane._replace(walk=walk), reading, frame, sense, tolerance, steps)
-
-        stillborn = (lane.stage == Stage.SHALLOW) & ~lane.polishing & jnp.isnan(walk.energy)
-        retries = finished & stillborn & (pool.attempt < REDRAWS)
-        rows = jnp.where(finished, slot, len(table))
-        return _Pool(
-            lane._replace(
-                walk=lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
-            ),
-            slot,
-            jnp.where(finished, jnp.where(retries, pool.attempt + 1, 0), pool.attempt),
-            pool.taken + fresh.sum(dtype=jnp.int32),
-            pool.table.at[rows].set(lane.state.packed().T, mode="drop"),
-        )
+        lane = lane._replace(walk=walk)
+        lane, finished, attempt = shared(serve, lane, reading)(lane, reading)
+        table = _store(pool.table, slot, finished, lane.state.packed().T, plan.fused)
+        return _Pool(lane, slot, attempt, pool.taken + fresh.sum(dtype=jnp.int32), table)
 
     def has_work(pool: _Pool) -> Array:
         busy = (pool.lane.walk.mode != Mode.IDLE) | (pool.attempt > 0)
         return (pool.taken < queue.length) | jnp.any(busy)
 
-    lane = launch(jnp.ones((problem.size, lanes)), steps)
-    lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(lanes, float(Mode.IDLE))))
-    zero = jnp.zeros(lanes, jnp.int32)
-    return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
+    def run() -> Array:
+        lane = launch(jnp.ones((problem.size, plan.lanes)), steps)
+        lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(plan.lanes, float(Mode.IDLE))))
+        zero = jnp.zeros(plan.lanes, jnp.int32)
+        return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
+
+    return as_one_kernel(run) if plan.fused else run()
 
 
 def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
     """Step until most lanes have something to report."""
     orders, zero = lane.orders, jnp.zeros_like(lane.walk.r)
-    few = jnp.sum(lane.walk.mode <= Mode.LOOK) // 4
+    few = jnp.sum(lane.walk.mode <= Mode.LOOK) // 2
 
     def goes_on(carry: tuple[Walk, Any]) -> Array:
         return jnp.sum(carry[0].mode <= Mode.LOOK) > few
 
     start = lane.walk, Reading(zero[0], zero, zero, zero, zero)
-    return jax.lax.while_loop(goes_on, lambda carry: advance(landscape, carry[0], orders), start)
+    step = shared(lambda walk: advance(landscape, walk, orders), lane.walk)
+    return jax.lax.while_loop(goes_on, lambda carry: step(carry[0]), start)
+
+
+def _store(table: Array, slot: Array, finished: Array, rows: Array, fused: bool) -> Array:
+    if not fused:
+        return table.at[jnp.where(finished, slot, len(table))].set(rows, mode="drop")
+
+    # One CPU function cannot hold a scatter.
+    def one(i: Array, table: Array) -> Array:
+        row = jnp.where(finished[i], rows[i], table[slot[i]])
+        return jax.lax.dynamic_update_index_in_dim(table, row, slot[i], 0)
+
+    return jax.lax.fori_loop(0, len(slot), one, table)

@@ -1,5 +1,6 @@
 """What a state shows: its order parameters, observables and errors, at one point."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.solver.chart import join, place, split
+from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.states import State
 
 
@@ -43,18 +44,14 @@ def variables(problem: Problem, state: State, params: Values) -> Values:
 
 
 def measure(
-    problem: Problem, state: State, params: Values, effort: Effort, at_end: bool
+    problem: Problem, state: State, params: Values, effort: Effort, on_ends: Array | None = None
 ) -> Results:
-    """The results of a state. With `at_end`, those that are not NaN exactly on its ends."""
-    if at_end:
-        x = variables(problem, state, params)
-        f, observables = problem.evaluate(x, params, effort)
-        return Results(f, shown(problem, x, observables), jnp.zeros(()))
-
+    """The results of a state: at its walls, or where `on_ends`, exactly on its ends."""
     r = split(problem, state.r)
+    end = None if on_ends is None else split(problem, jnp.where(on_ends, state.end, 0))
 
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
-        x = place(problem, r, params, split(problem, v))[0]
+        x = place(problem, r, params, split(problem, v), end)[0]
         f, observables = problem.evaluate(x, params, effort)
         named = {name: {**x, **observables}[name] for name in state_names(problem)}
         return named, (f, shown(problem, x, observables))
@@ -63,14 +60,13 @@ def measure(
     if problem.model.facade:
         slopes, (f, values) = jax.jacfwd(at, has_aux=True)(zero)
         errors = [_finite(jnp.abs(s) * state.error).sum(-1).max() for s in slopes.values()]
+        names = (name for name in state_names(problem) if name in values)
+        errors += [EPS * _finite(jnp.abs(values[name])).max() for name in names]
     else:
         f, values = at(zero)[1]
         frames = place(problem, r, params)[1]
-        errors = [jnp.max(join(problem, {n: frames[n].unit for n in frames}) * state.error)]
-    if problem.model.facade:
-        names = (name for name in state_names(problem) if name in values)
-        errors += [EPS * _finite(jnp.abs(values[name])).max() for name in names]
-    return Results(f, values, jnp.stack(errors).max())
+        errors = [jnp.max(frames[n].unit * e) for n, e in split(problem, state.error).items()]
+    return Results(f, values, reduce(jnp.maximum, errors))
 
 
 def _finite(value: Array) -> Array:

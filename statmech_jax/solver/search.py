@@ -1,5 +1,6 @@
 """The kernel: the global search at a fixed number of points, with the refinement of its averages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,13 +14,13 @@ from statmech_jax.core.refinement import Effort
 from statmech_jax.core.solution import Status
 from statmech_jax.solver import results
 from statmech_jax.solver.blocks import Plan, blockwise
-from statmech_jax.solver.chart import senses
+from statmech_jax.solver.chart import join, senses
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.pool import Queue, drain
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.selection import choose
 from statmech_jax.solver.starts import first_start, spread
-from statmech_jax.solver.states import State
+from statmech_jax.solver.states import State, either
 
 
 class Request(NamedTuple):
@@ -36,6 +37,11 @@ class Request(NamedTuple):
     initial: Values
     shared: Values
     settings: Any
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Request":
+        """The request with `function` applied to each array that has an axis of points."""
+        varying, initial = ({n: function(v) for n, v in part.items()} for part in self[:2])
+        return Request(varying, initial, self.shared, self.settings)
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,8 @@ class Search:
     def _prepared(self) -> tuple[Array, Array]:
         def prepare(varying: Values, initial: Values, _: Array) -> tuple[Array, Array]:
             params = {**varying, **self.request.shared}
-            return self.problem.is_valid(params), first_start(self.problem, params, initial)
+            first = first_start(self.problem, params, initial)
+            return self.problem.is_valid(params), join(self.problem, first)
 
         inputs = self.request.varying, self.request.initial, self.present
         return blockwise(jax.vmap(prepare), inputs, self.present, self.plan.block)
@@ -97,8 +104,8 @@ class Search:
             return {name: value[point] for name, value in self.request.varying.items()}
 
         queue, (tolerance, steps, _) = Queue(length, slot, controls, start), self.request.settings
-        shared, lanes = self.request.shared, self.plan.lanes
-        rows = drain(self.problem, queue, rows, shared, effort, tolerance, steps, lanes)
+        shared = self.request.shared
+        rows = drain(self.problem, self.plan, queue, rows, shared, effort, tolerance, steps)
         return rows.reshape(table.shape)
 
     def select(self, table: Array, effort: Effort, wanted: Array) -> tuple[Array, Array]:
@@ -119,26 +126,28 @@ class Search:
         """The results of one packed state at each wanted point."""
 
         def one(rows: Array, varying: Values, wanted: Array) -> Results:
-            def evaluate(at_end: bool) -> Results:
-                def point(row: Array, varying: Values) -> Results:
-                    params = {**varying, **self.request.shared}
-                    state = State.unpacked(row)
-                    return results.measure(self.problem, state, params, effort, at_end)
-
-                return jax.vmap(point)(rows, varying)
-
-            state, near = State.unpacked(rows.T), evaluate(False)
+            state = State.unpacked(rows.T)
             at_end = wanted & jnp.any(state.end != 0, 0)
 
-            def on_ends() -> Results:
-                exact = evaluate(True)
+            def point(row: Array, varying: Values, on_ends: Array) -> Results:
+                params = {**varying, **self.request.shared}
+                return results.measure(self.problem, State.unpacked(row), params, effort, on_ends)
+
+            # A second turn of a loop, not a second copy of the model to compile.
+            def turn(second: Array, near: Results) -> Results:
+                new = evaluate(second > 0)
                 use = lambda a, b: rowwise(at_end, jnp.where(jnp.isnan(a), b, a), b)
                 # A formula may be 0 / 0 at an end, or worse, finite and wrong.
-                agrees = jnp.abs(exact.f - state.f) <= 1e3 * state.blur + 1e-9 * jnp.abs(state.f)
-                f = jnp.where(at_end, jnp.where(agrees, exact.f, state.f), near.f)
-                return Results(f, jax.tree.map(use, exact.values, near.values), near.error)
+                agrees = jnp.abs(new.f - state.f) <= 1e3 * state.blur + 1e-9 * jnp.abs(state.f)
+                f = jnp.where(at_end, jnp.where(agrees, new.f, state.f), near.f)
+                exact = Results(f, jax.tree.map(use, new.values, near.values), near.error)
+                return either(second > 0, exact, new)
 
-            return jax.lax.cond(jnp.any(at_end), on_ends, lambda: near)
+            evaluate = jax.jit(
+                lambda on_ends: jax.vmap(point, (0, 0, None))(rows, varying, on_ends)
+            )
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, jnp.array(False)))
+            return jax.lax.fori_loop(0, 1 + jnp.any(at_end), turn, blank)
 
         return blockwise(one, (rows, self.request.varying, wanted), wanted, self.plan.block)
 

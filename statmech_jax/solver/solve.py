@@ -15,7 +15,7 @@ from statmech_jax.core.names import suggest
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem, Values, trace
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
-from statmech_jax.solver.dispatch import locate_now, locate_traced
+from statmech_jax.solver.dispatch import locate_now, locate_traced, search_now
 from statmech_jax.solver.implicit import differentiable
 from statmech_jax.solver.results import state_names, variables
 from statmech_jax.solver.search import Request
@@ -58,13 +58,13 @@ def solve_quietly(model: Model, options: Options | None, controls: Mapping[str, 
             located = problem.cached(("traced", starts), lambda: run)(frozen, count)
         else:
             frozen = jax.tree.map(np.asarray, frozen)
-            located = locate_now(problem, frozen, starts, count, lambda located, _: located)
+            located = locate_now(problem, frozen, starts, count, lambda located: located)
         f, results = differentiable(problem, request, located)
         found = f, located.status, located.results.error, results
         found = jax.tree.map(lambda a: jnp.asarray(shaped(a)), found)
         echoed = {n: _echo(v, model.controls[n].dims, shape, jnp) for n, v in values.items()}
     else:
-        keep = lambda at, _: (at.results.f, at.status, at.results.error, at.results.values)
+        keep = lambda at: (at.results.f, at.status, at.results.error, at.results.values)
         found = jax.tree.map(shaped, locate_now(problem, request, starts, count, keep))
         echoed = {n: _echo(v, model.controls[n].dims, shape, np) for n, v in values.items()}
         found, echoed = jax.device_put((found, echoed))
@@ -129,7 +129,7 @@ def all_states(model: Model, options: Options | None, controls: Mapping[str, Any
     """The admissible states that the search finds at concrete controls, metastable ones too."""
     problem, _, request, starts, shape = prepare(model, options, controls, every=True)
     keep = lambda located, rest: (located.status, located.level, *rest)
-    status, level, table, best, distinct = locate_now(
+    status, level, table, best, distinct = search_now(
         problem, request, starts, math.prod(shape), keep
     )
     invalid = (status == Status.INVALID)[:, None]

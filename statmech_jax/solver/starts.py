@@ -4,10 +4,9 @@ from functools import lru_cache
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.solver.chart import join, place, position
+from statmech_jax.solver.chart import place, position
 
 REDRAWS = 3  # of a start at which f is not finite
 
@@ -29,17 +28,19 @@ def spread(size: int, starts: int) -> np.ndarray:
     return np.exp(np.sinh(np.array([4, 2, 1, 3])[:, None] * (2 * points - 1)))
 
 
-def first_start(problem: Problem, params: Values, initial: Values) -> Array:
+def first_start(problem: Problem, params: Values, initial: Values) -> Values:
     """The position of the first start at one point: `initial`, else `start=`, else the centre."""
     facade = problem.model.facade
     if facade and initial:
         initial = facade.seed(dict(initial), {n: params[n] for n in problem.model.controls})
     r = {name: jnp.ones(variable.dims) for name, variable in problem.variables.items()}
     for name in problem.variables:
+        if name not in problem.start and name not in initial:
+            continue
         x = place(problem, r, params)[0]
         ends = problem.lower[name](x, params), problem.upper[name](x, params)
         declared = [problem.start[name](x, params)] if name in problem.start else []
         for value in declared + ([initial[name]] if name in initial else []):
             wanted = position(jnp.asarray(value, float), *ends)
             r[name] = jnp.where(jnp.isnan(wanted), r[name], wanted)
-    return join(problem, r)
+    return r

@@ -39,7 +39,7 @@ def differentiate(
         results = _named(problem, *differentiable(problem, request, located))
         slopes = kernel(bare, located)
     else:
-        located = locate_now(problem, request, starts, count, lambda located, _: located)
+        located = locate_now(problem, request, starts, count, lambda located: located)
         results = _named(problem, located.results.f, located.results.values)
         slopes = _in_blocks(problem, kernel, bare, located) if count else kernel(bare, located)
     xp, flat = jnp if is_traced(request) else np, (results, located.status, located.results.error)

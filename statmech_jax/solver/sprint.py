@@ -1,0 +1,124 @@
+"""A local solve without the safeguards, for the points that need none.
+
+It takes capped Newton steps, checks the state with one probe, and gives up at the first sign of
+trouble. The points that it leaves `FAILED` go through the full search from their start. Since it
+has a tenth of the operations, it is that much quicker to compile and to run.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.problem import CHEAPEST, Problem, Values
+from statmech_jax.core.solution import Status
+from statmech_jax.solver import results
+from statmech_jax.solver.accuracy import FIRST_OFFSET, is_close
+from statmech_jax.solver.blocks import Plan, blockwise
+from statmech_jax.solver.chart import place, reach, scaled, senses
+from statmech_jax.solver.elimination import eliminate, substitute
+from statmech_jax.solver.landscape import expand
+from statmech_jax.solver.newton import ARRIVED, CAP
+from statmech_jax.solver.program import as_one_kernel
+from statmech_jax.solver.results import Results
+from statmech_jax.solver.search import Request
+from statmech_jax.solver.sharing import shared
+from statmech_jax.solver.starts import first_start
+from statmech_jax.solver.states import State
+
+# A block waits for its slowest lane, so a hopeless one must give up early.
+STEPS, LONG_STEPS = 20, 9
+RUN, LOOK, DONE, LEFT = 0.0, 1.0, 2.0, 3.0
+
+
+class _Run(NamedTuple):
+    r: list[Array]
+    f: Array
+    long_steps: Array
+    mode: Array
+    miss: Array
+
+
+def sprint(
+    problem: Problem, plan: Plan, request: Request, count: Array
+) -> tuple[Results, Array, Array]:
+    """The results, the status and the packed state at each point."""
+    tolerance, steps = request.settings[0], jnp.minimum(request.settings[1], STEPS)
+
+    def start(varying: Values, initial: Values, present: Array) -> _Run:
+        params, zero = varying | request.shared, jnp.zeros(())
+        mode = jnp.where(present & problem.is_valid(params), RUN, float(Status.INVALID))
+        r = list(first_start(problem, params, initial).values())
+        return _Run(r, zero + senses(problem)[0] * jnp.inf, zero, mode, zero)
+
+    def finish(run: _Run, varying: Values) -> tuple[Results, Array, Array]:
+        params, r = varying | request.shared, [a / (1 + FIRST_OFFSET) for a in run.r]
+        frames = place(problem, dict(zip(problem.variables, r, strict=True)), params)[1]
+        error = jnp.stack([jnp.maximum(2 * run.miss, frame.grain) for frame in frames.values()])
+        status = jnp.where(run.mode == DONE, Status.OK, jnp.maximum(run.mode, Status.FAILED))
+        zero = jnp.zeros(problem.size)
+        state = State(jnp.stack(r), error, zero, zero, run.f, 4 * EPS * jnp.abs(run.f), status)
+        found = results.measure(problem, state, params, CHEAPEST)
+        found = jax.tree.map(lambda a: jnp.where(run.mode == DONE, a, jnp.nan), found)
+        return found, status.astype(jnp.int32), state.packed()
+
+    def block(varying: Values, initial: Values, present: Array) -> tuple[Results, Array, Array]:
+        first = jax.vmap(start)(varying, initial, present)
+        step = lambda run, varying: _step(problem, run, varying | request.shared, tolerance)
+        trip = shared(lambda run: jax.vmap(step)(run, varying), first)
+        _, run = jax.lax.while_loop(
+            lambda carry: (carry[0] <= steps) & jnp.any(carry[1].mode < DONE),
+            lambda carry: (carry[0] + 1, trip(carry[1])),
+            (0, first),
+        )
+        return jax.vmap(finish)(run, varying)
+
+    present = jnp.arange(plan.points) < count
+    run = lambda: blockwise(block, (request.varying, request.initial, present), present, plan.block)
+    return as_one_kernel(run) if plan.fused else run()
+
+
+def _step(problem: Problem, run: _Run, params: Values, tolerance: Array) -> _Run:
+    sense, r = senses(problem), dict(zip(problem.variables, run.r, strict=True))
+    frames = list(place(problem, r, params)[1].values())
+    f, gradient, hessian = expand(problem, r, dict.fromkeys(r, 0.0), params, CHEAPEST)
+
+    def pivoting(i: int, slope: Array, pivot: Array, size: Array) -> tuple[Array, list[Array]]:
+        curvature = jnp.abs(pivot) + jnp.maximum(sense[i] * frames[i].bend * slope, 0)
+        inverse = sense[i] / curvature
+        return inverse, [-slope * inverse, sense[i] * pivot > 1e3 * EPS * size]
+
+    multipliers, records = eliminate(gradient, hessian, pivoting)
+    step = substitute(multipliers, [own for own, _ in records])
+    largest = _most([jnp.abs(v) for v in step])
+    miss = _most([jnp.abs(v + FIRST_OFFSET) for v in step])
+    clean = jnp.isfinite(f)
+    for v, frame, (_, firm) in zip(step, frames, records, strict=True):
+        clean &= firm & is_close(jnp.abs(v + FIRST_OFFSET), tolerance, frame.grain)
+        clean &= frame.grain < FIRST_OFFSET / 100
+
+    sound = jnp.isfinite(f + largest) & (run.long_steps < LONG_STEPS)
+    if (sense == sense[0]).all():
+        sound &= sense[0] * (f - run.f) <= 1e-12 * jnp.abs(f)
+    running, arrived = run.mode == RUN, largest < ARRIVED
+    cap = jnp.where(run.long_steps < 2, CAP, jnp.where(run.long_steps < 4, 8, 80))
+    moved = [
+        scaled(a, jnp.sign(v) * reach(v, frame.tilt, cap)) * jnp.where(arrived, 1 + FIRST_OFFSET, 1)
+        for a, v, frame in zip(run.r, step, frames, strict=True)
+    ]
+    onward = jnp.where(sound, jnp.where(arrived, LOOK, RUN), LEFT)
+    verdict = jnp.where(run.mode == LOOK, jnp.where(clean, DONE, LEFT), run.mode)
+    return _Run(
+        [jnp.where(running & sound, new, old) for new, old in zip(moved, run.r, strict=True)],
+        # After a short step, rounding may hide the descent.
+        jnp.where(running & (largest < 0.01), sense[0] * jnp.inf, f),
+        run.long_steps + (largest > 0.4),
+        jnp.where(running, onward, verdict),
+        miss,
+    )
+
+
+def _most(values: list[Array]) -> Array:
+    return values[0] if len(values) == 1 else jnp.maximum(values[0], _most(values[1:]))
