@@ -89,7 +89,7 @@ def _checked(
 ) -> Any:
     """The average at the finest level, with a warning if its probes disagree."""
 
-    def at(level: Array, probe: Array) -> Any:
+    def at(level: Array, probe: ArrayLike) -> Any:
         with tracing(Effort(level, probe)):
             return average(Effort(level, probe))
 

@@ -40,11 +40,11 @@ _CHECK_NODES, _CHECK_WEIGHTS = _lobatto()
 
 
 class Mesh(NamedTuple):
-    """`count` panels. One of width zero adds nothing, and one of width NaN spoils the sum."""
+    """Panels, of which the first `used` count. A width of 0 adds nothing, and NaN spoils all."""
 
     centre: Array
     radius: Array
-    count: Array
+    used: Array
 
 
 def density(z: Array) -> Array:

@@ -47,7 +47,7 @@ def choose_nodes(
 
     if breaks is not None or f.along_x(Kind.HIDDEN):
         mesh = adapt()
-        return mesh.count, lambda i: panel(mesh, i)
+        return mesh.used, lambda i: panel(mesh, i)
 
     adaptive = level >= ADAPTIVE
     adapt_once = jax.jit(adapt)
@@ -66,4 +66,4 @@ def choose_nodes(
         even = step * (ORDER * i + offset + np.arange(ORDER))
         return jnp.where(adaptive, z, even), jnp.where(adaptive, widths, step)
 
-    return jnp.where(adaptive, mesh.count, chunks), chunk
+    return jnp.where(adaptive, mesh.used, chunks), chunk

@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +37,8 @@ class Rule(ABC):
         given = getattr(self, name)
         what = f"{name} of {type(self).__name__}"
         try:
-            whole = isinstance(given, float) and given.is_integer()
-            value = int(given) if whole else operator.index(given)
+            whole: Any = int(given) if isinstance(given, float) and given.is_integer() else given
+            value = operator.index(whole)
         except TypeError:
             raise TypeError(f"{what} must be a plain integer, not {given!r}.") from None
         if value < least:
