@@ -50,13 +50,13 @@ class Descent:
 
     def lbfgs(self, trial: Trial, max_steps: int) -> tuple[Trial, int]:
         """L-BFGS, restarted every few steps in coordinates in which the problem is round."""
-        start, steps = trial.theta, 0
+        start, signed, steps = trial.theta, (self.lower <= 0) & (self.upper >= 0), 0
         while steps < max_steps and not self.is_within(trial, 1e-6, 1e-14):
             before = trial
-            # A control that the data barely see moves by about its own size at most.
-            scale = _magnitude(np.maximum(np.abs(trial.theta), np.abs(start)), trial)
-            for damping in (1.0, 1e4):
-                basis = self._round(trial, scale / math.sqrt(damping))
+            # A control moves by about its own size, or that of its start if it passes through zero.
+            scale = _magnitude(np.maximum(np.abs(trial.theta), np.abs(start) * signed), trial)
+            for share in (1.0, 1e-3):
+                basis = self._round(trial, share * scale)
                 trial, taken = self._cycle(trial, basis, min(_MEMORY, max_steps - steps))
                 steps += taken
                 if trial.chi2 < before.chi2 * (1 - 1e-13):
@@ -69,8 +69,10 @@ class Descent:
         """Directions in which the damped Gauss-Newton matrix is the identity."""
         free = self.movable(trial)
         while True:
-            damping = math.sqrt(trial.chi2) * np.eye(free.size)
-            triangle = np.linalg.qr(np.vstack([trial.jacobian * scale * free, damping]), "r")
+            scaled = trial.jacobian * scale * free
+            # Damping by the slope keeps a step within half of `scale`, and vanishes at a minimum.
+            damping = math.sqrt(2 * np.linalg.norm(trial.residuals @ scaled)) or 1.0
+            triangle = np.linalg.qr(np.vstack([scaled, damping * np.eye(free.size)]), "r")
             basis = (scale * free)[:, None] * np.linalg.inv(triangle)
             step = -basis @ (trial.residuals @ trial.jacobian @ basis)
             out = ((trial.theta <= self.lower) & (step < 0)) | (

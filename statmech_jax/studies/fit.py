@@ -132,7 +132,7 @@ def fit(
         "No data are left over to estimate the errors from: give sigma.": math.isnan(variance),
         f"chi2 = {best.chi2:.4g} is far too large for {dof} degrees of freedom: this is a local "
         "minimum, sigma is too small, or the model does not describe the data.": sigma is not None
-        and at_minimum
+        and (at_minimum or bool(undetermined))
         and best.chi2 > 3 * dof + 40,
     }
     notes = tuple(note for note, applies in (failures | remarks).items() if applies)

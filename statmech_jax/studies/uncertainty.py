@@ -1,6 +1,7 @@
 """The errors of a fit, and which of its controls have none."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,19 +38,28 @@ def covariance_of(descent: Descent, best: Trial, variance: float) -> np.ndarray:
 
 
 def _is_flat(descent: Descent, best: Trial, inverse: np.ndarray, i: int, noise: float) -> bool:
-    """Whether three standard errors away, where chi² should be up by 9, it is not even up by 1.
+    """Whether ten standard errors away, where chi² should be up by 100, it is not even up by 4.
 
-    That is a result that saturates in the control, or a range narrower than the error.
+    That is a result that saturates in the control, or a range that the data exclude no part of.
     """
-    along_valley = 3 * inverse[i] * math.sqrt(noise / inverse[i, i])
-    alone = np.where(np.arange(along_valley.size) == i, along_valley, 0)
-    for step in (along_valley, alone)[: along_valley.size]:
-        flat = []
-        for wanted in (best.theta + step, best.theta - step):
-            theta = np.clip(wanted, descent.lower, descent.upper)
-            flat.append(abs(descent.data(theta).chi2 - best.chi2) < noise)
-            if flat[-1] and (theta == wanted).all():
-                return True
-        if all(flat):
+    along_valley = 10 * inverse[i] * math.sqrt(noise / inverse[i, i])
+    flat = []
+    for wanted in (best.theta + along_valley, best.theta - along_valley):
+        theta = np.clip(wanted, descent.lower, descent.upper)
+        flat.append(abs(_profile(descent, best, theta, i) - best.chi2) < 4 * noise)
+        if flat[-1] and theta[i] == wanted[i]:
             return True
-    return False
+    return all(flat)
+
+
+def _profile(descent: Descent, best: Trial, theta: np.ndarray, i: int) -> float:
+    """About the least chi² with entry `i` held at its value in `theta`."""
+    trial = descent.data(theta)
+    if theta.size == 1:
+        return trial.chi2
+    held = np.arange(theta.size) == i
+    trial = min(trial, descent.data(np.where(held, theta, best.theta)), key=lambda t: t.chi2)
+    if trial.chi2 == math.inf:
+        return math.inf
+    lower, upper = (np.where(held, theta, end) for end in (descent.lower, descent.upper))
+    return replace(descent, lower=lower, upper=upper).lbfgs(trial, 6)[0].chi2

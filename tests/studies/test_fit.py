@@ -64,6 +64,20 @@ def test_errors_of_K_from_learning_curves_cover_the_truth_at_their_stated_rate()
         assert stats.binomtest(sum(p < width for p in pulls), 150, rate).pvalue > 0.01
 
 
+@pytest.mark.parametrize("start", [1.0, 1e9])
+def test_K_is_found_from_the_end_of_its_range_and_from_a_plateau(start):
+    model, fixed = sm.scm.aggregated(), {"alpha": np.linspace(1, 12, 24), "N": 1e4, "M": 10}
+    data = {"eps_g": sm.solve(model, K=12, **fixed)["eps_g"]}
+    assert sm.fit(model, data, free={"K": start}, fixed=fixed).values["K"] == pytest.approx(12)
+
+
+def test_a_control_that_the_data_allow_to_be_infinite_gets_no_finite_error():
+    # With 1/size = 0.03 ± 0.02, the curvature alone would claim size = 33 ± 22.
+    fixed = {"t": np.zeros(1), "rate": 1.0}
+    with pytest.warns(sm.ConvergenceWarning, match="cannot determine size"):
+        fit([2.03], {"size": 10.0}, fixed | {"height": 2.0}, sigma=0.02)
+
+
 def test_a_start_that_puts_a_datum_on_the_critical_point_is_left_behind():
     T = np.linspace(0.5, 1.5, 11)
     m = [brentq(lambda m, t=t: np.tanh(1.25 * m / t) - m, 1e-6, 1) if t < 1.25 else 0 for t in T]
