@@ -41,7 +41,7 @@ class Activation:
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.kernel, FunctionKernel):
             return resolve, (self.kernel.function,)
-        return resolve, (self.kernel.__name__,)
+        return Activation, (self.kernel, self.parameters)
 
 
 _CLOSED_FORMS = {

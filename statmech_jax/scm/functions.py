@@ -18,7 +18,7 @@ from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import request
 from statmech_jax.scm import kinks
 from statmech_jax.scm.kernels import Kernel
-from statmech_jax.scm.quadrature import Rule, Unit, correlation, moments, remainder, tabulate
+from statmech_jax.scm.quadrature import Rule, Unit, correlation, fall, moments, remainder, tabulate
 
 ACCURACY = 1e-13
 """What the quadrature aims for, relative to the variance of g."""
@@ -61,8 +61,13 @@ class FunctionKernel:
         unit = self._unit(values)
         _, slope, bend, nonlinear = moments(jnp, unit, rule)
         # Where only the moments are used, the compiler drops the table.
-        rest = partial(remainder, tabulate(jnp, unit, rule, _terms(max(rule.level, 1))))
-        return Kernel(slope**2, bend**2, nonlinear, rest, partial(self._product, values))
+        series = tabulate(jnp, unit, rule, _terms(max(rule.level, 1)))
+        functions = (
+            partial(remainder, series),
+            partial(fall, series),
+            partial(self._product, values),
+        )
+        return Kernel(slope**2, bend**2, nonlinear, *functions)
 
     def _scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
         named = {self._own_names[name]: value for name, value in values.items()}
@@ -155,8 +160,10 @@ class FunctionKernel:
     def _tabulated_once(self) -> Kernel:
         variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
         _, slope, bend, nonlinear = _one_of(self._moments, np.sqrt(variance))
-        rest = lambda c: remainder(_one_of(self._tables, variance), c)
-        return Kernel(slope**2, bend**2, nonlinear, rest, partial(self._product, {}))
+        # The table is made only if it is read, which the aggregated model never does.
+        read = lambda function: lambda x: function(_one_of(self._tables, variance), x)
+        functions = read(remainder), read(fall), partial(self._product, {})
+        return Kernel(slope**2, bend**2, nonlinear, *functions)
 
     def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
         unit, rule = self._unit(values), Rule(min(self._level + 1, _LAST_LEVEL), _which_rule())

@@ -104,6 +104,13 @@ def remainder(series: Any, c: Array) -> Array:
     return c**2 * _chebyshev(jnp.asarray(series), jnp.arcsin(c) * (2 / math.pi))
 
 
+def fall(series: Any, gap: Array) -> Array:
+    """remainder(1) − remainder(1 − gap), without the subtraction."""
+    angle = 2 * jnp.arcsin(jnp.sqrt(gap / 2))
+    halves = np.arange(len(series), dtype=float) * jnp.arcsin(jnp.sqrt(angle / math.pi))
+    return jnp.sum(series * (gap * (2 - gap) + 2 * ((1 - gap) * jnp.sin(halves)) ** 2))
+
+
 @jax.custom_jvp
 def _chebyshev(series: Array, t: Array) -> Array:
     # Unlike a recurrence, this compiles at once, and all derivatives share the cosines.

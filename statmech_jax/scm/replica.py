@@ -61,7 +61,8 @@ def _quenched(
 
     h = kernel.remainder
     thermal = jnp.where(idle, jnp.where(K == 1, melt * s.B, 0.0), melt_of_sum * s.A)
-    v = kernel.linear * thermal + (kernel.nonlinear - h(q)) + s.others * (h(s.C) - h(p))
+    own = kernel.shortfall(q, s.share * melt_of_sum * s.A + (1 - s.share) * melt * s.B)
+    v = kernel.linear * thermal + own + s.others * (h(s.C) - h(p))
     D, b = 2 * s.eps_g - v, 1 + beta * v
     # With eps_g taken out, what depends on v is of order beta, and keeps its digits at beta = 0.
     energy = s.eps_g / b + beta * v**2 * _softening(beta * v) / 2
@@ -72,7 +73,7 @@ def _quenched(
     replicon = 1 - alpha * beta * (melt * s.B / b) ** 2 * bend
     results = {"R": s.R, "S": s.S, "C": s.C, "q": q, "p": p, "eps_g": s.eps_g}
     results |= {"eps_t": (v + D / b) / (2 * b), "replicon": jnp.where(K > WIDE, replicon, jnp.nan)}
-    return alpha * energy - s.entropy - frozen, results
+    return alpha * (energy + s.handicap) - s.entropy - frozen, results
 
 
 @jax.custom_jvp

@@ -24,7 +24,7 @@ from statmech_jax.core.domains import Min
 from statmech_jax.core.model import Model, behind, model
 from statmech_jax.core.precision import EPS
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
-from statmech_jax.scm.kernels import Kernel
+from statmech_jax.scm.kernels import Kernel, sharpened
 from statmech_jax.scm.ranges import LOAD, UNITS, finite_load
 
 WIDE = 1e50
@@ -47,7 +47,7 @@ def site_symmetric(activation: ActivationLike = "relu") -> Model:
     Args:
         activation: "relu", "leaky_relu", "erf", "tanh", "gelu", "softplus" or a JAX function.
     """
-    return model_for(_build, activation)
+    return model_for(build, activation)
 
 
 class Students(NamedTuple):
@@ -59,6 +59,8 @@ class Students(NamedTuple):
         A: The unexplained variance of the sum.
         B: That of a difference.
         entropy: S/K, less a well that holds `lag` and `spread` where nothing depends on them.
+        handicap: The rounding error of eps_g where R < S. Added to it, it makes R > S the better
+            of two mirror images.
     """
 
     R: Array
@@ -71,6 +73,7 @@ class Students(NamedTuple):
     B: Array
     eps_g: Array
     entropy: Array
+    handicap: Array
 
 
 def students(
@@ -86,23 +89,25 @@ def students(
     excess = share * (variance - behind_by * (2 - behind_by))  # of the squared norm, over 1
     norm2 = 1 + excess
     norm = jnp.sqrt(norm2)
-    cosine, inverse_sine2 = _cosine(tilt), (1 + jnp.sqrt(1 + tilt**2)) / 2
+    root = jnp.sqrt(1 + tilt**2)
+    cosine, inverse_sine2 = _cosine(tilt), (1 + root) / 2
+    versine = jnp.where(tilt > 1, (1 + 1 / (root + jnp.abs(tilt))) / (1 + root), 1 - cosine)
     C, d, m = excess / norm2, cosine / norm, (1 - behind_by) / norm
-    miss = (excess / (1 + norm) + behind_by) / norm  # 1 - m
-    S = share * (m - d)
+    miss, short = ((excess / (1 + norm) + x) / norm for x in (behind_by, versine))  # 1 - m, 1 - d
+    S = share * sharpened(m - d, jnp.where(tilt > 1, short - miss, m - d))
     R = S + d
     A, B = variance / norm2, 1 / (inverse_sine2 * norm2)
 
-    mismatch = jnp.where(idle, jnp.where(K == 1, 1 - cosine, 0.0), (A + miss**2) / 2)
-    h = kernel.remainder
-    eps_g = kernel.linear * mismatch + (kernel.nonlinear - h(R)) + others * (h(C) / 2 - h(S))
+    alone = jnp.where(K == 1, sharpened(1 - cosine, versine), 0.0)
+    mismatch = jnp.where(idle, alone, (A + miss**2) / 2)
+    h, own = kernel.remainder, kernel.shortfall(R, share * miss + (1 - share) * short)
+    eps_g = kernel.linear * mismatch + own + others * (h(C) / 2 - h(S))
     log_variance = jnp.log(jnp.where(idle, spread, variance))
     of_sum = jnp.where(idle, log_variance + 1 - spread - lag**2, share * log_variance)
     entropy = (of_sum - (1 - share) * jnp.log(inverse_sine2) - jnp.log1p(excess)) / 2
-    # Mirror images differ by the rounding of load * eps_g. As much again settles it for R > S.
-    rounding = 4 * EPS * load * (kernel.linear + kernel.nonlinear)
-    entropy += jax.lax.stop_gradient(rounding * jnp.minimum(cosine, 0))
-    return Students(R, S, C, m, share, others, A, B, eps_g, entropy)
+    rounding = 4 * EPS * (kernel.linear + kernel.nonlinear)
+    handicap = jax.lax.stop_gradient(rounding * jnp.maximum(-cosine, 0))
+    return Students(R, S, C, m, share, others, A, B, eps_g, entropy, handicap)
 
 
 @jax.custom_jvp
@@ -143,10 +148,16 @@ def _site_symmetric(
     kernel: Kernel, tilt: Array, lag: Array, spread: Array, alpha: Array, K: Array
 ) -> tuple[Array, dict[str, Array]]:
     s = students(kernel, tilt, lag, spread, alpha, K)
-    return alpha * s.eps_g - s.entropy, {"R": s.R, "S": s.S, "C": s.C, "eps_g": s.eps_g}
+    return alpha * (s.eps_g + s.handicap) - s.entropy, {
+        "R": s.R,
+        "S": s.S,
+        "C": s.C,
+        "eps_g": s.eps_g,
+    }
 
 
-def _build(activation: Activation) -> Model:
+def build(activation: Activation) -> Model:
+    """`site_symmetric` for a resolved activation."""
     function = WithKernel(_site_symmetric, activation, site_symmetric)
     declared = model(**OUTER, alpha=LOAD, K=UNITS, valid=finite_load)
     return behind(("R", "S", "C"), seed_tilt)(declared(function))
