@@ -7,6 +7,7 @@ from statmech_jax.perceptrons.ground_state import correlated
 from statmech_jax.perceptrons.inverse import capacity
 from statmech_jax.perceptrons.machines import machine
 from statmech_jax.perceptrons.rays import SphericalRadial
+from statmech_jax.perceptrons.simulate import simulate
 
 __all__ = [
     "SphericalRadial",
@@ -15,5 +16,6 @@ __all__ = [
     "local_cost",
     "machine",
     "saturation",
+    "simulate",
     "thermal",
 ]

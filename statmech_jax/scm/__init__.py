@@ -6,6 +6,7 @@ from statmech_jax.scm.near_teacher import asymptotic
 from statmech_jax.scm.onset import critical_load
 from statmech_jax.scm.overlaps import generalization_error
 from statmech_jax.scm.replica import quenched
+from statmech_jax.scm.simulate import simulate
 from statmech_jax.scm.symmetric import site_symmetric
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "generalization_error",
     "quenched",
     "realizable",
+    "simulate",
     "site_symmetric",
 ]

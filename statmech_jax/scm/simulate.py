@@ -61,7 +61,8 @@ def simulate(
 
     The results are `eps_g` (Eq. 6) and `eps_t` (Eq. 3); `R`, `S`, `C`, `q` and `p` as in
     `quenched`; `Q_tilde`, `R_tilde` and `r_tilde` (Eq. 1), which `aggregated` calls Q, R and r; and
-    the `acceptance` rate. Each student unit's own teacher is chosen before the measurement begins.
+    the `acceptance` rate. At small N, units trade teachers just above the transition: `R`, `S`, `q`
+    and `p` then look unspecialised, while `r_tilde` does not depend on who follows whom.
 
     Args:
         alpha: The load βP/NK, or an array of loads, which are simulated independently.
@@ -114,7 +115,7 @@ def simulate(
 
     rows, faults = [], []
     keys = jax.random.split(jax.random.key(seed), (_BLOCKS + 1, samples))
-    with progress_bar(loads.size * _BLOCKS, "simulate", progress) as bar:
+    with progress_bar(progress, loads.size * _BLOCKS, "blocks") as bar:
         for load, size in zip(loads.flat, sizes.flat, strict=True):
             # A load's numbers do not depend on which other loads are asked for.
             own = jax.vmap(jax.vmap(jax.random.fold_in, (0, None)), (0, None))(keys, _tag(load))
@@ -160,12 +161,12 @@ def _summary(blocks: list[Any], M: int) -> dict[str, Floats]:
     half = len(kept) // 2
     early, late = (np.mean([w for w, _ in part], axis=0) for part in (kept[:half], kept[half:]))
     K = early.shape[1]
-    overlaps = (early + late)[..., :M] / 2
-    # Matching on the measurements themselves would turn their noise into specialisation.
-    before = np.tile(blocks[_DISCARDED - 1][0][..., :M], math.ceil(K / M))
-    own = np.array([linear_sum_assignment(R, maximize=True)[1] % M for R in before])
-    R = np.take_along_axis(overlaps, own[..., None], axis=2).mean(axis=(1, 2))
-    R_tilde = overlaps.sum(axis=(1, 2)) / K
+    overlaps = np.array([w[..., :M] for w, _ in blocks[_DISCARDED - 1 :]])
+    # Units are matched on the block before, or noise would pass for specialisation.
+    match = lambda R: linear_sum_assignment(np.tile(R, math.ceil(K / M)), maximize=True)[1] % M
+    own = np.array([[match(R) for R in block] for block in overlaps[:-1]])
+    R = np.take_along_axis(overlaps[1:], own[..., None], axis=3).mean(axis=(0, 2, 3))
+    R_tilde = overlaps[1:].sum(axis=3).mean(axis=(0, 2))
     # The two halves of a run stand for two replicas.
     q = (early * late).sum(axis=(1, 2)) / K
     shared = (early.sum(axis=1) * late.sum(axis=1)).sum(axis=1) / K
@@ -197,7 +198,10 @@ def _fault(blocks: list[dict[str, Floats]], annealed: bool) -> str | None:
         quarters = series.reshape(samples, 4, -1).mean(axis=2)
         drift = quarters @ [-1, -1, 1, 1] / 2
         # Equilibrated chains fail this once in 5000 times.
-        if abs(drift.mean()) > stdtrit(samples - 1, 1 - 1e-4) * drift.std(ddof=1) / samples**0.5 + 1e-12:
+        if (
+            abs(drift.mean())
+            > stdtrit(samples - 1, 1 - 1e-4) * drift.std(ddof=1) / samples**0.5 + 1e-12
+        ):
             return f"{name} still drifts"
         if quarters.var(axis=1, ddof=1).mean() > 0.4 * noise:
             return f"{name} changes too slowly to be averaged"
@@ -208,7 +212,9 @@ def _fault(blocks: list[dict[str, Floats]], annealed: bool) -> str | None:
 
 
 def _warn(loads: Floats, faults: list[str | None]) -> None:
-    found = [f"at alpha = {a:g} {fault}" for a, fault in zip(loads.flat, faults, strict=True) if fault]
+    found = [
+        f"at alpha = {a:g} {fault}" for a, fault in zip(loads.flat, faults, strict=True) if fault
+    ]
     if found:
         warnings.warn(
             f"The simulation has not equilibrated at {len(found)} of {len(faults)} loads: "

@@ -1,0 +1,82 @@
+"""What the simulations of real networks share: their result, and the checks on their sizes."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from statmech_jax.core.controls import as_float, is_traced
+from statmech_jax.core.names import suggest
+
+Floats = NDArray[np.float64]
+_MOST_NUMBERS = 2**29  # in one array: 4 GiB
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation(Mapping[str, Floats]):
+    """Measurements on independent samples. `result[name]` is their mean, in the shape of `alpha`.
+
+    Attributes:
+        alpha: The loads that were simulated. With a whole number of patterns, they are the
+            nearest to those asked for.
+        samples: Each sample's own measurements, along a last axis.
+    """
+
+    alpha: Floats
+    samples: Mapping[str, Floats]
+
+    @property
+    def error(self) -> dict[str, Floats]:
+        """The standard error of each mean."""
+        return {n: v.std(-1, ddof=1) / np.sqrt(v.shape[-1]) for n, v in self.samples.items()}
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self.samples:
+            raise KeyError(f"{name!r} was not measured. {suggest(name, self.samples)}")
+        return self.samples[name].mean(-1)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __repr__(self) -> str:
+        text = lambda a, digits: np.array2string(np.asarray(a), precision=digits, threshold=6)
+        rows = [f"  {n} = {text(self[n], 5)} ± {text(e, 5)}" for n, e in self.error.items()]
+        return "\n".join([f"{type(self).__name__} at alpha = {text(self.alpha, 5)}", *rows])
+
+
+def gathered(rows: list[dict[str, Floats]], shape: tuple[int, ...]) -> dict[str, Floats]:
+    """The samples at each load, as arrays of shape (*shape, samples)."""
+    return {name: np.reshape([row[name] for row in rows], (*shape, -1)) for name in rows[0]}
+
+
+def checked_loads(alpha: Any) -> Floats:
+    """`alpha` as a non-empty array of finite loads."""
+    if is_traced(alpha):
+        raise TypeError("A simulation cannot run under jit, vmap or grad: give alpha as an array.")
+    loads = as_float("alpha", alpha)
+    if not loads.size or not (np.isfinite(loads) & (loads >= 0)).all():
+        raise ValueError(f"alpha = {alpha!r} must hold one or more loads in the range [0, inf).")
+    return loads
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    """`value` as an integer of at least `least`."""
+    try:
+        count = operator.index(int(value) if isinstance(value, float) and value % 1 == 0 else value)
+    except TypeError:
+        raise TypeError(f"{name} = {value!r} must be one whole number.") from None
+    if count < least:
+        raise ValueError(f"{name} = {count} is outside its range [{least}, inf).")
+    return count
+
+
+def require_room(what: str, numbers: float, advice: str) -> None:
+    """Refuse an array that would exhaust the memory."""
+    if numbers > _MOST_NUMBERS:
+        raise ValueError(f"{what} would take {numbers / 2**27:.3g} GiB. {advice}")
