@@ -49,7 +49,7 @@ def _chi_squared(K: int, y: Array) -> tuple[Array, Array, Array]:
     return above, K * (above + term), term * K / (4 * jnp.maximum(z, 1e-300))
 
 
-def _chunk(K: int, shells: bool, rows: Array, v: Array) -> tuple[Array, Array, Array, Array]:
+def sums(K: int, shells: bool, rows: Array, v: Array) -> tuple[Array, Array, Array, Array]:
     """Weighted sums over some rays: of 1, d², each state, and the flux between states."""
     signed = jnp.concatenate([rows[:K], -rows[:K][::-1]], axis=1)
     weight, *shell = (jnp.tile(row[None], 2) for row in rows[K:])
@@ -81,9 +81,9 @@ def _moments(rays: Rays, v: Array, which: Any) -> tuple[Array, Array, Array]:
     (probe, chunks), K = which, len(v) - 1
     table = jnp.asarray(rays.table)
 
-    def add(i: Array, sums: Any) -> Any:
-        found = _chunk(K, rays.shells, table[probe, i].astype(float), v)
-        return jax.tree.map(jnp.add, sums, found)
+    def add(i: Array, before: Any) -> Any:
+        found = sums(K, rays.shells, table[probe, i].astype(float), v)
+        return jax.tree.map(jnp.add, before, found)
 
     zeros = (jnp.zeros(()), jnp.zeros(()), jnp.zeros(K + 1), jnp.zeros((K + 1, K + 1)))
     total, distance, p, flux = jax.lax.fori_loop(0, chunks, add, zeros)

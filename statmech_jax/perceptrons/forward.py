@@ -25,7 +25,7 @@ from statmech_jax.perceptrons.rays import Rays, rays, require_rule
 from statmech_jax.perceptrons.states import HUGE, Orders
 
 _TOLERANCE = {"one integral": 1e-9, "rays": 1e-3}
-_BLOCK = 256
+_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ def saturation(
     for name, value in given.items():
         if not is_traced(value) and value.size and np.isnan(value).all():
             raise ValueError(f"{name} is NaN.")
+    if K > 1 and rule is None:
+        potentials.setdefault(K, np.zeros(()))
     in_play = {m: v for m, v in potentials.items() if m == K or is_traced(v) or np.any(v)}
     method = Saturated(K, tuple(in_play), rule, states.reported(K, potentials))
     results, rough = _over_grid(method, shape, given["x"], in_play)
@@ -117,14 +119,29 @@ def saturation(
     return {name: results[name] for name in ("alpha_c", *(f"c{m}" for m in method.shown), "error")}
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _over_grid(method: Saturated, shape: tuple[int, ...], x: Array, mu: dict[int, Array]) -> Any:
-    size, point = math.prod(shape), sealed(partial(_at_point, method))
-    block = max(1, min(size, _BLOCK)) if method.rays is None else 1
-    flat = lambda a: jnp.pad(jnp.broadcast_to(a, shape).ravel(), (0, -size % block))
-    inputs = jax.tree.map(flat, (x, mu))
-    found = jax.lax.map(lambda a: point(*a), inputs, batch_size=block if block > 1 else None)
-    return jax.tree.map(lambda a: a[:size].reshape(shape), found)
+def _over_grid(method: Saturated, shape: tuple[int, ...], *inputs: Any) -> Any:
+    """`_at_point` in blocks of one size, so that a new shape compiles nothing."""
+    size, traced = math.prod(shape), is_traced(inputs)
+    block = 1 if method.rays is not None else max(1, min(size, _BLOCK)) if traced else _BLOCK
+    xp, count = jnp if traced else np, max(1, -(-size // block))
+    flat = lambda a: xp.pad(xp.broadcast_to(a, shape).ravel(), (0, count * block - size))
+    blocks = jax.tree.map(lambda a: flat(a).reshape(count, block), inputs)
+    if traced:
+        found = _in_blocks(method, blocks)
+    else:
+        parts = (jax.tree.map(lambda a, i=i: a[i : i + 1], blocks) for i in range(count))
+        found = [_in_blocks(method, part) for part in parts]
+        xp = jnp if is_traced(found) else np  # inside jit even constants are traced
+        found = jax.tree.map(lambda *a: xp.concatenate(a), *found)
+    return jax.tree.map(lambda a: jnp.asarray(a.reshape(-1)[:size].reshape(shape)), found)
+
+
+@partial(jax.jit, static_argnums=0)
+def _in_blocks(method: Saturated, blocks: Any) -> Any:
+    point = sealed(partial(_at_point, method))
+    if method.rays is not None:
+        return jax.lax.map(lambda a: point(*jax.tree.map(jnp.squeeze, a)), blocks)
+    return jax.lax.map(lambda a: jax.vmap(point)(*a), blocks)
 
 
 def _at_point(method: Saturated, x: Array, mu: dict[int, Array]) -> tuple[dict[str, Array], Array]:

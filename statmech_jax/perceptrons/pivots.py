@@ -5,9 +5,9 @@ unit at which the cheapest move changes, the other units are independent. So ψ 
 products, and on a grid of z it is a product of two matrices, one for each half of the units.
 """
 
+import itertools
 import math
 from functools import cache
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +20,9 @@ from jax.scipy.special import erfc
 from statmech_jax.perceptrons.quadrature import panels
 
 _REACH = 6.0  # of every Gaussian variable
-_NODES = {1: 241, 2: 49, 3: 41, 4: 23, 5: 19}  # of the outer trapezoid rule, by K
-_PANEL = 18
+_NODES = {1: 241, 2: 49, 3: 37, 4: 19, 5: 17}  # of the outer trapezoid rule, by K
+_PANEL = 16
+_ROOT2 = math.sqrt(2)
 
 
 class Outer(NamedTuple):
@@ -49,9 +50,11 @@ def _outer_rules(sizes: tuple[int, ...]) -> Outer:
     """The rules for each K of `sizes` and each probe, padded to one shape."""
     absent, widths = max(_NODES[K] for K in sizes), (max(sizes) // 2, (max(sizes) + 1) // 2)
 
-    def half(z: np.ndarray, weights: np.ndarray, units: int, width: int) -> tuple[Any, Any]:
-        tuples = np.array(list(combinations_with_replacement(range(len(z)), units)), np.int32)
-        tuples = tuples[np.sum(z[tuples] ** 2, axis=1) < _REACH**2 + units]
+    def half(z: np.ndarray, weights: np.ndarray, units: int, width: int, probe: int) -> Any:
+        tuples = np.array(
+            list(itertools.combinations_with_replacement(range(len(z)), units)), np.int32
+        )
+        tuples = tuples[np.sum(z[tuples] ** 2, axis=1) < _REACH**2 - probe]
         repeats = np.tril(tuples[:, :, None] == tuples[:, None]).sum(axis=2).prod(axis=1)
         weight = weights[tuples].prod(axis=1) / repeats
         padded = np.pad(tuples, ((0, 0), (0, width - units)), constant_values=absent)
@@ -59,7 +62,10 @@ def _outer_rules(sizes: tuple[int, ...]) -> Outer:
 
     def rule(K: int, probe: int) -> tuple[Any, ...]:
         z, weights = trapezoid(_NODES[K], probe)
-        left, right = half(z, weights, K // 2, widths[0]), half(z, weights, K - K // 2, widths[1])
+        left, right = (
+            half(z, weights, K // 2, widths[0], probe),
+            half(z, weights, K - K // 2, widths[1], probe),
+        )
         return np.pad(z, (0, absent - len(z))), *left, *right
 
     def stacked(parts: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -99,15 +105,12 @@ class Field(NamedTuple):
         exponent = (t - self.mean) ** 2 / self.variance + self.w * pulled**2
         return jnp.exp(-exponent / 2) / jnp.sqrt(2 * math.pi * self.variance)
 
-    def beyond(self, t: Array, sign: Any = 1.0) -> Array:
-        """`above`, where a field of the wrong sign pays for its move to 0."""
-        stiff, t = 1 + self.w * self.variance, sign * t
-        wrong, mean = jnp.where(t < 0, t, 0.0), sign * self.mean
-        tail = lambda t: erfc((mean / stiff - t) / (math.sqrt(2) * self.width)) / 2
-        pulled = (
-            jnp.exp(-self.w * mean**2 / (2 * stiff)) / jnp.sqrt(stiff) * (tail(0) - tail(wrong))
-        )
-        return self.above(sign * (t - wrong), sign) + jnp.abs(pulled)
+    def raised(self, depth: Array) -> Array:
+        """The weight of the fields between -depth and 0, which pay for their move to 0."""
+        stiff = 1 + self.w * self.variance
+        tails = erfc((self.mean / stiff + jnp.pad(depth, ((1, 0), (0, 0)))) / (_ROOT2 * self.width))
+        scale = jnp.exp(-self.w * self.mean**2 / (2 * stiff)) / (2 * jnp.sqrt(stiff))
+        return scale * abs(tails[:1] - tails[1:])
 
 
 class Terms(NamedTuple):
@@ -128,7 +131,7 @@ class Terms(NamedTuple):
     weight: Array
 
 
-def columns(probe: Any, *edges: Any) -> tuple[Array, Array]:
+def _columns(probe: Any, *edges: Any) -> tuple[Array, Array]:
     """Nodes and weights between the edges, as columns."""
     t, dt = panels(jnp.stack(edges), _PANEL, probe)
     return t[:, None], dt[:, None]
@@ -143,18 +146,25 @@ def machine_terms(field: Field, roles: Array, probe: Any) -> Terms:
             greatest accepted count, and the least.
         probe: Which rule.
     """
-    u, du = columns(probe, 0.0, 8 * stop_gradient(field.width))
-    ends = jnp.concatenate([jnp.zeros((1, 1)), u])
-    plus, minus = field.above(ends), field.above(-ends, -1.0)
-    raised, lowered = field.density(-u, u) * du, field.density(u, u) * du
-    kinds = np.r_[0, np.repeat([1, 2, 1, 2], len(u))]
+    u, du = _columns(probe, 0.0, (8 - probe / 2) * stop_gradient(field.width))
+    both = field._replace(mean=jnp.concatenate([field.mean, -field.mean], axis=1))
+    ends = both.above(jnp.pad(u, ((1, 0), (0, 0))))
+    rows = jnp.concatenate([ends, ends[:1] + both.raised(u), both.density(u, u) * du])
+    # Rows of the first half of the columns are for positive fields, and of the second for negative.
+    table, n = jnp.concatenate(jnp.split(rows, 2, axis=1)), len(u)
+    outside, crossing, pivot, negative = (
+        1 + np.arange(n),
+        1 + n + np.arange(n),
+        1 + 2 * n + np.arange(n),
+        len(rows),
+    )
     return Terms(
         # Across a lone gap the pivot is the least |t|. From an end, all nearer to 0 move too.
-        jnp.concatenate([plus, plus[1:], field.beyond(-u), plus[1:]]),
-        jnp.concatenate([minus, minus[1:], minus[1:], field.beyond(u, -1.0)]),
-        jnp.concatenate([0 * plus[:1], raised, lowered, raised, lowered]),
-        kinds,
-        jnp.repeat(roles, np.array([1] + 4 * [len(u)]), axis=0),
+        table[np.r_[0, outside, outside, crossing, outside]],
+        table[np.r_[0, outside, outside, outside, crossing] + negative],
+        table[np.r_[0, pivot + negative, pivot, pivot + negative, pivot]],
+        np.r_[0, np.repeat([1, 2, 1, 2], n)],
+        roles[np.r_[0, np.repeat([1, 2, 3, 4], n)]],
     )
 
 
@@ -168,10 +178,11 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
     b = jnp.where(abs(b) > _REACH, side * _REACH, b)
     below, width = jnp.where(b < 0, b, 0.0), stop_gradient(field.width)
     bend = jnp.maximum((below - r) / 2, below - 5 * width)
-    t, dt = columns(probe, -r, bend, below, below + jnp.minimum(b - below, 8 * width))
+    t, dt = _columns(probe, -r, bend, below, below + jnp.minimum(b - below, (8 - probe / 2) * width))
     t, dt = jnp.concatenate([jnp.stack([-r, b])[:, None], t]), jnp.pad(dt, ((2, 0), (0, 0)))
     rho = jnp.sqrt(2 * r * r + t * abs(t))
-    plus, minus = field.beyond(t), field.above(-rho, -1.0)
+    plus = field.above(jnp.where(t < 0, 0.0, t)) + field.raised(jnp.where(t < 0, -t, 0.0))
+    minus = field.above(-rho, -1.0)
     lowered = field.density(t, jnp.maximum(t, 0)) * dt
     raised = (field.density(-rho, rho) * abs(t) / rho * dt)[2:]
     wrong = (np.arange(len(weights)) % 2 == 0) == (s > 0)
@@ -185,30 +196,34 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
     )
 
 
-def _products(terms: Terms, tuples: Array) -> Array:
-    """Products over a half's units, by number of pivots, other negative units, term and tuple."""
-    factors = jnp.pad(jnp.stack(terms[:3]), ((0, 0), (0, 0), (0, 1))).at[0, :, -1].set(1.0)
-    ones = jnp.ones((1, len(terms.kind), len(tuples)))
-    products = jnp.stack([ones, 0 * ones])
+def _products(terms: Terms, tuples: Array) -> tuple[np.ndarray, Array]:
+    """Products over a half's units, by term and tuple, for each count of pivots and of negatives."""
+    nodes, factors = terms.plus.shape[1], jnp.stack(terms[:3])
+    products: dict[tuple[int, int], Any] = {(0, 0): jnp.ones((len(terms.kind), len(tuples)))}
     for unit in tuples.T:
-        plus, minus, pivot = factors[:, None, None, :, unit]
-        stay = products * plus + jnp.pad(products[:1] * pivot, ((1, 0), (0, 0), (0, 0), (0, 0)))
-        grown = lambda a, pad: jnp.pad(a, ((0, 0), pad, (0, 0), (0, 0)))
-        products = grown(stay, (0, 1)) + grown(products * minus, (1, 0))
-    return products
+        # A product with a matrix of ones and zeros has a far faster transpose than a gather.
+        plus, minus, pivot = factors @ (np.arange(nodes)[:, None] == unit[None]).astype(float)
+        moves = {(0, 0): jnp.where(unit[None] == nodes, 1.0, plus), (0, 1): minus, (1, 0): pivot}
+        before, products = products, {}
+        for ((e, n), product), ((de, dn), factor) in itertools.product(
+            before.items(), moves.items()
+        ):
+            if e + de <= 1:
+                products[e + de, n + dn] = products.get((e + de, n + dn), 0) + product * factor
+    return np.array(list(products)), jnp.stack(list(products.values()), axis=1)
 
 
 def averages(terms: Terms, outer: Outer, observables: Any) -> tuple[Array, Array]:
     """-E ln ψ, and the means of `observables`, which have a value for each final count."""
-    left, right = _products(terms, outer.left), _products(terms, outer.right)
-    e, i, f, j, r = np.indices((*left.shape[:2], *right.shape[:3]))
-    final = i + j + (terms.kind[r] == 2)
-    counted = (e + f == (terms.kind[r] > 0)) & (final < terms.weight.shape[1])
-    final = final * counted
-    coupling = terms.weight[r, final] * counted
+    (lefts, left), (rights, right) = _products(terms, outer.left), _products(terms, outer.right)
+    pivots, negatives = np.moveaxis(lefts[:, None] + rights, -1, 0)
+    kind = terms.kind[:, None, None]
+    counted = pivots == (kind > 0)
+    final = (negatives + (kind == 2)) * counted
+    coupling = terms.weight[np.arange(len(kind))[:, None, None], final] * counted
 
     def summed(coupling: Array) -> Array:
-        return jnp.einsum("fjra,fjrb->ab", jnp.einsum("eira,eifjr->fjra", left, coupling), right)
+        return jnp.einsum("rja,rjb->ab", jnp.einsum("rij,ria->rja", coupling, left), right)
 
     mean = lambda values: outer.left_weights @ values @ outer.right_weights
     psi = summed(coupling) + 1e-300

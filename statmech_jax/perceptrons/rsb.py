@@ -20,6 +20,7 @@ from statmech_jax.core.options import Options
 from statmech_jax.core.refinement import request
 from statmech_jax.perceptrons import cells, pivots, states
 from statmech_jax.perceptrons.decoders import Accepted, lone_gaps, wide_gaps
+from statmech_jax.perceptrons.quadrature import panels
 from statmech_jax.perceptrons.states import HUGE, Orders
 
 LARGEST_MACHINE, LARGEST_GROUND_STATE = 5, 3
@@ -85,7 +86,7 @@ def _parity(w: Array, K: Array) -> Any:
     """Parity from K = 3 on, where the clusters are orthogonal: the least |t| decides."""
     effort = request()
     edges = np.array([0, 1.5, 4, 9]) / stop_gradient(jnp.sqrt(1 + w))
-    u, du = pivots.columns(0 if effort is None else effort.probe, *edges)
+    u, du = panels(edges, 18, 0 if effort is None else effort.probe)
     exponent = (K - 1) * jnp.log1p(-erf(u / math.sqrt(2))) - (1 + w) * u * u / 2
     mended = K * jnp.sum(du * jnp.exp(exponent)) / math.sqrt(2 * math.pi)
     alpha = _entropy(w, jnp.zeros(())) / -jnp.log(0.5 + mended)
