@@ -114,7 +114,7 @@ def fall(series: Any, gap: Array) -> Array:
 @jax.custom_jvp
 def _chebyshev(series: Array, t: Array) -> Array:
     # Unlike a recurrence, this compiles at once, and all derivatives share the cosines.
-    return jnp.sum(series * jnp.cos(np.arange(len(series), dtype=float) * jnp.arccos(t)))
+    return series @ jnp.cos(np.arange(len(series), dtype=float) * jnp.arccos(t))
 
 
 def _chebyshev_in_t(dt: Array, _: Array, series: Array, t: Array) -> Array:
@@ -123,7 +123,7 @@ def _chebyshev_in_t(dt: Array, _: Array, series: Array, t: Array) -> Array:
 
 
 def _chebyshev_in_series(d_series: Array, _: Array, series: Array, t: Array) -> Array:
-    return jnp.sum(d_series * jnp.cos(np.arange(len(series), dtype=float) * jnp.arccos(t)))
+    return d_series @ jnp.cos(np.arange(len(series), dtype=float) * jnp.arccos(t))
 
 
 _chebyshev.defjvps(_chebyshev_in_series, _chebyshev_in_t)
