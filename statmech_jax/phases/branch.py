@@ -1,6 +1,7 @@
 """Arcs joined into the curves that the user sees."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +88,15 @@ def _samples(arc: Arc, events: list[Event]) -> list[Point]:
     """The points to show: none of those that crowd at a node, and one on each side of a crossing."""
     box, (first, *inner, last) = arc.land.box, arc.points
     room = lambda p: min(box.distance(p.z, end.z) for end in (first, last))
-    kept = [p for p in inner if room(p) > 1e-3] or sorted(inner, key=room)[-1:]
+    steps = np.array([box.distance(a.z, b.z) for a, b in pairwise(arc.points)])
+    inner = [
+        p for p, step in zip(inner, np.maximum(steps[:-1], steps[1:]), strict=True) if step > 1e-5
+    ] or inner
+    critical = [end for end in (first, last) if end.critical]
+    blurred = lambda p: (
+        arc.land.excess(p) > 1 and any(box.distance(p.z, c.z) < 0.02 for c in critical)
+    )
+    kept = [p for p in inner if room(p) > 1e-3 and not blurred(p)] or sorted(inner, key=room)[-1:]
     for event in events:
         if event.kind == "first_order" and event.resolved and arc.stable:
             # Far enough from the crossing that rounding does not decide the winner.

@@ -113,8 +113,8 @@ def explore(land: Landscape, seeds: list[Seed], unstable: bool = True) -> Equili
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
     network = Network(land)
     network.grow(seeds)
-    indices = sorted({seed.index for seed in seeds})
-    for index in {indices[0], indices[len(indices) // 2], indices[-1]} if unstable else ():
+    inner = sorted({seed.index for seed in seeds if seed.controls[0] not in land.box.limits})
+    for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])
     searched = [float(seed.controls[0]) for seed in seeds]
     for _ in range(3):

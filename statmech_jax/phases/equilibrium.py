@@ -11,6 +11,7 @@ from statmech_jax.phases.crossings import Crossing, crossings, difference, winne
 from statmech_jax.phases.graph import Arc, Node
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.network import Network, are_twins
+from statmech_jax.phases.newton import signature
 from statmech_jax.phases.singular import Condition, landau
 
 Kind = Literal["continuous", "first_order", "spinodal", "level"]
@@ -151,7 +152,9 @@ class Equilibrium:
         if cluster not in (self.clusters[0], self.clusters[-1]):
             return None, []
         if ends and ends[0].kind != "fold":
-            return self._continuous(ends[0]), ends
+            beyond = [p for p in ends[0].ports if not self.land.box.contains(p.z)]
+            goes_on = any(not any(signature(self.land, port)) for port in beyond)
+            return self._continuous(ends[0]) if goes_on else None, ends
         for crossing in cluster.crossings:
             if (inside := below or above) in crossing.arcs:
                 step = 1 if (crossing.arcs[0] is inside) == (below is not None) else -1

@@ -79,7 +79,10 @@ def _is_equilibrium(land: Landscape, arrival: Arrival, goals: Values) -> Any:
     facade = problem.model.facade
     is_ordered = (sense == sense[0]).all() and not (facade and facade.free_energy)
     lead = lead if is_ordered else xp.abs(lead)
-    noise = 10 * land.tolerance if problem.demand.probes else 1e-14
+    rounding = xp.where(
+        arrival.pressed.any(axis=(1, 2)), 1e-12, 1e-14
+    )  # a wall is not quite its end
+    noise = 10 * land.tolerance if problem.demand.probes else rounding
     return arrival.reached & ~(lead > noise * xp.maximum(1.0, xp.abs(arrival.f)))
 
 

@@ -163,6 +163,9 @@ class Landscape:
             other = self.evaluate(point.z, point.held, point.level, probe)
             noise = np.fmax(noise, np.abs(other.grad - point.grad))
             f_noise = np.fmax(f_noise, abs(other.f - point.f))
+        if (side := self.box.on_wall(point.z)).any():
+            gaps = np.where(side < 0, *self.box.gaps) * (side != 0)
+            f_noise += np.abs(point.grad[: self.n]) @ gaps
         point.noise, point.f_noise = SAFETY * noise, SAFETY * float(f_noise)
 
     def excess(self, point: Point) -> float:

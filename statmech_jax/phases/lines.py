@@ -30,6 +30,12 @@ class Curve:
         land, place = start.system.land, start.controls
         if len(start.root.points) != len(self.stations[0].root.points):
             return False
+        kind = start.system.conditions[0].kind
+        for end, ending in zip((self.stations[0], self.stations[-1]), self.endings, strict=True):
+            if isinstance(ending, Junction) and end.system.conditions[0].kind == kind:
+                gap = apart(land, end.controls, ending.station.controls)
+                if apart(land, place, ending.station.controls) <= gap:
+                    return True
         for a, b in zip(self.stations, self.stations[1:], strict=False):
             low, high = a.controls[fixed] - place[fixed], b.controls[fixed] - place[fixed]
             if low * high > 0 or low == high:
@@ -69,51 +75,52 @@ def _blur(station: Station) -> float:
 
 def _march(start: Station) -> tuple[list[Station], Ending]:
     land, stations, length = start.system.land, [start], 2e-3
-    character, searched, unstable = _character(start), np.inf, False
+    character, searched, junction, bisecting = _character(start), np.inf, None, False
     while len(stations) < _MOST_STEPS and length > _SHORTEST:
         here = stations[-1]
-        width = here.system.each(land.box.width, here.root.u)
-        slope = here.root.tangent[-2:]
+        if junction and apart(land, here.controls, junction.station.controls) < 1e-3:
+            break
+        width, slope = here.system.each(land.box.width, here.root.u), here.root.tangent[-2:]
         limit = np.where(slope > 0, *land.box.limits[::-1])
-        time = np.where(
-            slope != 0, (limit - here.controls) / np.where(slope != 0, slope, 1), np.inf
-        )
+        time = np.divide(limit - here.controls, slope, out=np.full(2, np.inf), where=slope != 0)
         if time.min() < 1e-12:
             return stations, "limit"
         if len(here.root.points) == 2:
+            # Coexisting states merge at a critical point, where their equations are singular.
             length = min(length, here.separation / 4)
             closing = len(stations) > 1 and here.separation < stations[-2].separation
-            if closing and here.separation < min(0.08, searched / 3):
+            if closing and not junction and here.separation < min(0.08, searched / 3):
                 searched = here.separation
-                if junction := _ahead(here, 3 * searched):
-                    return stations, junction
+                junction = _ahead(here, 3 * searched)
         edge = int(time.argmin()) if time.min() <= length else None
         length = min(length, time.min())
         there, strain = _step(here, length, edge, limit)
-        if there is None:
-            if length < 1e-4 < searched and (junction := _ahead(here, 0.02)):
-                return stations, junction
-            searched, length = min(searched, 1e-4) if length < 1e-4 else searched, length / 3
-            continue
-        if cosine(slope, there.root.tangent[-2:], width[-2:]) < 0 and (
-            junction := _ahead(here, 3 * length + 0.01)
-        ):
-            return stations, junction
-        if _character(there) != character:
-            unstable, length = True, length / 2
+        # In the plane a line turns back on itself at a cusp, or into its mirror image.
+        turns_back = there and cosine(slope, there.root.tangent[-2:], width[-2:]) < 0
+        if (turns_back and not bisecting) or (there is None and length < 1e-4 < searched):
+            searched = min(searched, 1e-4)
+            if junction := junction or _ahead(here, 3 * length + 0.02):
+                break
+        if there is None or turns_back or _character(there) != character:
+            bisecting |= there is not None
+            length /= 2
             continue
         stations.append(there)
-        length = min(_LONGEST, length * (0.5 if unstable else min(2.5, 0.4 / max(strain, 0.01))))
-        length = max(length, 2 * _SHORTEST) if not unstable else length
+        length = min(_LONGEST, length * (0.5 if bisecting else min(2.5, 0.4 / max(strain, 0.01))))
         if (
             len(stations) > 10
             and np.linalg.norm((there.root.u - start.root.u) / width) < 0.7 * length
         ):
             return [*stations, start], "closed"
     here = stations[-1]
+    if junction:
+        return stations, junction
     if (np.abs(here.controls - land.box.limits) < 1e-5 * np.diff(land.box.limits, axis=0)).any():
         return stations, "limit"
-    return stations, "unstable" if unstable else "lost"
+    here.root.error[-2:] += 4 * _SHORTEST * np.abs(here.root.tangent[-2:])
+    # Steps crowd where they close in on an end.
+    kept = [s for s in stations[1:-1] if apart(land, s.controls, here.controls) > 1e-3]
+    return [start, *kept, here], "unstable" if bisecting else "lost"
 
 
 def _ahead(here: Station, radius: float) -> Junction | None:

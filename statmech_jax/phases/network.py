@@ -53,10 +53,12 @@ class Network:
         """Add what `seeds` lead to, and say whether any of it was new."""
         count = len(self.arcs)
         # Of mirror images the first one stays: the equilibrium, or else the larger.
-        order = sorted(seeds, key=lambda s: (s.critical, s.level, tuple(-s.located[0])))
-        for best in (True, False):
+        order = sorted(seeds, key=lambda s: (s.level, tuple(-s.located[0])))
+        # On a limit a model may be singular, so those states come last.
+        rank = lambda s: 2 if s.controls[0] in self.land.box.limits else int(not s.best)
+        for turn in range(3):
             for seed in order:
-                if seed.best == best and not self._is_near_an_arc(position(self.land, seed)):
+                if rank(seed) == turn and not self._is_near_an_arc(position(self.land, seed)):
                     self._start(seed)
             self._expand()
         return len(self.arcs) > count
@@ -64,8 +66,11 @@ class Network:
     def add_unstable(self, seeds: list[Seed]) -> None:
         """Add branches that are nowhere stable, as far as they show at the controls of `seeds`."""
         for point in unstable_states(self.land, seeds):
-            if not self._is_near_an_arc(point.z):
-                self._trace_through(assess(self.land, point))
+            if (
+                not self._is_near_an_arc(point.z)
+                and self.land.excess(point := assess(self.land, point)) <= 1
+            ):
+                self._trace_through(point)
                 self._expand()
 
     def _start(self, seed: Seed) -> None:
@@ -73,9 +78,14 @@ class Network:
         special = (node for node in self.nodes if node.kind not in ("limit", "lost"))
         if any(abs(node.point.value - value) < 1e-12 * width for node in special):
             return
+        on_limit = value in self.land.box.limits
+        if on_limit and any(_reaches(arc, seed, width) for arc in self.arcs):
+            return
         if point := settle(self.land, seed):
             self._trace_through(point)
-        else:
+        elif not on_limit and (
+            seed.best or not self.land.box.on_wall(position(self.land, seed)).any()
+        ):
             self.missed.append(float(value))
 
     def _is_near_an_arc(self, z: np.ndarray) -> bool:
@@ -158,6 +168,14 @@ class Network:
         self.nodes.append(node)
         self._open.append(node)
         return node
+
+
+def _reaches(arc: Arc, seed: Seed, width: float) -> bool:
+    """Whether a stable arc stops just short of the limit on which `seed` lies, with its f."""
+    end = arc.points[0 if seed.controls[0] < arc.land.box.limits.mean() else -1]
+    short = abs(end.value - seed.controls[0])
+    is_alike = abs(end.f - seed.f) <= 10 * short * abs(end.grad[-1]) + 1e-9 * abs(end.f)
+    return arc.stable and 0 < short < 1e-6 * width and is_alike
 
 
 def _reversed(points: list[Point]) -> list[Point]:

@@ -60,7 +60,9 @@ def correct(
             floor[:n] += (side * step[:n] > 0) * np.where(side < 0, *box.gaps) * 1.5
         size = (np.abs(step) / floor).max()
         done = size <= 1
-        if not done and last / 3 < size < 1e10:
+        moved = z if done else box.move(z, step)
+        stuck = done or np.array_equal(moved, z)
+        if not done and (stuck or last / 3 < size) and size < 1e10:
             land.measure_noise(point, averages=False)
             floor[columns] += 2 * np.abs(inv[:, : free.size]) @ point.noise[free]
             done = bool((np.abs(step) <= floor).all())
@@ -74,8 +76,7 @@ def correct(
             point.f += point.grad[-1] * step[-1]
             point.grad = point.grad + point.hess[:, -1] * step[-1]
             return point
-        moved = box.move(z, step)
-        if size > 30 * last and last > 1e4 or np.array_equal(moved, z):
+        if stuck or size > 30 * last > 3e5:
             return None
         z, last = moved, size
     return None
@@ -98,6 +99,7 @@ def assess(land: Landscape, point: Point) -> Point:
         point.error[columns] += np.abs(inv[:, :-1] @ point.grad[free]) * (
             np.append(land.box.on_wall(point.z)[free], 0) == 0
         )
+        _snap(land, point)
         # A margin, because transitions are less well conditioned than the states around them.
         if land.excess(point) < 0.1 or point.level >= land.chart.problem.demand.max_level:
             return point
@@ -107,6 +109,17 @@ def assess(land: Landscape, point: Point) -> Point:
         if finer is None:
             return point
         point = finer
+
+
+def _snap(land: Landscape, point: Point) -> None:
+    """Put on its wall each coordinate that only noise keeps off a regular end."""
+    distance, upper, singular = land.box.reach(point.z)
+    noisy = ~singular & (distance <= np.minimum(2 * point.error[:-1], 1e-13 * land.box.scale))
+    noisy &= np.isfinite(land.box.ends).any(axis=0)
+    if noisy.any():
+        point.z = np.append(
+            np.where(noisy, np.where(upper, *land.box.walls[::-1]), point.z[:-1]), point.value
+        )
 
 
 def blocks(land: Landscape, held: np.ndarray) -> Iterator[np.ndarray]:

@@ -31,6 +31,15 @@ def is_state(land: Landscape, point: Point) -> bool:
     return bool(((pressure > 0) & (pressure * distance < 1e-6 * max(1.0, abs(point.f)))).all())
 
 
+def is_firm(land: Landscape, point: Point) -> np.ndarray:
+    """Which held coordinates are pressed by more than noise, or than the gaps of regular walls."""
+    box, n = land.box, land.n
+    gaps = np.where(point.held < 0, *box.gaps) * (point.held != 0) * ~box.reach(point.z)[2]
+    stiffness = np.abs(np.diag(point.hess)) * box.size(point.z)
+    blur = (4 * point.noise + 1e-14 * stiffness)[:n] + 2 * np.abs(point.hess[:n, :n]) @ gaps
+    return land.pressure(point) > blur
+
+
 def leave_branch_point(
     land: Landscape, condition: Condition, root: Root, incoming: np.ndarray
 ) -> list[Point]:
@@ -92,6 +101,8 @@ def _shoot(land: Landscape, node: Point, direction: np.ndarray, held: np.ndarray
         if port is None or box.distance(node.z, port.z) > 3 * length or not is_state(land, port):
             continue
         port = assess(land, port)
+        if not is_firm(land, port)[held != 0].all():
+            continue
         blur = 3 * (port.error + node.error) + 4 * EPS * np.abs(port.z)
         # Its stability must not hang on its own error, in the control or in the coordinates.
         parts = (blur * axis(blur.size, -1), np.append(blur[:-1] * (held == 0), 0.0))

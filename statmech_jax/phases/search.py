@@ -13,7 +13,7 @@ from statmech_jax.phases.box import Box
 from statmech_jax.phases.chart import Chart
 from statmech_jax.phases.landscape import Gauge, Landscape, Point
 from statmech_jax.phases.newton import assess, axis, correct
-from statmech_jax.phases.ports import is_state
+from statmech_jax.phases.ports import is_firm, is_state
 from statmech_jax.solver.solve import all_states
 
 
@@ -83,8 +83,10 @@ def fit_landscape(
     box = Box.around(np.array([s.located for s in seeds]), np.array(list(limits.values())).T)
     land = Landscape(chart, box, params, tuple(limits), tuple(limits), options)
     singular, free = np.zeros_like(box.singular), np.zeros(box.n, int)
+    inner = [seed for seed in seeds if not (seed.controls == box.limits).any()] or seeds
     for side, i in np.argwhere(np.isfinite(box.ends)):
-        for seed in (seeds[len(seeds) // 3], seeds[2 * len(seeds) // 3]):
+        # An end may be singular in places only: what counts is where states come close to it.
+        for seed in sorted(inner, key=lambda s: abs(s.located[0, i] - box.ends[side, i]))[:2]:
             on, near = position(land, seed), position(land, seed)
             on[i] = box.walls[side, i]
             near[i] = on[i] + (1 - 2 * side) * max(1e-7 * box.scale[i], 1e3 * box.gaps[side, i])
@@ -134,18 +136,17 @@ def pressed(land: Landscape, z: np.ndarray, level: int) -> np.ndarray:
     side = land.box.on_wall(z)
     if not side.any():
         return side
-    point = land.evaluate(z, side, level)
+    point = land.evaluate(z, 0 * side, level)
     land.measure_noise(point)
-    stiffness = np.abs(np.diag(point.hess)) * land.box.size(z)
-    return side * (land.pressure(point) > (4 * point.noise + 1e-13 * stiffness)[: land.n])
+    return side * is_firm(land, replace(point, held=side))
 
 
 def settle(land: Landscape, seed: Seed) -> Point | None:
     """A seed as a state of the landscape, with what presses against a wall held there."""
     z = position(land, seed)
     z = _into_gauge(land, land.gauge, z, seed.level) if land.gauge else z
-    side, firm = land.box.on_wall(z), pressed(land, z, seed.level)
-    for held in {held.tobytes(): held for held in (firm, 0 * side, side)}.values():
+    firm = pressed(land, z, seed.level)
+    for held in (firm, 0 * firm)[: 1 + firm.any()]:
         point = correct(land, z, held, seed.level, axis(z.size, -1), 30)
         if point and is_state(land, point):
             return assess(land, point)

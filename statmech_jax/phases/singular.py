@@ -193,7 +193,9 @@ class System:
             floor = 2e-14 * self.each(box.size, u) + 2 * EPS * np.abs(u)
             floor[: -len(self.across)] += np.tile(1.5 * box.gaps.max(axis=0), len(points))
             size = (np.abs(step) / floor).max()
-            if size <= 1 or last / 3 < size < 1e10:
+            moved = self.each(box.move, u, step)
+            stuck = np.array_equal(moved, u)
+            if size <= 1 or ((stuck or last / 3 < size) and size < 1e10):
                 rounding, quadrature = self._noise(u, level, base, jacobian)
                 error[unknowns] = np.abs(inv[:, : base.size]) @ rounding
                 if (np.abs(step) <= floor + 2 * error).all():
@@ -205,8 +207,7 @@ class System:
                         point.error = part
                     tangent /= np.linalg.norm(tangent / width)
                     return Root(u, points, error, jacobian, tangent)
-            moved = self.each(box.move, u, step)
-            if np.linalg.norm((moved - start) / width) > radius or np.array_equal(moved, u):
+            if stuck or np.linalg.norm((moved - start) / width) > radius:
                 return None
             u, last = moved, size
         return None
@@ -269,7 +270,7 @@ def landau(land: Landscape, point: Point, condition: Condition) -> tuple[np.ndar
         span = min(span, room / 10)
     elif room < span:
         nodes = box.inward(z)[pivot] * (nodes + 1) / 2
-    for length in (span, span / 8):
+    for length in (span, span / 8, span / 64):
         curvature = []
         for node in nodes:
             moved = z + length * node * axis(z.size, pivot)
@@ -279,6 +280,6 @@ def landau(land: Landscape, point: Point, condition: Condition) -> tuple[np.ndar
             fine, coarse = (polynomial.polyfit(nodes, curvature, degree)[:3] for degree in (10, 8))
             powers = length ** np.arange(3)
             error = np.abs(fine - coarse) + 100 * EPS * np.abs(curvature).max()
-            if error.max() < 1e-7 * np.abs(curvature).max() or length < span:
+            if error.max() < (1e-7 if length == span else 1e-5) * np.abs(curvature).max():
                 return fine / powers, error / powers
     return np.full(3, np.nan), np.full(3, np.nan)

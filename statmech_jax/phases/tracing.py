@@ -29,7 +29,7 @@ class Tracer:
         self.land, self.box, self.known = land, land.box, known
         self.points, self.length = [start], length
         self.held, self.signature = start.held, signature(land, start)
-        self.searched = np.inf
+        self.searched, self.corners = np.inf, 0
 
     def run(self) -> Node:
         """Fill `points`, and return the node after the last of them."""
@@ -39,12 +39,27 @@ class Tracer:
             left = abs(heading - here.value) / self.box.width(here.z)[-1]
             if left < 1e-13 or not self.box.contains(here.z):
                 return Node("limit", here)
-            if self.length < SHORTEST:
+            if self.length < SHORTEST and left > 1e-6 and self._turn_corner(here):
+                continue
+            if self.length < SHORTEST or self.length < left < 1e-8:
                 # A model need not be finite on the limit itself, as at zero temperature.
                 return Node("limit" if left < 1e-6 else "lost", here)
             if node := self._look_ahead(here) or self._step(here, heading):
                 return node
         return Node("lost", self.points[-1])
+
+    def _turn_corner(self, here: Point) -> bool:
+        """Step over a kink of the curve, as a piecewise formula or a piecewise bound makes one."""
+        land, forward = self.land, np.sign(here.tangent[-1]) * axis(here.z.size, -1)
+        z = here.z + 5e-7 * forward * self.box.width(here.z)
+        point = correct(land, z, self.held, here.level, forward) if self.corners < 8 else None
+        if point is None or not 0 < self.box.distance(here.z, point.z) < 1e-4:
+            return False
+        if signature(land, point) != self.signature or not is_state(land, point):
+            return False
+        self.points.append(assess(land, point))
+        self.length, self.corners = 1e-6, self.corners + 1
+        return True
 
     def _look_ahead(self, here: Point) -> Node | None:
         """Limit the step by the distance to the next zero, and end on a branch point there."""
@@ -64,8 +79,9 @@ class Tracer:
             return None
         values, vectors = spectra[0]
         null = vectors[:, values > 1 + 0.99 * (worst - 1)]
-        node = self._branch_point(here, null, room)
-        if node:
+        # At a multicritical point curvatures vanish together, but not at the same rate.
+        wider = vectors[:, values > 1 + 0.1 * (worst - 1)]
+        if node := self._branch_point(here, [wider, null][wider.shape == null.shape :], room):
             return self._arrive(here, node)
         width = self.box.width(here.z)
         is_flat = abs(here.tangent[-1]) < 1e-9 * width[-1] and not self._near_wall(here).any()
@@ -96,6 +112,8 @@ class Tracer:
         if miss > 0.15 or turn > 0.25 or not box.contains(point.z):
             return self._land(here, length)
         point = assess(land, point)
+        if last and land.excess(point) > max(1.0, 100 * land.excess(here)):
+            return None
         slopes = np.array([here.tangent[-1], point.tangent[-1]]) / width[-1]
         reverses = bool(slopes.prod() < 0 and np.abs(slopes).min() > 1e-14)
         if signature(land, point) != self.signature or not is_state(land, point):
@@ -132,7 +150,7 @@ class Tracer:
         if not null.size:
             return None
         if block.size == a.free.size and not (reverses and null.shape[1] == 1):
-            node = self._branch_point(a, null, length / 2, insist=True)
+            node = self._branch_point(a, [null], length / 2, insist=True)
             if node or length > 1e-9:
                 return node and self._arrive(a, node)
         condition = singular("fold", self.held, block, null)
@@ -156,7 +174,7 @@ class Tracer:
         return replace(better, tangent=point.tangent, critical=point.critical)
 
     def _branch_point(
-        self, here: Point, null: np.ndarray, room: float, insist: bool = False
+        self, here: Point, nulls: list[np.ndarray], room: float, insist: bool = False
     ) -> Node | None:
         """The branch point that lies straight ahead, within a few times `room`."""
         land, box, width = self.land, self.box, self.box.width(here.z)
@@ -173,23 +191,23 @@ class Tracer:
         if room > self.searched / 4 and not insist:
             return None
         self.searched = room
-        condition = singular("branch", self.held, here.free, null)
-        system = System(land, (condition,), np.ones(1))
-        root = system.solve(box.move(here.z, room * here.tangent), here.level, radius=12 * room)
-        if root is None or not is_ahead(root.u) or not box.contains(root.u, 1e-12):
-            return None
-        root = system.refine(root)
-        if not is_perfect(system, root):
-            return None
-        root.points[0].critical = True
-        node = Node(
-            "branch",
-            root.points[0],
-            condition,
-            leave_branch_point(land, condition, root, here.tangent),
-        )
-        self.known.append(node)
-        return node
+        for null in nulls:
+            condition = singular("branch", self.held, here.free, null)
+            system = System(land, (condition,), np.ones(1))
+            root = system.solve(box.move(here.z, room * here.tangent), here.level, radius=12 * room)
+            if root is None or not is_ahead(root.u) or not box.contains(root.u, 1e-12):
+                continue
+            root = system.refine(root)
+            soft = [
+                np.abs(condition.reduce(p.hess)[:, condition.pivots]).max()
+                for p in (root.points[0], here)
+            ]
+            if is_perfect(system, root) and (null.shape[1] == 1 or soft[0] < 1e-6 * soft[1]):
+                root.points[0].critical = True
+                ports = leave_branch_point(land, condition, root, here.tangent)
+                self.known.append(Node("branch", root.points[0], condition, ports))
+                return self.known[-1]
+        return None
 
     def _arrive(self, here: Point, node: Node) -> Node | None:
         """`node`, if nothing lies between; else the next step goes part of the way."""
@@ -259,6 +277,10 @@ class Tracer:
         chord = (point.z - here.z) / box.width(here.z)
         chord[:n][infinite & (box.on_wall(point.z) != 0)] = 0.0
         if np.linalg.norm(chord) > 2 * length or signature(land, point) != self.signature:
+            return None
+        # A curve that only runs along a regular wall, or touches it, does not end there.
+        grazes = abs(point.tangent[first]) < 1e-5 * box.width(point.z)[first]
+        if grazes and not (infinite[first] or box.reach(point.z)[2][first]):
             return None
         point = assess(land, point)
         return self._wall(point, group) if land.excess(point) < 1e4 else None
