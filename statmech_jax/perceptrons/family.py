@@ -183,11 +183,13 @@ def _with_slopes(K: int, middle: Orders, r: Array, b: Array, s: Array, rule: Arr
     within = _mass(-b, width, up[-1], jnp.where(b < 0, beyond[-1], 1 - beyond[-1]) - Q[-1])
     outer, change = jax.linearize(partial(_closed, K, middle, s), P[-1], Q[-1], D[-1], within)
     u, d, e = up[-1], down[-1], moves[-1][-1]
+    spare = 2 * r * r / (rho[-1] + abs(b))
+    excess = jnp.where(b < 0, d - u, u * (jnp.expm1(-r * r) * b - spare) / rho[-1])  # d - u
     moment, moment_r = _second_moment(r), r * r * up[-2]
     closed = (
         [K * moment, *outer],
         [K * moment_r, *change(0 * e, -e, e, e)],
-        [0 * u, *change(-u, -d, d - u, u + d)],
+        [0 * u, *change(-u, -d, excess, u + d)],
     )
     integrals = (
         [jnp.sum(dt * f) for f in inner],

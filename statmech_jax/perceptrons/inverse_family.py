@@ -63,10 +63,11 @@ def _target(K: int, c1: Array, cK: Array | None) -> _Target:
 
 
 def _guess(K: int, target: _Target) -> tuple[Array, Array, Array]:
-    """r and z at the start, and the unit of z. They are exact on the line of Eq. 14."""
+    """r and z at the start, and the slope of z there. They are exact on the line of Eq. 14."""
     _, c1, cK, slack, slanted, _ = stop_gradient(target)
     r = _ROOT2 * erf_inv(c1 / (c1 + jnp.minimum(slack, 1) * (1 - c1) + 1e-15 + slack / 4))
-    r = jnp.where(slanted, FAR, jnp.maximum(r, jnp.sqrt(c1 * abs(cK) / (8 * K))))
+    share = c1 / (c1 + jnp.minimum(slack, 1))
+    r = jnp.where(slanted, FAR, jnp.maximum(r, jnp.sqrt(share * abs(cK) / (2 * K))))
     independent = jnp.where(slanted, 1.0, c1**K)
     s = jnp.where(cK > independent, -1.0, 1.0)
     # H(b) / H(-r) is roughly the K-th root of the share of wrong parities that stay.
@@ -74,7 +75,7 @@ def _guess(K: int, target: _Target) -> tuple[Array, Array, Array]:
     below = erf(r / _ROOT2)
     b = _ROOT2 * erf_inv(jnp.clip(-below - shrink * (1 + below), 2e-16 - 1, 1 - 2e-16))
     z = s * K * (jax.nn.softplus(_SLOPE * b) - jax.nn.softplus(-_SLOPE * r))
-    return r, z, abs(z) + jnp.minimum(c1 + abs(cK), abs(1 - c1) + 1e-12)
+    return r, z, jnp.hypot(z, jnp.minimum(c1, abs(1 - c1) + 1e-12))
 
 
 def _thresholds(K: int, r: Array, z: Array, flat: Array) -> Thresholds:
@@ -142,7 +143,10 @@ def family_capacity(K: int, orders: Orders) -> Model:
 
         def residuals(u: Array) -> tuple[Array, Any]:
             r = r0 * jnp.where(target.slanted, 1.0, u[0])
-            at = _thresholds(K, r, z0 + unit * u[1] if coupled else 0 * r, target.flat)
+            # z is linear in u[1] across the narrow range around μ = 0, and exponential outside it.
+            grown = jnp.exp(u[1])
+            z = ((z0 + unit) * grown + (z0 - unit) / grown) / 2
+            at = _thresholds(K, r, z if coupled else 0 * r, target.flat)
             found = family.averages(K, shown, at, probe)
             slack = found["slack"] if coupled else erfc(r / _ROOT2)
             first, second = _residuals(K, target, found["c1"], slack, found)

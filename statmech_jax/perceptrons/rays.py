@@ -124,14 +124,12 @@ def rays(K: int, rule: Rule | None) -> Rays:
         parts = [_rows(*chosen.cone(K, p)) for p in range(chosen.probes + 1)]
     elif isinstance(chosen, Sampled):
         draws = (chosen.nodes(K, p) for p in range(chosen.probes + 1))
-        parts = [_in_shells(t[::2], w[::2], round(chosen.n ** (1 / 3))) for t, w in draws]
+        parts = [_in_shells(t[::2], w[::2], round(chosen.n ** (1 / 4))) for t, w in draws]
     else:
         # A tensor grid errs slowly and erratically, so no other grid can vouch for it.
         judge = SphericalRadial(2**13)
-        parts = [_in_shells(*_sorted_grid(K, chosen), round(chosen.n ** (min(K, 2) / 4)))]
-        for probe in range(4):
-            rows = _rows(*judge.cone(K, probe))
-            parts.append(np.r_[rows, np.tile([[0.0], [BEYOND]], rows.shape[1])])
+        grids = (_sorted_grid(K, chosen), *(judge.cone(K, probe) for probe in range(4)))
+        parts = [_rows(*grid) for grid in grids]
     counts = np.array([part.shape[1] for part in parts])
     width = min(CHUNK, counts.max())
     chunks = -(-counts // width)
@@ -163,7 +161,11 @@ def _in_shells(t: NDArray[np.float64], weights: NDArray[np.float64], shells: int
 
 
 def _sorted_grid(K: int, rule: Rule) -> Nodes:
-    """A tensor grid's nodes with ascending entries, each weighted for all its permutations."""
+    """The directions of a tensor grid's ascending nodes, weighted for all their permutations.
+
+    Each stands for its whole ray: a grid has so few distinct radii that in shells its derivatives
+    would barely converge.
+    """
     t, weights = rule.nodes(K)
     keep = np.all(t[:, 1:] >= t[:, :-1], axis=1) & (weights > 1e-30)
     t, weights, run = t[keep], weights[keep], np.ones(keep.sum())
@@ -171,4 +173,5 @@ def _sorted_grid(K: int, rule: Rule) -> Nodes:
         run = np.where(t[:, k] == t[:, k - 1], run + 1, 1)
         weights = weights * (k + 1) / run
     # Nodes on an axis or a diagonal would tie between states.
-    return t + 1e-4 * np.random.default_rng(0).standard_normal(t.shape), weights
+    t = np.sort(t + 1e-4 * np.random.default_rng(0).standard_normal(t.shape), axis=1)
+    return t / np.linalg.norm(t, axis=1, keepdims=True), weights

@@ -1,6 +1,5 @@
 """Trains real perceptrons on random patterns, to set beside the theory."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +23,9 @@ from statmech_jax.studies.simulation import (
     require_room,
 )
 
-_RATE, _WIDEST, _NARROWEST, _PULL = 0.3, 1.0, 0.01, 4.0
+# From the first step to the last. Patterns that stay far on the wrong side are slowly given up.
+_WIDTHS, _PULLS = (0.4, 0.005), (10.0, 3.0)
+_RATE = 1.5  # the angle of a step, in units of the width
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,12 +172,12 @@ def _capacity(patterns: Floats) -> tuple[int, Floats]:
 @partial(jax.jit, static_argnums=0)
 def _train(steps: int, cost: Array, size: int, inputs: Array, start: Array) -> Array:
     """For each sample, the weights of least cost met on the first `size` patterns."""
-    K, counted = start.shape[1], jnp.arange(inputs.shape[2]) < size
+    counted = jnp.arange(inputs.shape[2]) < size
     unit = lambda w: w / (jnp.linalg.norm(w, axis=-1, keepdims=True) + 1e-300)
 
     def smoothed(fields: Array, pull: Array) -> Array:
         """The cost if each unit errs at random. `pull` keeps up the draw of a far pattern."""
-        odds = jnp.exp(-pull * jnp.minimum(cost, 30))[:, None] * jnp.ones(fields.shape[1])
+        odds = jnp.exp(-pull * jnp.minimum(cost, 20))[:, None] * jnp.ones(fields.shape[1])
         for positive in jax.nn.sigmoid(fields):  # sums out one unit after the other
             odds = positive * odds[:-1] + (1 - positive) * odds[1:]
         return -jnp.where(counted, jnp.log(odds[0]), 0).sum()
@@ -187,8 +188,8 @@ def _train(steps: int, cost: Array, size: int, inputs: Array, start: Array) -> A
             fields = jnp.einsum("kpn,kn->kp", inputs, w)
             total = jnp.where(counted, cost[(fields <= 0).sum(axis=0)], 0).sum()
             kept, least = jnp.where(total < least, w, kept), jnp.minimum(total, least)
-            width = _WIDEST * (_NARROWEST / _WIDEST) ** t
-            slope = jnp.einsum("kp,kpn->kn", jax.grad(smoothed)(fields / width, _PULL), inputs)
+            width, pull = (first * (last / first) ** t for first, last in (_WIDTHS, _PULLS))
+            slope = jnp.einsum("kp,kpn->kn", jax.grad(smoothed)(fields / width, pull), inputs)
             slope = unit(slope - w * (w * slope).sum(axis=1, keepdims=True))
             velocity = 0.8 * velocity - _RATE * width * slope
             return (unit(w + velocity), velocity, kept, least), None

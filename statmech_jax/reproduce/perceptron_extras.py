@@ -20,8 +20,8 @@ def capacity_against_size(out: Path) -> list[Path]:
     figure, panel = new_figure(size=(3.5, 3.1))
     data, K = [], np.geomspace(2, _SIZES[-1], 50)
     cases = (
-        ("parity", (2, *_SIZES), (2, *_SIZES), 2 * K**2 / np.pi, r"$2K^2/\pi$", (12, 2e3)),
-        ("committee", _SIZES, (3, 5), np.sqrt(72 * K / np.pi), r"$\sqrt{72K/\pi}$", (200, 150)),
+        ("parity", (2, *_SIZES), (2, *_SIZES), 2 * K**2 / np.pi, r"$2K^2/\pi$", (130, 3e3)),
+        ("committee", _SIZES, (3, 5), np.sqrt(72 * K / np.pi), r"$\sqrt{72K/\pi}$", (150, 160)),
     )
     for (decoder, *sizes, limit, formula, at), color, marker in zip(
         cases, COLORS, "os", strict=False

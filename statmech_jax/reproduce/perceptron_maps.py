@@ -139,7 +139,9 @@ def cuts(K: int, name: str, out: Path) -> list[Path]:
             loc="lower center",
             bbox_to_anchor=(0.5, 1),
             ncols=columns,
-            columnspacing=1.0,
+            columnspacing=0.8,
+            handletextpad=0.4,
+            fontsize=8,
             handlelength=1.8,
         )
     return save_figure(figure, out, name, data)
@@ -156,8 +158,8 @@ def contours(K: int, name: str, out: Path) -> list[Path]:
     special = ("or", "parity") if K == 2 else ("committee", "parity")
     levels = sorted([100.0, *(machine(K, d)["alpha_c"] for d in special), *([2.0] * (K == 3))])
     # α_c^(-1/3) is nearly linear in c, so it interpolates best.
-    names = {a ** (-1 / 3): f"{a:.4g}" if a > 10 else f"{a:.3g}" for a in levels}
-    lines = panel.contour(
+    names = {a ** (-1 / 3): f"{a:.4g}" for a in levels}
+    panel.contour(
         grid["c1"],
         grid["cK"],
         grid["alpha_c"] ** (-1 / 3),
@@ -165,12 +167,14 @@ def contours(K: int, name: str, out: Path) -> list[Path]:
         colors=COLORS[0],
         linewidths=1.2,
     )
-    height = 0.3 if K == 2 else -0.2
+    height = 0.0 if K == 2 else 0.62
     row = np.argmin(abs(cK[:, 0] - height))
-    across = (grid["alpha_c"][row] ** (-1 / 3), grid["c1"][row])
-    panel.clabel(
-        lines, fmt=names, fontsize=8, manual=[(np.interp(v, *across), height) for v in names]
-    )
+    for level, text in names.items():
+        rows = row if K == 3 or level < 0.5 else np.argmin(abs(cK[:, 0] - 0.45))
+        at = np.interp(level, grid["alpha_c"][rows] ** (-1 / 3), grid["c1"][rows]), cK[rows, 0]
+        panel.annotate(
+            text, at, (-3, -9), textcoords="offset points", ha="right", color=COLORS[0], fontsize=8
+        )
     panel.plot([], [], color=COLORS[0], lw=1.2, label=r"constant $\alpha_c$")
 
     data = [{"curve": "map", **grid}]
@@ -197,11 +201,11 @@ def _arrow(panel: Any, curve: Curve, mu: float) -> None:
     """Name a line of constant μ, and point it toward lower capacity."""
     points = np.c_[curve["c1"], curve["cK"]]
     length = np.r_[0, np.cumsum(np.hypot(*np.diff(points, axis=0).T))]
-    where = {0.99: 0.2, 1.01: 0.93, 2: 0.62, 10: 0.42, 0: 0.3}.get(mu, 0.45) * length[-1]
+    where = {0.99: 0.17, 1.01: 0.95, 2: 0.62, 10: 0.55, 0: 0.2}.get(mu, 0.45) * length[-1]
     tail, head = ([np.interp(where + d, length, p) for p in points.T] for d in (0, 0.01))
     style = {"arrowstyle": "-|>", "color": COLORS[1], "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
     panel.annotate("", head, tail, arrowprops={**style, "mutation_scale": 8})
-    offset = (4, 2) if mu > 0 else (4, -8)
+    offset = (5, 0) if mu > 0 else (4, -8)
     panel.annotate(
         f"${mu:g}$", head, offset, textcoords="offset points", color=COLORS[1], fontsize=8
     )
