@@ -15,7 +15,7 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.solver.chart import Frame, reach, scaled
 from statmech_jax.solver.newton import Reading, Walk
 
-FIRST_OFFSET, LEAST_OFFSET, LAST_OFFSET = 3e-8, 4e-10, 0.4
+FIRST_OFFSET, LEAST_OFFSET, LAST_OFFSET = 3e-8, 1e-14, 0.4
 PASSES = 4
 
 
@@ -30,6 +30,7 @@ class Doubt(NamedTuple):
         scatter: The largest miss among the passes.
         soft: Whether the pivot changed among the passes.
         astray: Whether a step pointed away from the state, as it never does beside a kink.
+        void: Whether gradient and pivot both cancelled at the first probe, as in a flat valley.
     """
 
     probes: Array
@@ -39,6 +40,7 @@ class Doubt(NamedTuple):
     scatter: Array
     soft: Array
     astray: Array
+    void: Array
 
 
 class Verdict(NamedTuple):
@@ -64,7 +66,7 @@ class Verdict(NamedTuple):
 def no_doubt(r: Array) -> Doubt:
     """The evidence before the first probe."""
     zero, lanes = jnp.zeros_like(r), jnp.zeros(r.shape[1:])
-    return Doubt(lanes, lanes, zero + LEAST_OFFSET, zero, zero, zero != 0, lanes != 0)
+    return Doubt(lanes, lanes, zero + LEAST_OFFSET, zero, zero, zero != 0, lanes != 0, zero != 0)
 
 
 def allowance(tolerance: Array, grain: Array) -> Array:
@@ -102,10 +104,13 @@ def judge(
     fine = ~free | leads_back | responds | unbound
     passed = finite & jnp.all(fine, 0)
     beside_kink = ~fine & (distance > 1e-6) & (distance < 1e-3)
+    cancelled = free & (jnp.abs(pivot) + jnp.abs(reading.slope) <= 1e-12 * reading.terms)
+    farther = 8 * jnp.maximum(doubt.offset, jnp.fmin(miss / 2, 30 * distance))
     after = Doubt(
         probes=doubt.probes + 1,
         passes=jnp.where(passed, doubt.passes + 1, 0),
-        offset=jnp.minimum(doubt.offset * jnp.where(fine & finite, 1.1, 8), LAST_OFFSET),
+        offset=jnp.minimum(jnp.where(fine & finite, 1.1 * doubt.offset, farther), LAST_OFFSET),
+        void=jnp.where(doubt.probes == 0, cancelled, doubt.void),
         pivot=first,
         scatter=jnp.where(passed, jnp.maximum(doubt.scatter, jnp.where(unbound, 1, miss)), 0),
         soft=passed & (doubt.soft | soft | unbound),
@@ -114,23 +119,27 @@ def judge(
     settled = after.passes >= PASSES
     given_up = ~settled & (jnp.any(~(fine & finite) & outermost, 0) | (after.probes >= 40))
     at_end = (frame.depth < 1e-6) & (pivot > 0)
-    rough = given_up & finite & (~after.astray | jnp.all(fine | at_end, 0))
+    valley = given_up & jnp.any(after.void, 0)
+    rough = given_up & finite & ~valley & (~after.astray | jnp.all(fine | at_end, 0))
 
-    error = jnp.where(polished, after.scatter * jnp.where(after.soft, 4, 2), 2 * miss)
-    error = jnp.where(polished & rough, jnp.where(after.astray, 10, 1e-5), error)
+    error = jnp.where(polished, after.scatter * jnp.where(after.soft, 4, 3), 2 * miss)
+    error = jnp.where(polished & rough, jnp.where(after.astray & ~fine, 10, 1e-5), error)
+    error = jnp.where(polished & valley, 1, error)
     error = jnp.where(free, jnp.maximum(error, frame.grain), 0)
     curvature = jnp.where(free, jnp.abs(pivot), 0)
     # The terms of f are seldom larger than its curvature, but a stiff f may have far smaller ones.
     seen = jnp.maximum(8 * jnp.abs(reading.value - walk.energy), 1e-13 * jnp.abs(walk.energy))
     noise = jnp.minimum(seen, 16 * EPS * curvature.sum(0))
     near_end = jnp.where(frame.depth < 0.1, 4 * frame.grain, 0)
-    slack = jnp.sum(curvature * (jnp.minimum(error, 1e-2) ** 2 + near_end), 0)
+    slack = jnp.sum(
+        curvature * (jnp.minimum(error, 1e-2) ** 2 * ~(polished & valley) + near_end), 0
+    )
     verdict = Verdict(
-        found=jnp.where(polished, settled | rough, clean),
+        found=jnp.where(polished, settled | rough | valley, clean),
         rough=polished & rough,
-        refuted=polished & given_up & ~rough,
+        refuted=polished & given_up & ~rough & ~valley,
         error=error,
-        critical=polished & settled & after.soft,
+        critical=polished & ((settled & after.soft) | (valley & after.void)),
         blur=4 * EPS * jnp.abs(walk.energy) + noise + slack,
     )
     # All variables change sides from probe to probe, and every other one skips a turn.

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.solver.program import is_light, width
+from statmech_jax.solver.elimination import UNROLLED
+from statmech_jax.solver.program import width
 
 
 class Plan(NamedTuple):
@@ -19,35 +20,34 @@ class Plan(NamedTuple):
         lanes: Starts that step together.
         block: Points that are prepared and measured together.
         points: The most points in one call.
-        fused: Whether the lanes run as one CPU function.
+        sprints: Whether a sprint comes first.
     """
 
     starts: int
     lanes: int
     block: int
     points: int
-    fused: bool
+    sprints: bool
 
 
 def plan(problem: Problem, params: Values, starts: int, points: int | None = None) -> Plan:
-    """The sizes for any number of points, or for no more than `points`."""
-    on_cpu = jax.default_backend() == "cpu"
+    """The sizes for any number of points, or for no more than `points`.
+
+    `params` has the shapes at one point.
+    """
+    on_cpu, averages = jax.default_backend() == "cpu", problem.demand.probes or problem.demand.cost
     most, numbers, rounds = (256, 2**12, 32) if on_cpu else (2**14, 2**22, 4)
-    block = min(most, _power_below(numbers / width(problem, params)))
-    size = _power_below(rounds * block / starts)
-    fused = on_cpu and is_light(problem, params)
-    # With no kernel to launch, or a costly one, fewer lanes lose less to those that wait.
-    lanes = min(block, 32) if fused or (on_cpu and problem.demand.probes) else block
+    lanes = min(most, _power_below(numbers / width(problem, params)))
+    size = _power_below(rounds * lanes / starts)
+    if on_cpu and averages:
+        lanes = min(lanes, 32)  # idle lanes cost as much as busy ones
     if points is not None:
         size = min(size, _power_below(2 * points - 1))
         lanes = min(lanes, _power_below(2 * size * starts - 1))
-    block = min(
-        size,
-        block,
-        64 if fused else _power_below(4 * lanes / starts),
-        lanes * 2 if fused else lanes,
-    )
-    return Plan(starts, lanes, block, size, fused)
+    scalars = problem.size <= UNROLLED and not any(v.dims for v in problem.variables.values())
+    # A sprint saves the cost of the safeguards, which matters only beside a cheap formula.
+    sprints = starts == 1 and scalars and not averages and width(problem, params) <= 16
+    return Plan(starts, lanes, min(size, lanes, _power_below(4 * lanes / starts)), size, sprints)
 
 
 def blockwise(function: Callable[..., Any], inputs: Any, wanted: Array, block: int) -> Any:

@@ -70,6 +70,11 @@ def senses(problem: Problem) -> np.ndarray:
     return np.concatenate([np.full(math.prod(v.dims), float(v.sense)) for v in declared])
 
 
+def turns(sense: np.ndarray) -> list[int]:
+    """The scalars at which the sense changes. Those between two turns are one joint extremum."""
+    return [int(i) + 1 for i in np.flatnonzero(np.diff(sense))]
+
+
 def place(
     problem: Problem, r: Values, params: Values, v: Values | None = None, end: Values | None = None
 ) -> tuple[Values, dict[str, Frame]]:

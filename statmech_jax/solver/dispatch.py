@@ -14,7 +14,6 @@ from jax import Array
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.blocks import Plan, plan
-from statmech_jax.solver.program import is_light
 from statmech_jax.solver.refine import search_refining
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request, Search, rowwise, search_once
@@ -40,7 +39,7 @@ def locate_now(
     problem: Problem, request: Request, starts: int, count: int, keep: Callable[[Located], Any]
 ) -> Any:
     """`keep(located)` for concrete controls, as NumPy arrays."""
-    if not _sprints(problem, request, starts):
+    if not _plan(problem, request, starts).sprints:
         return search_now(problem, request, starts, count, lambda located, _: keep(located))
     with_status = lambda located, _: (keep(located), located.status)
     found, status = search_now(problem, request, starts, count, with_status, quick=True)
@@ -69,8 +68,8 @@ def search_now(
 
     One kernel serves every number of points. On a CPU, the cores share the calls.
     """
-    key = (starts, quick, *map(tuple, request[:2]), jax.config.jax_default_device)
-    sizes, kernel = problem.cached(key, lambda: _compiled(problem, request, starts, quick))
+    sizes = _plan(problem, request, starts)
+    kernel = _compiled(problem, request, sizes, quick)
     workers = _cores() if jax.default_backend() == "cpu" else 1
     workers = max(1, min(workers, count // sizes.block, count))
     calls = workers * math.ceil(count / (workers * sizes.points)) or 1
@@ -109,7 +108,7 @@ def locate_traced(problem: Problem, request: Request, starts: int, count: int) -
 
     @jax.custom_batching.custom_vmap
     def locate(request: Request) -> Located:
-        sizes = plan(problem, shapes_at_point(request), starts, max(count, 1))
+        sizes = _plan(problem, request, starts, max(count, 1))
         calls = max(math.ceil(count / sizes.points), 1)
 
         def fold(value: Array) -> Array:
@@ -120,7 +119,7 @@ def locate_traced(problem: Problem, request: Request, starts: int, count: int) -
         def call(part: tuple[Any, Array]) -> Located:
             (varying, initial), present = part
             chunk = request._replace(varying=varying, initial=initial)
-            if not _sprints(problem, request, starts):
+            if not sizes.sprints:
                 return _kernel(problem, sizes, False)(chunk, present)[0]
             found = _kernel(problem, sizes, True)(chunk, present)[0]
             left = (found.status == Status.FAILED) & (jnp.arange(sizes.points) < present)
@@ -156,19 +155,20 @@ def locate_traced(problem: Problem, request: Request, starts: int, count: int) -
     return locate(request)
 
 
-def _sprints(problem: Problem, request: Request, starts: int) -> bool:
-    def decide() -> bool:
-        scalars = all(not variable.dims for variable in problem.variables.values())
-        return scalars and is_light(problem, shapes_at_point(request))
-
-    return starts == 1 and problem.cached(_sprints, decide)
+def _plan(problem: Problem, request: Request, starts: int, points: int | None = None) -> Plan:
+    make = lambda: plan(problem, shapes_at_point(request), starts, points)
+    return problem.cached((_plan, starts, points), make)
 
 
-def _compiled(problem: Problem, request: Request, starts: int, quick: bool) -> tuple[Plan, Any]:
+def _compiled(problem: Problem, request: Request, sizes: Plan, quick: bool) -> Any:
     """The kernel as an executable, which no transformation that is under way will trace."""
-    sizes = plan(problem, shapes_at_point(request), starts)
-    shapes = request.mapped(lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype))
-    return sizes, _kernel(problem, sizes, quick).lower(shapes, np.int32(0)).compile()
+
+    def build() -> Any:
+        chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
+        return _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0)).compile()
+
+    names = tuple(request.varying), tuple(request.initial)
+    return problem.cached((_compiled, sizes, quick, names, jax.config.jax_default_device), build)
 
 
 def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:

@@ -46,6 +46,8 @@ class Lane(NamedTuple):
         state: What it has found so far.
         anchor: Where the shallow walk ended.
         sides: The walls that held it there.
+        force: The slope at those walls, in units of the domain.
+        stiffness: The pivot, likewise.
         drop: How far f can still fall between those walls and the ends.
         linear: Whether the gradient vanished linearly at those ends.
     """
@@ -58,6 +60,8 @@ class Lane(NamedTuple):
     state: State
     anchor: Array
     sides: Array
+    force: Array
+    stiffness: Array
     drop: Array
     linear: Array
 
@@ -77,7 +81,9 @@ def launch(r: Array, steps: Array) -> Lane:
     """A lane that starts at `r`."""
     zero, lanes = jnp.zeros_like(r), jnp.zeros(r.shape[1:])
     doubt, never = accuracy.no_doubt(r), lanes != 0
-    return Lane(begin(r, steps), doubt, lanes, never, zero, nothing(r), r, zero, lanes, never)
+    return Lane(
+        begin(r, steps), doubt, lanes, never, zero, nothing(r), r, zero, zero, zero, lanes, never
+    )
 
 
 def review(
@@ -110,15 +116,31 @@ def review(
     # Far beyond the shallow wall f can be all rounding, or fall without limit after all.
     agrees = jnp.abs(new.f - old.f) <= 4 * lane.drop + 1e3 * (old.blur + new.blur)
     runs_away = jnp.any(held & ~levels_off & (slope * side < 0), 0) & ~agrees
+    # At a corner, the push may have come only from the other variables' distance to their ends.
+    force, stiffness = jnp.abs(slope) / frame.depth, reading.pivot / frame.depth**2
+    fades = pinned & (lane.pinned != 0) & (frame.depth < 1e-3) & (force < 1e-3 * lane.force)
+    steady = jnp.abs(stiffness - lane.stiffness) < lane.stiffness / 2
+    new = _with_hold(new, jnp.where(fades & steady, Hold.FREE, new.hold), verdict, frame, tolerance)
     better = jnp.where(known, agrees & (new.status <= old.status), jnp.all(~held | levels_off, 0))
-    state = either(found & pinned & admissible & better, new, state)
+    limit = new._replace(blur=new.blur + jnp.fmin(2 * drop.sum(0), lane.drop))
+    state = either(found & pinned & admissible & better, limit, state)
+    adrift = found & fades & (stiffness <= 0) & (lane.stiffness <= 0)
+    unknown = state._replace(
+        error=jnp.where(adrift, 1 / frame.depth, state.error),
+        status=jnp.maximum(state.status, Status.INEXACT),
+    )
+    state = either(jnp.any(adrift, 0), unknown, state)
     inward = (lane.pinned != 0) & (~found | (slope * lane.pinned > 0))
     repels = jnp.any(inward & (jnp.abs(slope) > lane.drop + 1e3 * old.blur), 0)
     state = either(found & pinned & (runs_away | repels), nothing(walk.r), state)
 
+    inward |= adrift
+
     left_wall = (lane.sides != 0) & ~held
     resolved = ~verdict.rough & jnp.all(~left_wall | ((new.error < 0.1) & ~verdict.critical), 0)
-    inside = found & admissible & jnp.any(left_wall, 0) & (resolved | ~known)
+    inside = (
+        found & admissible & jnp.any(left_wall, 0) & (resolved | (old.status >= Status.INEXACT))
+    )
     state = either(over & released, either(inside, new, _unresolved(lane, frame)), state)
 
     dives = found & shallow & jnp.any(held, 0)
@@ -130,13 +152,16 @@ def review(
     direct &= jnp.all(~inward | ((landing - lane.anchor) * lane.pinned > 0), 0)
     back = jnp.where(direct, jnp.where(inward, landing, walk.last), lane.anchor)
     back = jnp.where((lane.pinned != 0) & ~inward, walk.last, back)
+    back = jnp.where(adrift, 1, back)
     deep = jnp.where(side < 0, frame.deep_low, jnp.where(side > 0, frame.deep_high, walk.last))
 
     polishes = waiting & ~over & ~lane.polishing
     again = begin(
         jnp.where(dives, deep, jnp.where(releases, back, walk.last)),
         jnp.where(polishes, POLISH_STEPS, jnp.where(releases & direct, 4, steps)),
-        jnp.where(polishes, 1e-6 + 4 * frame.grain, jnp.where(releases & inward, 1e6, CAP)),
+        jnp.where(
+            polishes, 1e-6 + 4 * frame.grain, jnp.where(releases & inward & ~adrift, 1e6, CAP)
+        ),
     )
     again = again._replace(taken=jnp.where(polishes & held, walk.taken, 0))
     probing = waiting & ~over & lane.polishing
@@ -154,6 +179,8 @@ def review(
         state=state,
         anchor=jnp.where(dives, walk.last, lane.anchor),
         sides=jnp.where(dives, side, lane.sides),
+        force=jnp.where(dives, force, lane.force),
+        stiffness=jnp.where(dives, stiffness, lane.stiffness),
         drop=jnp.where(dives, drop.sum(0), lane.drop),
         linear=jnp.where(dives, jnp.all(~held | faint | (jnp.abs(aim - 1) < 1e-3), 0), lane.linear),
     )
@@ -173,19 +200,26 @@ def _state(
     held, f = reading.side != 0, lane.walk.energy
     firm = reading.pivot > weak_curvature(frame.depth, f)
     vanishes = (jnp.abs(aim - 1) < 0.2) | (faint & firm)
-    degenerate = faint & (reading.pivot != 0) | (aim >= 0) & (aim < 1)
+    degenerate = (faint & (jnp.abs(aim) < 1e7)) | ((aim >= 0) & (aim < 1))
     at_wall = jnp.where(vanishes, Hold.FREE, jnp.where(degenerate, Hold.CRITICAL, Hold.PRESSED))
     # The gradient at a deep wall may be noise, so the shallow wall's word stands.
     earlier = jnp.where(lane.state.end != 0, lane.state.hold, Hold.PRESSED)
     at_wall = jnp.where(lane.stage == Stage.SHALLOW, at_wall, earlier)
     hold = jnp.where(held, at_wall, jnp.where(verdict.critical, Hold.CRITICAL, Hold.FREE))
+    error = jnp.where(held, frame.depth < 1e-3, verdict.error)
+    state = State(lane.walk.last, error, reading.side, hold, f, verdict.blur, f)
+    return _with_hold(state, hold, verdict, frame, tolerance)
+
+
+def _with_hold(
+    state: State, hold: Array, verdict: Verdict, frame: Frame, tolerance: Array
+) -> State:
+    """The state with `hold`, and the status that follows."""
     loose = jnp.any(verdict.error > accuracy.allowance(tolerance, frame.grain), 0)
-    status = jnp.where(jnp.any(held, 0), Status.BOUNDARY, Status.OK)
+    status = jnp.where(jnp.any(state.end != 0, 0), Status.BOUNDARY, Status.OK)
     status = jnp.where(loose | verdict.rough, Status.INEXACT, status)
     status = jnp.where(jnp.any(hold == Hold.CRITICAL, 0) & ~verdict.rough, Status.CRITICAL, status)
-    error = jnp.where(held, frame.depth < 1e-3, verdict.error)
-    fields = (lane.walk.last, error, reading.side, hold, f, verdict.blur, status)
-    return State(*(field.astype(float) for field in fields))
+    return State(*(field.astype(float) for field in state._replace(hold=hold, status=status)))
 
 
 def _unresolved(lane: Lane, frame: Frame) -> State:
@@ -193,7 +227,7 @@ def _unresolved(lane: Lane, frame: Frame) -> State:
     state, r = lane.state, lane.walk.last
     apart = jnp.where(state.end < 0, r / state.r, state.r / r)
     finite_end = (state.end != 0) & (state.error > 0)
-    error = jnp.where(finite_end, jnp.maximum(2 * apart, 1), state.error)
+    error = jnp.where(finite_end, jnp.maximum(2 * apart, state.error), state.error)
     visible = finite_end & (state.hold == Hold.PRESSED) & (frame.depth > 1e-14) & (apart > 100)
     unsure = state.exists & (state.status != Status.CRITICAL) & jnp.any(visible, 0)
     return state._replace(error=error, status=jnp.where(unsure, Status.INEXACT, state.status))

@@ -9,16 +9,18 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride
+from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride, turns
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import Landscape
 
 CAP = 2.0  # the first step changes a position by a factor of 3 at most
+WAIT = 0.2  # the inner step above which outer variables of the other sense stand still
 LEAP = 1e30
-ARRIVED = 3e-8  # the step whose square is rounding
+ARRIVED = 2e-9  # a step whose square is rounding, even where f curves sharply
 
 
 class Mode(IntEnum):
@@ -78,6 +80,7 @@ class Reading(NamedTuple):
 
     Attributes:
         value: f at the stationary point of its quadratic model.
+        terms: The size of the terms that make up the pivot.
         side: -1 or +1 where a variable is held at a wall.
         step: Newton's step in v, for a lane that does not run.
     """
@@ -85,6 +88,7 @@ class Reading(NamedTuple):
     value: Array
     slope: Array
     pivot: Array
+    terms: Array
     side: Array
     step: Array
 
@@ -139,12 +143,13 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
         bounded = jnp.maximum(curvature, jnp.abs(slope) / CAP)
         still = (side != 0) | (bounded == 0)
         newton = jnp.where(still, 0, jnp.clip(-slope / curvature, -LEAP, LEAP))
-        return jnp.where(still, 0, sign / bounded), (slope, pivot, side, newton, plateau)
+        return jnp.where(still, 0, sign / bounded), (slope, pivot, side, newton, size)
 
     multipliers, records = eliminate(gradient, hessian, pivoting)
     if isinstance(records, list):
         records = (jnp.stack(rows) for rows in zip(*records, strict=True))
-    slope, pivot, side, newton, plateau = records
+    slope, pivot, side, newton, terms = records
+    plateau = (terms == 0) & (slope == 0)
     free, running = side == 0, walk.mode == Mode.RUN
 
     size, heading = reach(newton, frame.tilt, LEAP), jnp.sign(newton)
@@ -154,9 +159,20 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
     heading = jnp.where(plateau, jnp.where(outbound == (walk.r > 1), 1, -1), heading)
     to_centre = jnp.maximum(walk.r, 1 / walk.r) - 1
     size = jnp.where(free, jnp.where(plateau, jnp.where(outbound, LEAP, to_centre), size), 0)
-    guarded = _safeguard(walk, heading, size, ~plateau)
+    # A leap from far out ends near the centre, where most states lie, and none ends past a wall.
+    ceiling, floor = jnp.where(walk.r < 1, 3, high), jnp.where(walk.r > 1, 1 / 3, low)
+    room = jnp.where(heading > 0, ceiling, walk.r) / jnp.where(heading > 0, walk.r, floor) - 1
+    guarded = _safeguard(walk, heading, size, ~plateau, room)
 
-    own = jnp.where(free, guarded.taken, 0)
+    # An outer gradient means little until the variables of the other sense are near their extremum.
+    moves, unsettled = free, free & (jnp.maximum(size, jnp.abs(guarded.taken)) > WAIT)
+    for turn in turns(sense):
+        moves &= (np.arange(len(sense)) >= turn)[:, None] | ~jnp.any(unsettled[turn:], 0)
+    guarded = Walk(
+        *(jnp.where(moves, a, b) if a is not b else a for a, b in zip(guarded, walk, strict=True))
+    )
+
+    own = jnp.where(moves, guarded.taken, 0)
     step = substitute(multipliers, jnp.where(running, stride(own, frame.tilt), newton))
     move = jnp.where(jnp.abs(own) > CAP, own, jnp.sign(step) * reach(step, frame.tilt, CAP))
     moved = jnp.clip(scaled(walk.r, move), low, high)
@@ -168,7 +184,7 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
         far = jnp.any(jnp.abs(walk.r - walk.last) > 0.01 * walk.last, 0)
         good &= ~(far & (sense[0] * (f - walk.energy) > 1e-12 * jnp.abs(f)))
     enough = jnp.where(orders.polishing, 1e-14, ARRIVED) + 2 * frame.grain
-    small = jnp.all((jnp.abs(own) < enough) & (jnp.abs(move) < enough), 0)
+    small = jnp.all(jnp.abs(move) < enough, 0)
     spent = walk.left <= 1
     arrived = good & (small | (spent & orders.polishing))
     lost = ~arrived & (spent | (~finite & jnp.isnan(walk.energy)))
@@ -178,7 +194,6 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
         r=jnp.where(arrived, moved * (1 + probe), moved),
         last=jnp.where(arrived, moved, walk.r),
         energy=jnp.where(arrived, value, f),
-        taken=jnp.where(free, guarded.taken, walk.taken),
     )
     halved = _half(jnp.abs(walk.taken))
     back = walk._replace(
@@ -196,11 +211,11 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
     mode = jnp.where(arrived, Mode.LOOK, jnp.where(lost, Mode.LOST, Mode.RUN))
     mode = jnp.where(running, mode, jnp.maximum(walk.mode, Mode.WAIT))
     return after._replace(left=walk.left - running, mode=mode), Reading(
-        value, slope, pivot, side, step
+        value, slope, pivot, terms, side, step
     )
 
 
-def _safeguard(walk: Walk, heading: Array, size: Array, may_hasten: Array) -> Walk:
+def _safeguard(walk: Walk, heading: Array, size: Array, may_hasten: Array, room: Array) -> Walk:
     """The walk with the next own step of each variable, and with its cap brought up to date."""
     before, kept = jnp.abs(walk.taken), heading * walk.taken > 0
     streak = jnp.where(kept, walk.streak + 1, jnp.where(before == 0, walk.streak, 0))
@@ -211,7 +226,7 @@ def _safeguard(walk: Walk, heading: Array, size: Array, may_hasten: Array) -> Wa
     overshot = (heading * walk.taken < 0) & ((size > half) | (before > 0.5))
     cap = jnp.where((streak >= 2) & (wanted > walk.cap), _double(walk.cap), walk.cap)
     cap = jnp.where(overshot, _shrunk(walk.cap, half), cap)
-    taken = heading * jnp.minimum(wanted, cap)
+    taken = heading * jnp.minimum(jnp.minimum(wanted, cap), jnp.maximum(room, CAP))
     return walk._replace(cap=cap, taken=taken, proposed=size, streak=streak)
 
 

@@ -12,12 +12,10 @@ from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.solver.blocks import Plan
 from statmech_jax.solver.chart import senses
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.newton import Mode, Reading, Walk, advance, walls
-from statmech_jax.solver.program import as_one_kernel
 from statmech_jax.solver.sharing import shared
 from statmech_jax.solver.starts import REDRAWS
 from statmech_jax.solver.states import either
@@ -49,7 +47,7 @@ class _Pool(NamedTuple):
 
 def drain(
     problem: Problem,
-    plan: Plan,
+    lanes: int,
     queue: Queue,
     table: Array,
     constants: Values,
@@ -87,20 +85,18 @@ def drain(
         walk, reading = _walk(landscape, lane)
         lane = lane._replace(walk=walk)
         lane, finished, attempt = shared(serve, lane, reading)(lane, reading)
-        table = _store(pool.table, slot, finished, lane.state.packed().T, plan.fused)
+        rows = jnp.where(finished, slot, len(pool.table))
+        table = pool.table.at[rows].set(lane.state.packed().T, mode="drop")
         return _Pool(lane, slot, attempt, pool.taken + fresh.sum(dtype=jnp.int32), table)
 
     def has_work(pool: _Pool) -> Array:
         busy = (pool.lane.walk.mode != Mode.IDLE) | (pool.attempt > 0)
         return (pool.taken < queue.length) | jnp.any(busy)
 
-    def run() -> Array:
-        lane = launch(jnp.ones((problem.size, plan.lanes)), steps)
-        lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(plan.lanes, float(Mode.IDLE))))
-        zero = jnp.zeros(plan.lanes, jnp.int32)
-        return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
-
-    return as_one_kernel(run) if plan.fused else run()
+    lane = launch(jnp.ones((problem.size, lanes)), steps)
+    lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(lanes, float(Mode.IDLE))))
+    zero = jnp.zeros(lanes, jnp.int32)
+    return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
 
 
 def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
@@ -111,18 +107,6 @@ def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
     def goes_on(carry: tuple[Walk, Any]) -> Array:
         return jnp.sum(carry[0].mode <= Mode.LOOK) > few
 
-    start = lane.walk, Reading(zero[0], zero, zero, zero, zero)
+    start = lane.walk, Reading(zero[0], zero, zero, zero, zero, zero)
     step = shared(lambda walk: advance(landscape, walk, orders), lane.walk)
     return jax.lax.while_loop(goes_on, lambda carry: step(carry[0]), start)
-
-
-def _store(table: Array, slot: Array, finished: Array, rows: Array, fused: bool) -> Array:
-    if not fused:
-        return table.at[jnp.where(finished, slot, len(table))].set(rows, mode="drop")
-
-    # One CPU function cannot hold a scatter.
-    def one(i: Array, table: Array) -> Array:
-        row = jnp.where(finished[i], rows[i], table[slot[i]])
-        return jax.lax.dynamic_update_index_in_dim(table, row, slot[i], 0)
-
-    return jax.lax.fori_loop(0, len(slot), one, table)

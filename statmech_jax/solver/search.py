@@ -105,7 +105,7 @@ class Search:
 
         queue, (tolerance, steps, _) = Queue(length, slot, controls, start), self.request.settings
         shared = self.request.shared
-        rows = drain(self.problem, self.plan, queue, rows, shared, effort, tolerance, steps)
+        rows = drain(self.problem, self.plan.lanes, queue, rows, shared, effort, tolerance, steps)
         return rows.reshape(table.shape)
 
     def select(self, table: Array, effort: Effort, wanted: Array) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import turns
 from statmech_jax.solver.states import State
 
 SAME = 1e-7  # in v, beyond the errors
@@ -39,13 +40,10 @@ def choose(
     blur = jnp.where(same & (fault[None] < 1e-9), states.blur[None], states.blur[:, None]).max(1)
 
     alive = distinct
-    # Neighbours with the same sense are one extremum, taken jointly.
-    turns = [int(i) for i in np.flatnonzero(np.diff(sense)) + 1]
-    if turns:
-        # The f of a saddle is no bound on anything unless the saddle is known well.
-        alive = _prefer(alive, (states.status != Status.INEXACT) | _settled(states))
-        alive = _prefer(alive, ~_dethroned(states, distinct, blur, turns[-1], sense[-1], energy))
-    for turn in reversed(turns):
+    levels = turns(sense)
+    if levels:
+        alive = _prefer(alive, ~_dethroned(states, distinct, blur, levels[-1], sense[-1], energy))
+    for turn in reversed(levels):
         lead = sense[turn] * (states.f[:, None] - states.f[None]) - blur[:, None] - blur[None]
         alive &= ~jnp.any(alive[None] & jnp.all(overlap[:turn], 0) & (lead > 0), 1)
     f = sense[0] * states.f
@@ -64,10 +62,6 @@ def _extent(states: State) -> tuple[Array, Array]:
     at_end = jnp.where(states.end < 0, 0, jnp.inf)
     inside = states.end == 0
     return jnp.where(inside, states.r * share, at_end), jnp.where(inside, states.r / share, at_end)
-
-
-def _settled(states: State) -> Array:
-    return jnp.all((states.end != 0) | (states.error < 0.1), 0)
 
 
 def _prefer(alive: Array, wanted: Array) -> Array:

@@ -17,14 +17,14 @@ from jax.extend.core import Literal
 STORE_ABOVE = 20  # operations behind a shared value
 
 # fmt: off
-CALLS = {
+_CALLS = {
     "jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2",
 }
-MOVES = {
+_MOVES = {
     "broadcast_in_dim", "reshape", "squeeze", "slice", "split", "unstack", "convert_element_type",
     "copy", "stop_gradient", "iota", "transpose",
 }
-CHEAP = {
+_CHEAP = {
     "add", "add_any", "sub", "mul", "neg", "max", "min", "abs", "sign", "select_n", "clamp",
     "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "xor", "is_finite", "floor",
     "integer_pow", "square", "concatenate", "stack",
@@ -57,7 +57,7 @@ def shared(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     outputs = _inline(traced, [(node, 0) for node in arguments], nodes)
     effects = [node for node in nodes.values() if node.equation and node.equation.effects]
     order = _needed(nodes.values(), [node for node, _ in outputs] + effects)
-    costly = [n for n in order if not n.moving and n.name not in MOVES and n.name not in CHEAP]
+    costly = [n for n in order if not n.moving and n.name not in _MOVES and n.name not in _CHEAP]
     values: dict[_Node, list[Any]] = {}
     _evaluate(_needed(order, costly), values, set())
     for node in costly:
@@ -87,7 +87,7 @@ def _inline(program: Any, inputs: list[Any], nodes: dict[Hashable, _Node]) -> li
 
     for equation in jaxpr.eqns:
         operands, params = [read(atom) for atom in equation.invars], equation.params
-        if equation.primitive.name in CALLS:
+        if equation.primitive.name in _CALLS:
             results = _inline(params.get("jaxpr") or params["call_jaxpr"], operands, nodes)
         else:
             moving = bool(equation.effects) or any(node.moving for node, _ in operands)
@@ -120,10 +120,10 @@ def _worth_storing(order: list[_Node], outputs: list[Any]) -> set[_Node]:
     behind: dict[_Node, set[_Node]] = {}
     stored = set()
     for node in order:
-        if node.name not in CHEAP and node.name not in MOVES:
+        if node.name not in _CHEAP and node.name not in _MOVES:
             continue
         cone = set().union(*(behind.get(source, ()) for source, _ in node.inputs))
-        if node.name in CHEAP:
+        if node.name in _CHEAP:
             cone.add(node)
         # A concatenation inside a kernel is a branch, which stops it from being vectorised.
         branches = node.name in ("concatenate", "stack") and len(node.inputs) > 1

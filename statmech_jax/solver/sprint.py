@@ -21,7 +21,6 @@ from statmech_jax.solver.chart import place, reach, scaled, senses
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
 from statmech_jax.solver.newton import ARRIVED, CAP
-from statmech_jax.solver.program import as_one_kernel
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.sharing import shared
@@ -76,8 +75,7 @@ def sprint(
         return jax.vmap(finish)(run, varying)
 
     present = jnp.arange(plan.points) < count
-    run = lambda: blockwise(block, (request.varying, request.initial, present), present, plan.block)
-    return as_one_kernel(run) if plan.fused else run()
+    return blockwise(block, (request.varying, request.initial, present), present, plan.block)
 
 
 def _step(problem: Problem, run: _Run, params: Values, tolerance: Array) -> _Run:
