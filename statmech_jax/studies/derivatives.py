@@ -14,9 +14,9 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.blocks import plan
 from statmech_jax.solver.dispatch import Located, locate_now, locate_traced, shapes_at_point
 from statmech_jax.solver.implicit import differentiable
+from statmech_jax.solver.program import width
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.solve import prepare, solve_quietly
 from statmech_jax.studies.layout import Pairs
@@ -55,10 +55,13 @@ def differentiate(
 
 def _in_blocks(problem: Problem, kernel: Any, request: Request, located: Located) -> Slopes:
     """Blocks of one length compile once, and bound the memory."""
-    lanes, count = plan(problem, shapes_at_point(request), 1).lanes, len(located.status)
-    block, parts = lanes * (8 if lanes >= 256 else 1), []
+    numbers = 2**12 if jax.default_backend() == "cpu" else 2**20
+    block = max(1, numbers // width(problem, shapes_at_point(request)))
+    count, parts = len(located.status), []
     for first in range(0, count, block):
-        index = np.minimum(np.arange(first, first + block), count - 1)
+        index = slice(first, first + block)
+        if index.stop > count:
+            index = np.minimum(np.arange(first, first + block), count - 1)
         varying, found = jax.tree.map(lambda a, i=index: a[i], (request.varying, located))
         parts.append(kernel(request._replace(varying=varying), found))
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
