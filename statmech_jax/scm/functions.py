@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -60,21 +60,28 @@ class FunctionKernel:
         rule = Rule(min(self._level, _LAST_TRACED_LEVEL), _which_rule())
         unit = self._unit(values)
         _, slope, bend, nonlinear = moments(jnp, unit, rule)
-        # Where only the moments are used, the compiler drops the table.
-        series = tabulate(jnp, unit, rule, _terms(max(rule.level, 1)))
-        functions = (
-            partial(remainder, series),
-            partial(fall, series),
-            partial(self._product, values),
-        )
-        return Kernel(slope**2, bend**2, nonlinear, *functions)
+        series = cache(lambda: tabulate(jnp, unit, rule, _terms(max(rule.level, 1))))
+        return self._kernel(slope, bend, nonlinear, series, values)
 
-    def _scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
+    def _kernel(
+        self,
+        slope: Any,
+        bend: Any,
+        nonlinear: Any,
+        series: Callable[[], Any],
+        values: dict[str, Any],
+    ) -> Kernel:
+        # The table is made when it is first read, which the aggregated model never does.
+        functions = lambda c: remainder(series(), c), lambda gap: fall(series(), gap)
+        return Kernel(slope**2, bend**2, nonlinear, *functions, partial(self._product, values))
+
+    def scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
+        """The function of x alone, at these values of its controls."""
         named = {self._own_names[name]: value for name, value in values.items()}
         return lambda x: jnp.asarray(self.function(x, **named)).astype(float)
 
     def _unit(self, values: dict[str, Any]) -> Unit:
-        g = self._scalar(values)
+        g = self.scalar(values)
         return Unit(
             lambda x: jax.vmap(g)(x.ravel()).reshape(x.shape), kinks.locate(g, self._counts)
         )
@@ -82,7 +89,7 @@ class FunctionKernel:
     @cached_property
     def _default_unit(self) -> Unit:
         """The function at its defaults, on NumPy arrays."""
-        g = self._scalar(self.parameters)
+        g = self.scalar(self.parameters)
         places = _on_numpy(lambda: kinks.locate(g, self._counts))() if any(self._counts) else []
         places = np.unique([round(x, 15) for x in places if abs(x) <= kinks.REACH])
         return Unit(_in_blocks(_on_numpy(jax.vmap(g), np.zeros(_BLOCK))), places)
@@ -106,7 +113,7 @@ class FunctionKernel:
         return any(isinstance(constant, Tracer) for constant in traced.consts)
 
     def _count_kinks(self) -> list[int]:
-        crossings = lambda values: kinks.crossings(self._scalar(values))
+        crossings = lambda values: kinks.crossings(self.scalar(values))
         if not self._known:
             return [2] * len(jax.eval_shape(crossings, dict.fromkeys(self.parameters, _NUMBER)))
         counts = _on_numpy(lambda: crossings(self.parameters))().sum(axis=1)
@@ -160,10 +167,7 @@ class FunctionKernel:
     def _tabulated_once(self) -> Kernel:
         variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
         _, slope, bend, nonlinear = _one_of(self._moments, np.sqrt(variance))
-        # The table is made only if it is read, which the aggregated model never does.
-        read = lambda function: lambda x: function(_one_of(self._tables, variance), x)
-        functions = read(remainder), read(fall), partial(self._product, {})
-        return Kernel(slope**2, bend**2, nonlinear, *functions)
+        return self._kernel(slope, bend, nonlinear, lambda: _one_of(self._tables, variance), {})
 
     def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
         unit, rule = self._unit(values), Rule(min(self._level + 1, _LAST_LEVEL), _which_rule())

@@ -86,7 +86,7 @@ def _error(
         kernel = activation.kernel(**values)
         if normalised:
             # The weights add up to 0, so the kernel's constant drops out.
-            itself = jnp.full(K + M, kernel.linear + kernel.nonlinear)
+            itself = jnp.full(K + M, kernel.linear + kernel.remainder(jnp.float64(1)))
             pairs = kernel.linear * c + _mapped(kernel.remainder, c)
         else:
             itself = _mapped(lambda a: kernel.product(a, a, jnp.float64(1)), norms)

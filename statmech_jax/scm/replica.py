@@ -37,7 +37,7 @@ def quenched(activation: ActivationLike = "relu") -> Model:
     Args:
         activation: "relu", "leaky_relu", "erf", "tanh", "gelu", "softplus" or a JAX function.
     """
-    return model_for(_build, activation)
+    return model_for(build, activation)
 
 
 def _quenched(
@@ -100,7 +100,8 @@ def _finite(alpha: Array, beta: Array) -> Array:
     return jnp.isfinite(alpha) & jnp.isfinite(beta)
 
 
-def _build(activation: Activation) -> Model:
+def build(activation: Activation) -> Model:
+    """`quenched` for a resolved activation."""
     declared = model(
         **OUTER,
         melt=Max(0, 1, start=0.9),

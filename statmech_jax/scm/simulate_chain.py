@@ -47,7 +47,7 @@ class Chain(NamedTuple):
 
 def _function(activation: Activation, parameters: dict[str, Any]) -> Callable[[Array], Array]:
     if isinstance(activation.kernel, FunctionKernel):
-        return jnp.vectorize(activation.kernel._scalar(parameters))
+        return jnp.vectorize(activation.kernel.scalar(parameters))
     return next(partial(g, **parameters) for n, g in _NAMED.items() if resolve(n) is activation)
 
 
