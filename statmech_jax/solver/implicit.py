@@ -17,7 +17,7 @@ from statmech_jax.solver.chart import join, place, split
 from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
-from statmech_jax.solver.poison import poison
+from statmech_jax.solver.poison import batched_zero, poison
 from statmech_jax.solver.program import width
 from statmech_jax.solver.results import shown
 from statmech_jax.solver.search import Request
@@ -130,7 +130,7 @@ def _shifter(problem: Problem) -> Callable[..., Array]:
 
     @jax.custom_jvp
     def shift(params: Values, r: Array, hold: Array, effort: Effort) -> Array:
-        return jnp.zeros_like(r)
+        return jnp.zeros_like(r) + batched_zero((params, r))
 
     def rule(primals: Any, dots: Any) -> tuple[Array, Array]:
         params, flat, hold, effort = primals

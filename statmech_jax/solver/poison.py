@@ -13,7 +13,7 @@ from jax import Array
 @jax.custom_jvp
 def poison(bad: Array, controls: Any) -> Array:
     """Zeros in the shape of `bad`, whose derivatives of every order are NaN where it is true."""
-    return jnp.where(bad, _zero(controls), 0.0)
+    return jnp.where(bad, batched_zero(controls), 0.0)
 
 
 @poison.defjvp
@@ -32,13 +32,13 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _ramp(controls: Any) -> Array:
-    return _zero(controls)
+    return batched_zero(controls)
 
 
 _ramp.defjvp(lambda primals, tangents: (_ramp(*primals), _mixed(*tangents)))
 
 
-def _zero(controls: Any) -> Array:
+def batched_zero(controls: Any) -> Array:
     """A zero that is batched when the controls are, as `vmap` needs of a value and its tangent."""
     return jnp.where(_mixed(controls) > 0, 0.0, 0.0).astype(float)
 

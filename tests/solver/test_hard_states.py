@@ -1,0 +1,219 @@
+"""States that a general-purpose solver gets wrong while reporting success."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import statmech_jax as sm
+from statmech_jax import Status
+
+
+@sm.model(
+    R=sm.Min(lambda K: -jnp.sqrt(K), lambda K: jnp.sqrt(K)),
+    Q=sm.Min(lambda R: R**2, lambda K: K),
+    r=sm.Min(lambda R, K: R**2 / K, lambda R, Q, K: 1 - (Q - R**2) / K),
+)
+def equation_17(R, Q, r, alpha, K, gamma):
+    eps_g = Q / 8 - R / 4 - r / (4 * jnp.pi) + 3 / 8 - 1 / (2 * jnp.pi)
+    f = alpha * K * eps_g - jnp.log(Q - R**2) / 2 - K * gamma / 2 * jnp.log(r - R**2 / K)
+    return f - (K * (1 - gamma) - 1) / 2 * jnp.log(1 - r - (Q - R**2) / K), {"eps_g": eps_g}
+
+
+@pytest.mark.parametrize(("K", "gamma"), [(10, 1e-11), (1e6, 1e-6)])
+def test_a_free_energy_with_dependent_bounds_solves_as_printed(K, gamma):
+    controls = {"alpha": np.linspace(0.5, 20, 500), "K": K, "gamma": gamma}
+    sol = sm.solve(equation_17, **controls)
+    assert sol.converged.all()
+    reduced = sm.solve(sm.scm.realizable(), **controls)
+    assert_allclose(sol["eps_g"], reduced["eps_g"], rtol=0, atol=1e-10)
+
+
+def test_a_gap_of_any_size_has_ten_digits():
+    @sm.model(gap=sm.Min(0))
+    def bcs(gap, g):
+        return gap**2 * (1 / g - jnp.arcsinh(1 / gap) - 1 / (1 + jnp.sqrt(1 + gap**2)))
+
+    g = np.append(0.02, np.geomspace(0.005, 5, 200))
+    sol = sm.solve(bcs, g=g)
+    assert (sol.status == Status.OK).all()
+    assert_allclose(sol["gap"], 1 / np.sinh(1 / g), rtol=1e-10)
+    assert_allclose(sol["gap"][0], 3.857499696e-22, rtol=1e-9)
+
+
+def test_a_dilute_gas_is_found_beside_the_liquid():
+    @sm.model(v=sm.Min(1 / 3))
+    def van_der_waals(v, T, P):
+        return P * v - 3 / v - 8 * T / 3 * jnp.log(3 * v - 1)
+
+    P = np.array([4.6415888336e-10, 1e-15, 1e-40])
+    sol = sm.solve(van_der_waals, T=0.2, P=P)
+    assert_allclose(sol["v"], [1.149031829e9, *(1.6 / 3 / P[1:])], rtol=1e-9)
+
+
+def test_ridge_regression_with_little_regularisation():
+    @sm.model(m=sm.Min(), v=sm.Min(0), chi=sm.Max(0))
+    def ridge(m, v, chi, alpha, lam):
+        return alpha * ((1 - m) ** 2 + v) / (2 * (1 + chi)) - v / (2 * chi) + lam * (m**2 + v) / 2
+
+    alpha, lam = np.array([2, 0.5, 2, 1]), np.array([1e-7, 1e-3, 1, 1e-7])
+    sol = sm.solve(ridge, alpha=alpha, lam=lam)
+    b = alpha + lam - 1
+    assert sol.converged.all()
+    assert_allclose(sol["chi"], 2 / (b + np.sqrt(b**2 + 4 * lam)), rtol=1e-10)
+    assert_allclose(sol["chi"][0], 0.9999998000, rtol=1e-10)
+
+
+def test_an_inner_variable_takes_its_highest_maximum():
+    @sm.model(m=sm.Min(), q=sm.Max())
+    def two_maxima(m, q, tilt, coupling):
+        return m**2 / 2 - (q**2 - 1) ** 2 + tilt * q + coupling * m * q
+
+    sol = sm.solve(two_maxima, tilt=[0.1, -0.1, 0.1], coupling=[0, 0, 0.05])
+    assert (sol.status == Status.OK).all()
+    assert_allclose(sol["q"], [1, -1, 1], atol=0.02)
+
+
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_a_point_without_a_minimum_leaves_its_neighbours_alone(mode):
+    solve = lambda a: sm.solve(cubic, a=a, options=sm.Options(initial={"x": 1}))
+    a = jnp.array([4.0, -1, 9])
+    assert_allclose(solve(a)["x"], [2, -5, 3], rtol=1e-13)
+    assert_array_equal(solve(a).status, [Status.OK, Status.BOUNDARY, Status.OK])
+    assert_allclose(mode(lambda a: solve(a)["x"])(a), np.diag([1 / 4, 0, 1 / 6]), atol=1e-13)
+
+
+@sm.model(x=sm.Min(-5))
+def cubic(x, a):
+    return x**3 / 3 - a * x
+
+
+def test_a_root_of_the_gradient_where_f_is_nan_is_no_state():
+    model = sm.model(x=sm.Min())(lambda x: x**2 / 2 + x - 0.001 * jnp.log(x))
+    assert_allclose(sm.solve(model)["x"], 0.000999001995014, rtol=1e-11)
+
+
+@sm.model(x=sm.Min(0))
+def half_line(x, a1=0.0, a2=0.0, a3=0.0, log=0.0, root=0.0, entropy=0.0, tail=0.0, c=0.0):
+    smooth = c + a1 * x + a2 * x**2 + a3 * x**3 + tail / (1 + x)
+    term = lambda weight, value: jnp.where(weight == 0, 0, weight * value(jnp.where(weight == 0, 1, x)))
+    return smooth + term(log, jnp.log) + term(root, jnp.sqrt) + term(entropy, sm.special.xlogx)
+
+
+def test_a_start_of_zero_curvature_moves_on():
+    sol = sm.solve(half_line, a3=1 / 3, a2=-1 / 2, options=sm.Options(initial={"x": 0.5}))
+    assert_allclose(sol["x"], 1, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("terms", "x", "status"),
+    [
+        ({"a1": 1}, 0, Status.BOUNDARY),
+        ({"a1": 1e-20, "a2": 1e-20, "c": 1}, 0, Status.BOUNDARY),
+        ({"a2": 1, "c": 1}, 0, Status.BOUNDARY),
+        ({"root": 1}, 0, Status.BOUNDARY),
+        ({"a3": 1}, 0, Status.CRITICAL),
+        ({"a3": 1, "c": 1}, 0, Status.CRITICAL),
+        ({"tail": 1, "c": 3}, np.inf, Status.BOUNDARY),
+        ({"a2": 1, "a1": -2e-20}, 1e-20, Status.OK),
+        ({"a2": 1, "a1": -2e-7, "c": 1e12}, 1e-7, Status.OK),
+        ({"a2": 0.5, "log": -1e-30}, 1e-15, Status.OK),
+        ({"a1": 1, "log": -1e-60}, 1e-60, Status.OK),
+        ({"a1": 1, "root": -2e-17}, 1e-34, Status.OK),
+        ({"a1": 99, "entropy": 1}, np.exp(-100), Status.OK),
+        ({"a1": 1, "log": -1e13, "c": 1e20}, 1e13, Status.OK),
+        ({"a1": 1e-40, "tail": 1}, 1e20, Status.OK),
+        ({"a1": -1}, np.nan, Status.FAILED),
+        ({"log": 1}, np.nan, Status.FAILED),
+        ({"log": -1}, np.nan, Status.FAILED),
+        ({"a2": -1, "c": 1}, np.nan, Status.FAILED),
+        ({"a1": -1e-30, "tail": 1}, np.nan, Status.FAILED),
+    ],
+    ids=str,
+)
+def test_an_end_is_told_from_a_state_beside_it(terms, x, status):
+    with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
+        sol = sm.solve(half_line, **terms)
+    assert sol.status == status
+    assert_allclose(sol["x"], x, rtol=1e-10)
+
+
+def test_an_end_has_the_limit_of_f():
+    assert_allclose(sm.solve(half_line, tail=1, c=3).free_energy, 3, rtol=1e-15)
+    assert sm.solve(half_line, root=1).free_energy == 0
+
+
+def test_a_pressed_variable_is_held_and_one_with_no_gradient_is_not():
+    slope = jax.jacfwd(lambda a: sm.solve(half_line, a1=a, a2=1)["x"])(jnp.array([1.0, 0, -1]))
+    assert_allclose(np.diag(slope), [0, -0.5, -0.5], atol=1e-12)
+
+
+def test_an_end_that_moves_carries_its_variable_along():
+    @sm.model(x=sm.Min(lambda a: a, 5), y=sm.Min(0, lambda x: x**2))
+    def corner(x, y, a):
+        return 10 * x - y
+
+    sol, slope = jax.jvp(lambda a: sm.solve(corner, a=a), (1.5,), (1.0,))
+    assert sol.status == Status.BOUNDARY
+    assert_allclose([sol["x"], sol["y"], sol.free_energy], [1.5, 2.25, 12.75], rtol=1e-14)
+    assert_allclose([slope["x"], slope["y"], slope.free_energy], [1, 3, 7], rtol=1e-12)
+
+
+@sm.model(x=sm.Min(), y=sm.Min())
+def degenerate(x, y, a=0.0, quartic=0.0, ring=0.0, valley=0.0, kink=0.0, offset=0.0):
+    well = quartic * x**4 + kink * jnp.abs(x - 0.3) + ((x + offset) - offset) ** 2 * (offset != 0)
+    bowl = jnp.where((ring == 0) & (valley == 0), (y - a) ** 2, 0)
+    return well - x * (offset != 0) / 3 + bowl + ring * (x**2 + y**2 - 1) ** 2 + valley * (x + 3 * y - 1) ** 2
+
+
+@pytest.mark.parametrize("flat", ["quartic", "ring", "valley"])
+def test_a_flat_direction_is_critical(flat):
+    sol = sm.solve(degenerate, **{flat: 1})
+    assert sol.status == Status.CRITICAL
+    assert_allclose(sol.free_energy, 0, atol=1e-20)
+
+
+def test_only_the_critical_variable_loses_its_derivative():
+    slope = jax.jacrev(lambda a: sm.solve(degenerate, a=a, quartic=1)["y"])(2.0)
+    assert_allclose(slope, 1, rtol=1e-13)
+
+
+def test_a_kink_is_located_but_not_converged():
+    with pytest.warns(sm.ConvergenceWarning, match="INEXACT"):
+        sol = sm.solve(degenerate, kink=1, quartic=1)
+    assert abs(sol["x"] - 0.3) <= sol.error < 1e-3
+
+
+def test_cancelled_digits_show_in_the_status_and_the_error():
+    @sm.model(x=sm.Min())
+    def cancelling(x, a, big):
+        return (x + big) ** 2 / 2 - big * x - a * x
+
+    a, big = np.random.default_rng(0).uniform(0.1, 0.9, (200, 1)), np.array([1, 1e8, 1e11])
+    with pytest.warns(sm.ConvergenceWarning, match="INEXACT"):
+        sol = sm.solve(cancelling, a=a, big=big)
+    wrong = np.abs(sol["x"] - a)
+    assert (sol.status[:, 0] == Status.OK).all()
+    assert (wrong[np.asarray(sol.converged)] < 1e-10).all()
+    assert (wrong[:, 1:] <= sol.error[:, 1:]).all()
+    assert (sol.error[:, 1:] < 1e-13 * big[1:]).all()
+
+
+def test_fifty_variables_with_a_vector_observable():
+    @sm.model(m=sm.Min(-1, 1, shape=50), J=sm.Control(shape=(50, 50)), h=sm.Control(shape=50))
+    def network(m, J, h, T):
+        entropy = sm.special.xlogx((1 + m) / 2) + sm.special.xlogx((1 - m) / 2)
+        return -m @ J @ m / 2 - h @ m + T * entropy.sum(), {"field": J @ m + h}
+
+    rng, T = np.random.default_rng(1), np.array([1.5, 3.0])
+    J, h = rng.normal(size=(50, 50)) / 20, rng.normal(size=50)
+    J = J + J.T
+    sol, pull = jax.vjp(lambda h: sm.solve(network, J=J, h=h, T=T)._values, h)
+    assert sol["m"].shape == sol["field"].shape == (2, 50)
+    assert_allclose(sol["m"], np.tanh(sol["field"] / T[:, None]), atol=1e-12)
+    weights = jax.tree.map(jnp.zeros_like, sol) | {"m": jnp.zeros((2, 50)).at[0, 3].set(1)}
+    response = np.linalg.inv(np.diag(T[0] / (1 - sol["m"][0] ** 2)) - J)
+    assert_allclose(pull(weights)[0], response[3], atol=1e-11)

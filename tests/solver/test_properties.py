@@ -1,0 +1,88 @@
+"""Random free energies, against brute force."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import statmech_jax as sm
+
+COUNT = 400
+
+
+@sm.model(x=sm.Min(), c=sm.Control(shape=6))
+def polynomial(x, c, scale=1.0):
+    return scale * (x**6 + sum(c[k] * x**k for k in range(6)))
+
+
+def mixture_energy(x, centre, depth, width, xp=jnp):
+    wells = depth * xp.exp(-(((x[..., None] - centre) / width) ** 2))
+    return 0.1 * x**2 - wells.sum(-1)
+
+
+@sm.model(x=sm.Min(-3, 3), **dict.fromkeys(("centre", "depth", "width"), sm.Control(shape=3)))
+def mixture(x, centre, depth, width):
+    return mixture_energy(x, centre, depth, width)
+
+
+def coefficients():
+    return np.random.default_rng(0).normal(size=(COUNT, 6)) * [1, 2, 4, 3, 4, 1]
+
+
+def test_a_polynomial_has_its_lowest_minimum():
+    lowest = []
+    for c in coefficients():
+        f = np.polynomial.Polynomial([*c, 1])
+        roots = f.deriv().roots()
+        lowest.append(min(roots[roots.imag == 0].real, key=f))
+    sol = sm.solve(polynomial, c=coefficients())
+    assert sol.converged.all()
+    assert_allclose(sol["x"], lowest, rtol=1e-10, atol=1e-10)
+
+
+def test_a_mixture_has_its_deepest_well():
+    rng = np.random.default_rng(1)
+    ranges = {"centre": (-3.2, 3.2), "depth": (0.2, 2), "width": (0.3, 1)}
+    wells = {name: rng.uniform(*ends, (COUNT, 3)) for name, ends in ranges.items()}
+    sol = sm.solve(mixture, **wells)
+    scan = mixture_energy(np.linspace(-3, 3, 3001)[:, None], **wells, xp=np).min(0)
+    assert sol.converged.all()
+    assert (sol.free_energy <= scan + 1e-12).all()
+    assert_allclose(sol.free_energy, scan, atol=1e-4)
+
+
+def test_a_saddle_is_the_minimum_of_the_maxima():
+    def energy(m, q, c):
+        return m**4 + c[0] * m**2 + c[1] * m + c[2] * m * q - q**4 - (1 + c[3] ** 2) * q**2 + c[4] * q
+
+    c = np.random.default_rng(2).normal(size=(60, 5)) * [3, 1, 2, 1, 2]
+    sol = sm.solve(sm.model(m=sm.Min(), q=sm.Max(), c=sm.Control(shape=5))(energy), c=c)
+    grid = np.linspace(-3, 3, 601)
+    scan = [energy(grid[:, None], grid, row).max(1).min() for row in c]
+    assert sol.converged.all()
+    assert_allclose(sol.free_energy, scan, atol=1e-3)
+
+
+def test_derivatives_match_finite_differences():
+    c, direction = coefficients(), np.random.default_rng(3).normal(size=6)
+
+    def results(t):
+        sol = sm.solve(polynomial, c=c + t * direction)
+        return jnp.stack([sol["x"], sol.free_energy])
+
+    difference = (results(1e-6) - results(-1e-6)) / 2e-6
+    assert_allclose(jax.jacfwd(results)(0.0), difference, rtol=1e-6, atol=1e-7)
+
+
+def test_a_point_is_the_same_alone_and_in_a_batch():
+    batch = sm.solve(polynomial, c=coefficients())
+    for i in range(0, COUNT, 37):
+        assert sm.solve(polynomial, c=coefficients()[i : i + 1])["x"] == batch["x"][i]
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e8])
+def test_the_scale_of_f_does_not_matter(scale):
+    plain, scaled = (sm.solve(polynomial, c=coefficients(), scale=s) for s in (1, scale))
+    assert_array_equal(scaled.status, plain.status)
+    assert_allclose(scaled["x"], plain["x"], rtol=1e-12, atol=1e-12)
