@@ -25,12 +25,15 @@ class Facade:
             same equilibrium.
         boundary: An observable that is not zero where the state lies on an end of a domain that
             the working variables do not show.
+        followers: Working variables with one extremum given the others. The search does not
+            spread its starts over them.
     """
 
     state: tuple[str, ...]
     seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
     free_energy: str | None = None
     boundary: str | None = None
+    followers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,9 +119,10 @@ def behind(
     *,
     free_energy: str | None = None,
     boundary: str | None = None,
+    followers: tuple[str, ...] = (),
 ) -> Callable[[Model], Model]:
     """Decorate a model to keep its working variables private. See `Facade`."""
-    return lambda inner: replace(inner, facade=Facade(state, seed, free_energy, boundary))
+    return lambda inner: replace(inner, facade=Facade(state, seed, free_energy, boundary, followers))
 
 
 def require_model(value: Any) -> None:

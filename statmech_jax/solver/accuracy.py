@@ -1,7 +1,7 @@
 """How accurate a state is, measured by probes beside it.
 
 Newton's step from a probe must lead back to the state. The first probe usually does so to a few
-roundings. If it does not, the state is polished, and probes move outward until four in a row lead
+roundings. If it does not, the state is polished, and probes move outward until five in a row lead
 back: their scatter is the error, and a pivot that changes within it is zero within rounding.
 """
 
@@ -16,7 +16,8 @@ from statmech_jax.solver.chart import Frame, reach, scaled
 from statmech_jax.solver.newton import Reading, Walk
 
 FIRST_OFFSET, LEAST_OFFSET, LAST_OFFSET = 3e-8, 1e-14, 0.4
-PASSES = 4
+PASSES = 5
+SINGLE = 10  # the error, over the miss of a single probe
 
 
 class Doubt(NamedTuple):
@@ -71,7 +72,7 @@ def no_doubt(r: Array) -> Doubt:
 
 def allowance(tolerance: Array, grain: Array) -> Array:
     """The error in v that counts as converged."""
-    return tolerance + 8 * grain
+    return tolerance + 24 * grain
 
 
 def is_close(miss: Array, tolerance: Array, grain: Array) -> Array:
@@ -122,14 +123,15 @@ def judge(
     valley = given_up & jnp.any(after.void, 0)
     rough = given_up & finite & ~valley & (~after.astray | jnp.all(fine | at_end, 0))
 
-    error = jnp.where(polished, after.scatter * jnp.where(after.soft, 4, 3), 2 * miss)
+    error = jnp.where(polished, after.scatter * jnp.where(after.soft, 4, 3), SINGLE * miss)
     error = jnp.where(polished & rough, jnp.where(after.astray & ~fine, 10, 1e-5), error)
     error = jnp.where(polished & valley, 1, error)
-    error = jnp.where(free, jnp.maximum(error, frame.grain), 0)
+    error = jnp.where(free, jnp.maximum(error, 2 * frame.grain), 0)
     curvature = jnp.where(free, jnp.abs(pivot), 0)
-    # The terms of f are seldom larger than its curvature, but a stiff f may have far smaller ones.
+    # The terms of f are seldom larger than x² times its curvature, and often far smaller.
     seen = jnp.maximum(8 * jnp.abs(reading.value - walk.energy), 1e-13 * jnp.abs(walk.energy))
-    noise = jnp.minimum(seen, 16 * EPS * curvature.sum(0))
+    terms = jnp.where(free, curvature * jnp.maximum(frame.grain / EPS, 1) ** 2, jnp.inf)
+    noise = jnp.minimum(seen, 16 * EPS * terms.sum(0))
     near_end = jnp.where(frame.depth < 0.1, 4 * frame.grain, 0)
     slack = jnp.sum(
         curvature * (jnp.minimum(error, 1e-2) ** 2 * ~(polished & valley) + near_end), 0

@@ -19,7 +19,7 @@ from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.pool import Queue, drain
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.selection import choose
-from statmech_jax.solver.starts import first_start, spread
+from statmech_jax.solver.starts import first_start, followers, spread
 from statmech_jax.solver.states import State, either
 
 
@@ -94,6 +94,7 @@ class Search:
             point, k = jax.lax.div(slot, jnp.int32(starts)), jax.lax.rem(slot, jnp.int32(starts))
             drawn = jnp.asarray(spread(size, starts))[:, attempt, k]
             own = (k == 0) & ((attempt == 0) | bool(self.request.initial))
+            own |= followers(self.problem)[:, None] & (attempt == 0)
             r = jnp.where(own, first[point].T, drawn)
             if resume is not None:
                 r = jnp.where(resume[point, k], rows[slot, :size].T, r)

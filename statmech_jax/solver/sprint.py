@@ -15,7 +15,7 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import CHEAPEST, Problem, Values
 from statmech_jax.core.solution import Status
 from statmech_jax.solver import results
-from statmech_jax.solver.accuracy import FIRST_OFFSET, is_close
+from statmech_jax.solver.accuracy import FIRST_OFFSET, SINGLE, is_close
 from statmech_jax.solver.blocks import Plan, blockwise
 from statmech_jax.solver.chart import place, reach, scaled, senses
 from statmech_jax.solver.elimination import eliminate, substitute
@@ -55,7 +55,9 @@ def sprint(
     def finish(run: _Run, varying: Values) -> tuple[Results, Array, Array]:
         params, r = varying | request.shared, [a / (1 + FIRST_OFFSET) for a in run.r]
         frames = place(problem, dict(zip(problem.variables, r, strict=True)), params)[1]
-        error = jnp.stack([jnp.maximum(2 * run.miss, frame.grain) for frame in frames.values()])
+        error = jnp.stack(
+            [jnp.maximum(SINGLE * run.miss, 2 * frame.grain) for frame in frames.values()]
+        )
         status = jnp.where(run.mode == DONE, Status.OK, jnp.maximum(run.mode, Status.FAILED))
         zero = jnp.zeros(problem.size)
         state = State(jnp.stack(r), error, zero, zero, run.f, 4 * EPS * jnp.abs(run.f), status)

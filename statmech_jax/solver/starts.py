@@ -1,5 +1,6 @@
 """Where the search begins."""
 
+import math
 from functools import lru_cache
 
 import jax.numpy as jnp
@@ -25,7 +26,18 @@ def spread(size: int, starts: int) -> np.ndarray:
     # The first two points are a corner and the centre. The centre is the first start, and so
     # the corner can take the next place.
     points = np.concatenate([points[1::-1], points[2:count]]).T.reshape(size, -1, starts)
-    return np.exp(np.sinh(np.array([4, 2, 1, 3])[:, None] * (2 * points - 1)))
+    stretch = np.array([4.0, 2, 1, 3])[:, None] * np.ones(starts)
+    if size > 1:
+        # Otherwise hardly any start would have all of its variables at moderate values.
+        stretch[0, 2 : starts // 2 + 1] = 2
+    return np.exp(np.sinh(stretch * (2 * points - 1)))
+
+
+def followers(problem: Problem) -> np.ndarray:
+    """Which scalars begin every start where they begin the first."""
+    names = problem.model.facade.followers if problem.model.facade else ()
+    declared = problem.variables.items()
+    return np.concatenate([np.full(math.prod(v.dims), name in names) for name, v in declared])
 
 
 def first_start(problem: Problem, params: Values, initial: Values) -> Values:
