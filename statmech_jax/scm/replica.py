@@ -15,7 +15,7 @@ from statmech_jax.core.model import Model, behind, model
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.ranges import LOAD, UNITS
-from statmech_jax.scm.symmetric import OUTER, WIDE, seed_tilt, students
+from statmech_jax.scm.symmetric import FOLLOWERS, OUTER, WIDE, seed_tilt, students
 
 
 def quenched(activation: ActivationLike = "relu") -> Model:
@@ -112,4 +112,4 @@ def build(activation: Activation) -> Model:
         valid=_finite,
     )
     function = WithKernel(_quenched, activation, quenched)
-    return behind(("R", "S", "C", "q", "p"), seed_tilt)(declared(function))
+    return behind(("R", "S", "C", "q", "p"), seed_tilt, followers=FOLLOWERS)(declared(function))

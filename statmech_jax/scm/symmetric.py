@@ -142,6 +142,8 @@ OUTER: dict[str, Any] = {
     "lag": Min(start=0.0),
     "spread": Min(0, start=1.0),
 }
+# Wide starts in these would throw the tilt out of its basin.
+FOLLOWERS = ("lag", "spread")
 
 
 def _site_symmetric(
@@ -160,4 +162,4 @@ def build(activation: Activation) -> Model:
     """`site_symmetric` for a resolved activation."""
     function = WithKernel(_site_symmetric, activation, site_symmetric)
     declared = model(**OUTER, alpha=LOAD, K=UNITS, valid=finite_load)
-    return behind(("R", "S", "C"), seed_tilt)(declared(function))
+    return behind(("R", "S", "C"), seed_tilt, followers=FOLLOWERS)(declared(function))
