@@ -21,7 +21,7 @@ from statmech_jax.core.refinement import request
 from statmech_jax.perceptrons.quadrature import divided, legendre
 from statmech_jax.perceptrons.states import HUGE, Orders
 
-FAR = 12.0  # no field lies beyond this, in float64
+FAR = 9.0  # no field lies beyond this, in float64
 _ROOT2, _ROOT2PI = math.sqrt(2), math.sqrt(2 * math.pi)
 
 
@@ -84,7 +84,7 @@ class Counts(NamedTuple):
 @cache
 def _rules(K: int) -> np.ndarray:
     """Gauss-Legendre rules on [0, 1] for `_nodes`, by probe, nodes or weights, and node."""
-    rules = legendre(32 if K <= 12 else 64)
+    rules = legendre(32 if K <= 5 else 64)
     return np.pad(np.tile(rules, 3), ((0, 0), (0, 0), (0, 2)))
 
 

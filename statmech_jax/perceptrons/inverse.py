@@ -19,6 +19,10 @@ from statmech_jax.perceptrons.rays import rays, require_rule
 from statmech_jax.perceptrons.region import EDGE, region
 from statmech_jax.perceptrons.states import HUGE, Orders
 
+# Nearer to a facet than this, rounding hides the slope across it. Solving on the facet instead
+# changes α_c by far less than any sampled rule's error.
+_SLIVER = 1e-7
+
 
 def capacity(K: int, orders: Iterable[int] | None = None, rule: Rule | None = None) -> Model:
     """The most patterns per weight at which K perceptrons can show prescribed correlations.
@@ -83,12 +87,14 @@ def _dual(K: int, orders: Orders, rule: Rule | None) -> Model:
         unit, start = scaled(c)
         a = unit * (start + given["u"])
         # On a face of the region only its own states occur, and f is flat along its normals.
-        active = feasible.depths(c) <= EDGE
+        depths = feasible.depths(c)
+        active = depths <= _SLIVER
         barred = jnp.any(active[:, None] & ~on_facet, axis=0)
         v = (a * terms) @ (pure - c[:, None])
         distance, p = envelope.averages(table, jnp.where(barred, HUGE, v), envelope.declare(table))
         dual = states.at_minimum(jnp.append(1.0, v), jnp.append(distance, p))
         gauge = jnp.sum(active * (normals @ (start + given["u"])) ** 2) / (1 + jnp.sum(active))
+        unresolved = jnp.any(active & (depths > EDGE))
         inverse = jnp.where(origin, 0.0, dual)
         found = states.by_name(shown, jnp.where(origin, 0.0, states.correlations(K, shown) @ p))
         multipliers = _multipliers(
@@ -96,11 +102,11 @@ def _dual(K: int, orders: Orders, rule: Rule | None) -> Model:
         )
         return dual - gauge / (2 * K), {
             "alpha_c": jnp.where(origin, jnp.inf, 1 / dual),
-            **multipliers,
+            **{name: jnp.where(unresolved, jnp.nan, value) for name, value in multipliers.items()},
             **found,
             **states.estimate(K, orders, given),
             "_distance": inverse,
-            "_edge": jnp.any(active),
+            "_edge": jnp.any(depths <= EDGE),
         }
 
     return capacity
