@@ -99,7 +99,9 @@ def test_a_root_of_the_gradient_where_f_is_nan_is_no_state():
 @sm.model(x=sm.Min(0))
 def half_line(x, a1=0.0, a2=0.0, a3=0.0, log=0.0, root=0.0, entropy=0.0, tail=0.0, c=0.0):
     smooth = c + a1 * x + a2 * x**2 + a3 * x**3 + tail / (1 + x)
-    term = lambda weight, value: jnp.where(weight == 0, 0, weight * value(jnp.where(weight == 0, 1, x)))
+    term = lambda weight, value: jnp.where(
+        weight == 0, 0, weight * value(jnp.where(weight == 0, 1, x))
+    )
     return smooth + term(log, jnp.log) + term(root, jnp.sqrt) + term(entropy, sm.special.xlogx)
 
 
@@ -166,7 +168,13 @@ def test_an_end_that_moves_carries_its_variable_along():
 def degenerate(x, y, a=0.0, quartic=0.0, ring=0.0, valley=0.0, kink=0.0, offset=0.0):
     well = quartic * x**4 + kink * jnp.abs(x - 0.3) + ((x + offset) - offset) ** 2 * (offset != 0)
     bowl = jnp.where((ring == 0) & (valley == 0), (y - a) ** 2, 0)
-    return well - x * (offset != 0) / 3 + bowl + ring * (x**2 + y**2 - 1) ** 2 + valley * (x + 3 * y - 1) ** 2
+    return (
+        well
+        - x * (offset != 0) / 3
+        + bowl
+        + ring * (x**2 + y**2 - 1) ** 2
+        + valley * (x + 3 * y - 1) ** 2
+    )
 
 
 @pytest.mark.parametrize("flat", ["quartic", "ring", "valley"])

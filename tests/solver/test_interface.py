@@ -139,7 +139,11 @@ def test_too_few_steps_fail_loudly():
 @pytest.mark.parametrize(
     ("controls", "error", "message"),
     [
-        ({"a": 1, "b": 20}, ValueError, r"b = 20 is outside its range \[0, cap = 10\]: b is capped"),
+        (
+            {"a": 1, "b": 20},
+            ValueError,
+            r"b = 20 is outside its range \[0, cap = 10\]: b is capped",
+        ),
         ({"a": np.nan}, ValueError, "a is NaN"),
         ({"a": 1, "capp": 1}, TypeError, "no control 'capp'.*'cap'"),
         ({}, TypeError, "missing the control 'a'"),

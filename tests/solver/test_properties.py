@@ -54,7 +54,9 @@ def test_a_mixture_has_its_deepest_well():
 
 def test_a_saddle_is_the_minimum_of_the_maxima():
     def energy(m, q, c):
-        return m**4 + c[0] * m**2 + c[1] * m + c[2] * m * q - q**4 - (1 + c[3] ** 2) * q**2 + c[4] * q
+        return (
+            m**4 + c[0] * m**2 + c[1] * m + c[2] * m * q - q**4 - (1 + c[3] ** 2) * q**2 + c[4] * q
+        )
 
     c = np.random.default_rng(2).normal(size=(60, 5)) * [3, 1, 2, 1, 2]
     sol = sm.solve(sm.model(m=sm.Min(), q=sm.Max(), c=sm.Control(shape=5))(energy), c=c)

@@ -1,0 +1,131 @@
+"""Optimistix and SciPy on a workload, with the solver's change of variables and first start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+import scipy.optimize
+
+from benchmarks.measure import Timing, timed
+from benchmarks.workloads import Workload
+from statmech_jax.core.problem import CHEAPEST, trace
+from statmech_jax.solver.chart import join, place, senses, split
+from statmech_jax.solver.starts import first_start
+
+AGREE = 1e-6  # far more lenient than our own tolerance, since BFGS stops at about 1e-8
+
+
+def count_wrong(values: Any, truth: Any) -> int:
+    """How many answers differ from the truth."""
+    return int(np.sum(~(np.abs(np.asarray(values) - np.asarray(truth)) <= AGREE)))
+
+
+class Unconstrained:
+    """A workload as a function of unbounded variables `u`, at the value `c` of its one control."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.problem = trace(workload.for_peers or workload.model)[0]
+        self.is_saddle = len(set(senses(self.problem))) > 1
+
+    def _params(self, c: Any) -> dict[str, Any]:
+        return {**self.problem.model.defaults, **self.workload.fixed, self.workload.along: c}
+
+    def start(self, c: Any) -> Any:
+        """The solver's first start."""
+        return jnp.log(join(self.problem, first_start(self.problem, self._params(c), {})))
+
+    def _evaluate(self, u: Any, c: Any) -> tuple[Any, dict[str, Any]]:
+        x = place(self.problem, split(self.problem, jnp.exp(u)), self._params(c))[0]
+        f, observables = self.problem.evaluate(x, self._params(c), CHEAPEST)
+        return f, x | observables
+
+    def energy(self, u: Any, c: Any) -> Any:
+        """What to minimise, unless the model is a saddle."""
+        return senses(self.problem)[0] * self._evaluate(u, c)[0]
+
+    def result(self, u: Any, c: Any) -> Any:
+        """The workload's result."""
+        return self._evaluate(u, c)[1][self.workload.result]
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A peer's best run."""
+
+    solver: str
+    timing: Timing
+    wrong: int
+
+    def __str__(self) -> str:
+        return f"{self.solver}, {self.wrong} wrong"
+
+
+def optimistix(workload: Workload, truth: Any, repeats: int) -> Peer:
+    """The fastest of Optimistix's solvers among those with the fewest wrong answers on a sample."""
+    problem, grid = Unconstrained(workload), workload.controls(len(truth))[workload.along]
+    gradient = jax.grad(problem.energy)
+
+    def mapped(find: Callable[..., Any], function: Any, solver: Any) -> Callable[[Any], Any]:
+        def point(c: Any) -> Any:
+            found = find(function, solver, problem.start(c), args=c, throw=False, max_steps=100)
+            return problem.result(found.value, c)
+
+        return jax.jit(jax.vmap(point))
+
+    solvers = {
+        "Newton": mapped(optx.root_find, gradient, optx.Newton(1e-8, 1e-8)),
+        "Dogleg": mapped(optx.least_squares, gradient, optx.Dogleg(1e-8, 1e-8)),
+    }
+    if not problem.is_saddle:
+        solvers["BFGS"] = mapped(optx.minimise, problem.energy, optx.BFGS(1e-8, 1e-8))
+    every = max(len(grid) // 2000, 1)
+    trials = {name: timed(lambda s=s: s(grid[::every]), 1) for name, s in solvers.items()}
+    wrong = {name: count_wrong(trial.result, truth[::every]) for name, trial in trials.items()}
+    # A few wrong answers in a thousand do not disqualify a faster solver.
+    eligible = [name for name in solvers if wrong[name] <= min(wrong.values()) + 10]
+    best = min(eligible, key=lambda name: trials[name].warm)
+    timing = timed(lambda: solvers[best](grid), repeats)
+    first = timing.first if every > 1 else trials[best].first
+    return Peer(best, Timing(first, timing.warm, timing.result), count_wrong(timing.result, truth))
+
+
+def scipy_loop(workload: Workload, truth: Any, sample: int) -> Peer:
+    """SciPy over a stretch of the grid, each point from the last, with a compiled gradient.
+
+    The time is scaled to the whole grid.
+    """
+    problem, grid = Unconstrained(workload), workload.controls(len(truth))[workload.along]
+    both, result = jax.jit(jax.value_and_grad(problem.energy)), jax.jit(problem.result)
+    stretch = slice(len(grid) // 2, len(grid) // 2 + sample)
+
+    def function(u: np.ndarray, c: float) -> tuple[float, np.ndarray]:
+        f, gradient = both(u, c)
+        return float(f), np.asarray(gradient)
+
+    def bfgs(u: np.ndarray, c: float) -> np.ndarray:
+        options = {"gtol": 1e-8}
+        return scipy.optimize.minimize(function, u, (c,), "BFGS", jac=True, options=options).x
+
+    def root(u: np.ndarray, c: float) -> np.ndarray:
+        return scipy.optimize.root(lambda u: function(u, c)[1], u).x
+
+    first = bfgs(np.asarray(problem.start(grid[stretch][0])), grid[stretch][0])
+
+    def loop(step: Callable[[np.ndarray, float], np.ndarray]) -> list[float]:
+        u, values = first, []
+        for c in grid[stretch]:
+            u = step(u, c)
+            values.append(float(result(u, c)))
+        return values
+
+    peers = []
+    for name, step in {"BFGS": bfgs, "root": root}.items():
+        timing, scale = timed(lambda step=step: loop(step), 1), len(grid) / sample
+        scaled = Timing(timing.first + (scale - 1) * timing.warm, scale * timing.warm, None)
+        peers.append(Peer(name, scaled, count_wrong(timing.result, truth[stretch])))
+    return min(peers, key=lambda peer: (peer.wrong, peer.timing.warm))

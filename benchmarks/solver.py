@@ -1,0 +1,165 @@
+"""The solver beside its peers, and beside itself."""
+
+import logging
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import statmech_jax as sm
+from benchmarks import peers, workloads
+from benchmarks.measure import Row, Timing, timed
+from benchmarks.workloads import Workload
+
+LOCAL, GLOBAL = sm.Options(starts=1), sm.Options(starts=16)
+
+
+def run(quick: bool) -> list[Row]:
+    """Every row of the solver."""
+    points, headline = 10_000 if quick else 100_000, workloads.headline()
+    rows = list(_headline(headline, points))
+    for workload in [] if quick else workloads.others():
+        rows += _against_optimistix(workload, points)[0]
+    return [*rows, *_with_average(points // 10), *_overheads(headline, points)]
+
+
+def _solve(workload: Workload, options: sm.Options, points: int, repeats: int = 5) -> Timing:
+    controls = workload.controls(points)
+    with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
+        return timed(lambda: sm.solve(workload.model, options=options, **controls), repeats)
+
+
+def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Timing, peers.Peer]:
+    local, searched = _solve(workload, LOCAL, points), _solve(workload, GLOBAL, points, 1)
+    truth = np.asarray(searched.result[workload.result])
+    peer = peers.optimistix(workload, truth, 2)
+    agreed = np.abs(peer.timing.result - truth) <= peers.AGREE
+    # Where they differ, the peer has one start and we have the lower free energy of sixteen.
+    if agreed.mean() < 0.25 or np.mean(searched.result.converged) < 0.999:
+        raise SystemExit(f"{workload.name}: the answers do not agree.")
+    name, each = workload.name, lambda timing: f"{timing.warm / points * 1e6:.2g} µs"
+    wrong = peers.count_wrong(local.result[workload.result], truth)
+    grid = workload.controls(points)
+    swept = timed(lambda: sm.sweep(workload.model, grid, options=GLOBAL, progress=False), 1)
+    against = lambda ours: peer.timing.warm / ours.warm
+    detail = f"{each(local)}, {wrong} not the equilibrium; {each(peer.timing)} ({peer})"
+    rows = [
+        Row(f"{name}: starts=1 against Optimistix", against(local), at_least=25, detail=detail),
+        Row(
+            f"{name}: 16 starts against Optimistix's 1",
+            against(searched),
+            at_least=2,
+            detail=each(searched),
+        ),
+        Row(
+            f"{name}: sweep with 16 starts, likewise",
+            against(swept),
+            at_least=8,
+            detail=each(swept),
+        ),
+    ]
+    return rows, local, peer
+
+
+def _headline(workload: Workload, points: int) -> Iterator[Row]:
+    rows, local, peer = _against_optimistix(workload, points)
+    yield from rows
+    name, truth = workload.name, np.asarray(local.result[workload.result])
+    firsts = lambda other: f"{local.first:.2g} s; {other.timing.first:.2g} s"
+    ratio = peer.timing.first / local.first
+    yield Row(f"{name}: first call against Optimistix", ratio, at_least=1, detail=firsts(peer))
+    loop = peers.scipy_loop(workload, truth, 200)
+    detail = f"{loop.timing.warm / points * 1e6:.0f} µs ({loop})"
+    yield Row(
+        f"{name}: starts=1 against SciPy",
+        loop.timing.warm / local.warm,
+        at_least=5000,
+        detail=detail,
+    )
+    yield Row(
+        f"{name}: first call against SciPy", loop.timing.first / local.first, detail=firsts(loop)
+    )
+
+    command = [sys.executable, "-m", "benchmarks.compiled", str(points)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    one_core, numba, wrong = map(float, printed.split())
+    detail = f"{one_core / points * 1e6:.2g} µs; {numba / points * 1e6:.2g} µs ({wrong:.0f} wrong)"
+    yield Row(
+        f"{name}: starts=1 against numba, one core", numba / one_core, at_least=1, detail=detail
+    )
+    yield Row(f"{name}: all cores against one", one_core / local.warm, at_least=1.7)
+
+
+def _with_average(points: int) -> Iterator[Row]:
+    workload = workloads.with_average()
+    local = _solve(workload, LOCAL, points, 2)
+    peer = peers.optimistix(workload, np.asarray(local.result[workload.result]), 2)
+    if peer.wrong > points / 2 or not local.result.converged.all():
+        raise SystemExit(f"{workload.name}: the answers do not agree.")
+    detail = (
+        f"{local.warm / points * 1e6:.0f} µs; {peer.timing.warm / points * 1e6:.0f} µs ({peer})"
+    )
+    yield Row(
+        "SK: starts=1 against Optimistix", peer.timing.warm / local.warm, at_least=3, detail=detail
+    )
+
+
+def _overheads(workload: Workload, points: int) -> Iterator[Row]:
+    def result(values: Any) -> Any:
+        controls = {workload.along: values, **workload.fixed}
+        return sm.solve(workload.model, options=LOCAL, **controls)[workload.result]
+
+    grid = jnp.asarray(workload.controls(points)[workload.along])
+    total = lambda values: result(values).sum()
+    value, both = jax.jit(total), jax.jit(jax.value_and_grad(total))
+    ratio = timed(lambda: both(grid)).warm / timed(lambda: value(grid)).warm
+    yield Row("value and gradient against value, in jit", ratio, at_most=1.5)
+
+    # With gamma = 2 the free energy falls without limit toward an end.
+    clean = workload.controls(points) | {"gamma": np.full(points, workload.fixed["gamma"])}
+    spoilt = clean | {"gamma": np.where(np.arange(points) % 100, clean["gamma"], 2)}
+    with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
+        good, bad = (
+            timed(lambda c=c: sm.solve(workload.model, options=LOCAL, **c)) for c in (clean, spoilt)
+        )
+    failed = int((bad.result.status == sm.Status.FAILED).sum())
+    yield Row(
+        "1% hopeless points against none",
+        bad.warm / good.warm,
+        at_most=1.5,
+        detail=f"{failed} FAILED",
+    )
+    yield Row(
+        "ten times the points", _solve(workload, LOCAL, 10 * points).warm / good.warm, at_most=11
+    )
+
+    one = lambda: sm.solve(workload.model, options=LOCAL, alpha=3.0, **workload.fixed)
+    jitted = jax.jit(
+        lambda alpha: sm.solve(workload.model, options=LOCAL, alpha=alpha, **workload.fixed)
+    )
+    outside, inside = timed(one, 200).warm * 1e6, timed(lambda: jitted(3.0), 200).warm * 1e6
+    detail = f"{outside:.0f} µs; {inside:.0f} µs"
+    yield Row(
+        "one point outside jit, over inside", outside - inside, "µs", at_most=200, detail=detail
+    )
+    yield Row(
+        "compilations for a new length", _compilations(lambda: result(np.ones(777))), "", at_most=0
+    )
+
+
+def _compilations(call: Any) -> int:
+    messages: list[str] = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("jax").addHandler(handler)
+    try:
+        with jax.log_compiles():
+            call()
+    finally:
+        logging.getLogger("jax").removeHandler(handler)
+    return sum(message.startswith("Compiling") for message in messages)
