@@ -1,7 +1,7 @@
 """The lines of a plane: found on slices, followed, and cut where the equilibrium changes."""
 
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Atlas:
             for best, run in groupby(enumerate(rivals), lambda r: r[1] is None)
         ]
         cuts, marks = [0], [endings[0]]
-        for (best, before), (_, after) in zip(runs, runs[1:], strict=False):
+        for (best, before), (_, after) in pairwise(runs):
             inside, outside = (before[-1], after[0]) if best else (after[0], before[-1])
             junction = self._register(
                 self._overtaken(stations[inside], stations[outside], rivals[outside])
@@ -121,9 +121,18 @@ class Atlas:
                 kind = "first_order" if best else None
             else:
                 kind = "continuous" if best else "spinodal"
-            if kind and part:
-                first, last = ([e.station] if isinstance(e, Junction) else [] for e in ends)
-                self.pieces.append(Piece(kind, [*first, *part, *last], ends))
+            first, last = ([e.station] if isinstance(e, Junction) else [] for e in ends)
+            part = [*first, *part, *last]
+            # Right at a junction the search cannot tell which state wins.
+            is_stub = (
+                not part or max(apart(self.land, s.controls, part[0].controls) for s in part) < 1e-4
+            )
+            if kind and not is_stub:
+                self.pieces.append(Piece(kind, part, ends))
+            elif kind and len(runs) == 1 and "lost" in ends:
+                self.doubts.append(
+                    f"a {kind} line through {part[0].controls} could not be followed"
+                )
 
     def _rivals(self, stations: list[Station]) -> list[Point | None]:
         """For each station, the equilibrium if that is none of its own states."""

@@ -1,7 +1,9 @@
 """The geometry of the coordinates: their ends, their scales, and how to move among them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,26 @@ from statmech_jax.core.precision import EPS
 
 # An end is evaluated just inside, on a wall, where a logarithm still has derivatives.
 _GAP_AT_ZERO, _RELATIVE_GAP, _WALL_AT_INFINITY = 1e-60, 256 * EPS, 1e30
+
+
+_Result = TypeVar("_Result")
+
+
+def _remembered(
+    method: Callable[["Box", np.ndarray], _Result],
+) -> Callable[["Box", np.ndarray], _Result]:
+    """Keep recent results, which callers must not change: one step asks for each many times."""
+
+    @wraps(method)
+    def recall(box: "Box", z: np.ndarray) -> _Result:
+        key = method, z.tobytes()
+        if (result := box._recent.get(key)) is None:
+            if len(box._recent) > 200:
+                box._recent.clear()
+            result = box._recent[key] = method(box, z)
+        return result
+
+    return recall
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +51,7 @@ class Box:
     scale: np.ndarray
     singular: np.ndarray
     limits: np.ndarray
+    _recent: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
     def around(located: np.ndarray, limits: np.ndarray) -> "Box":
@@ -72,6 +95,7 @@ class Box:
         lower, upper = self.limits
         return np.where(lower * upper > 0, 0.0, 0.05 * (upper - lower))
 
+    @_remembered
     def reach(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each coordinate's distance to its nearer end, whether that is the upper, and singular.
 
@@ -83,6 +107,7 @@ class Box:
         distance = np.where(self._unbounded, np.abs(y), np.minimum(below, above))
         return distance, upper, np.where(upper, self.singular[1], self.singular[0])
 
+    @_remembered
     def width(self, z: np.ndarray) -> np.ndarray:
         """The length of a unit step in each component: the metric of the continuation."""
         coordinates = self.reach(z)[0] + np.where(self._unbounded, 1.0, 0.25) * self.scale
@@ -90,6 +115,7 @@ class Box:
         controls = np.minimum(span, 3 * (np.abs(z[self.n :]) + self._control_floor))
         return np.concatenate([2 * coordinates, controls])
 
+    @_remembered
     def size(self, z: np.ndarray) -> np.ndarray:
         """What the accuracy of each component is relative to."""
         distance, _, singular = self.reach(z)
@@ -102,10 +128,22 @@ class Box:
         chord = (b - a) / self.width((a + b) / 2)
         return float(np.sqrt(chord @ chord))
 
+    @_remembered
     def on_wall(self, z: np.ndarray) -> np.ndarray:
         """-1 for a coordinate on its lower wall, +1 on its upper wall, else 0."""
         y = z[: self.n]
         return (y >= self.walls[1]).astype(int) - (y <= self.walls[0])
+
+    def overshoot(self, z: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """How far a step may point through a wall, with the state still counting as on it.
+
+        It may lie between the wall and the end, or beyond a regular end by a rounding bias.
+        """
+        side = self.on_wall(z)
+        if not side.any():
+            return np.zeros(z.size)
+        room = 1.5 * np.where(side < 0, *self.gaps) + 1e-11 * self.scale * ~self.reach(z)[2]
+        return np.append(room * (side * step[: self.n] > 0), np.zeros(z.size - self.n))
 
     def inward(self, z: np.ndarray) -> np.ndarray:
         """For each component, the sign of a step that stays inside."""

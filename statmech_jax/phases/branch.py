@@ -85,7 +85,7 @@ def _next(network: Network, arc: Arc, rising: bool, left: list[Arc]) -> tuple[Ar
 
 
 def _samples(arc: Arc, events: list[Event]) -> list[Point]:
-    """The points to show: none of those that crowd at a node, and one on each side of a crossing."""
+    """The points to show: none that crowd at a node, and one on each side of a crossing."""
     box, (first, *inner, last) = arc.land.box, arc.points
     room = lambda p: min(box.distance(p.z, end.z) for end in (first, last))
     steps = np.array([box.distance(a.z, b.z) for a, b in pairwise(arc.points)])

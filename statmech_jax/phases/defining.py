@@ -13,8 +13,8 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Values
 from statmech_jax.core.refinement import Effort
 from statmech_jax.phases.chart import Chart
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.landscape import Gauge, Landscape
-from statmech_jax.phases.singular import Condition
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -64,7 +63,8 @@ class Diagram:
 
     def __repr__(self) -> str:
         count, (lower, upper) = len(self.branches), self.limits
-        head = f"Diagram, {self.control} from {lower:g} to {upper:g}: {count} branch{'es' * (count != 1)}"
+        head = f"Diagram, {self.control} from {lower:g} to {upper:g}: "
+        head += f"{count} branch{'es' * (count != 1)}"
         return "\n  ".join(
             [head, *(map(repr, self.transitions) if self.transitions else ["no transition"])]
         )

@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.crossings import Crossing, crossings, difference, winner
 from statmech_jax.phases.graph import Arc, Node
+from statmech_jax.phases.landau import landau
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.network import Network, are_twins
 from statmech_jax.phases.newton import signature
-from statmech_jax.phases.singular import Condition, landau
 
 Kind = Literal["continuous", "first_order", "spinodal", "level"]
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.newton import Signature, assess, axis, correct, signature
-from statmech_jax.phases.singular import Condition
 
 
 @dataclass(eq=False)

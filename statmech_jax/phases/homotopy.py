@@ -135,7 +135,7 @@ def _newton(equations: Equations, origin: Origin, u: Array, params: Values, leve
         scaled = jacobian * width / rows[:, None]
         step = -width * jnp.linalg.solve(scaled, reading.residual / rows)
         # A state between a wall and its end is as good as on the wall.
-        stuck = (origin.move(u, step) == u) & (jnp.abs(step) < 1e-12 * width)
+        stuck = (origin.move(u, step) == u) & (jnp.abs(step) < 1e-11 * width)
         step = jnp.where(stuck, 0.0, step)
         return Fix(u, reading, step, jnp.linalg.det(scaled), jnp.abs(step[-1]), 1e-14 * rows[-1])
 

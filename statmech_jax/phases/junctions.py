@@ -6,8 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from statmech_jax.phases.conditions import Condition
+from statmech_jax.phases.landau import landau
 from statmech_jax.phases.landscape import Landscape, Point
-from statmech_jax.phases.singular import Condition, Root, System, is_perfect, landau
+from statmech_jax.phases.system import Root, System, is_perfect
 
 PointKind = Literal["critical", "tricritical", "triple"]
 
@@ -59,9 +61,12 @@ def critical_point(station: Station, radius: float) -> Junction | None:
             land, (condition,), normal_to(station), _coefficient(land, condition, order)
         )
         root = system.solve(z, level, radius=radius)
-        if root is None or (root.error[-2:] > 1e-4 * land.box.size(root.u)[-2:]).any():
+        if root is None:
             continue
         root = system.refine(root)
+        # Where more than one mode softens, the equations are singular and settle on anything.
+        if (root.error[-2:] > 1e3 * land.tolerance * land.box.size(root.u)[-2:]).any():
+            continue
         if condition.kind == "branch" and not is_perfect(system, root):
             continue
         if order == 2:
@@ -91,7 +96,7 @@ def triple_point(station: Station, rival: Point, radius: float) -> Junction | No
 
 def _candidates(station: Station) -> Iterator[tuple[PointKind, Condition, np.ndarray, int]]:
     """Kinds of point to try, the most symmetric first, each with the Landau term that vanishes."""
-    land, points = station.system.land, station.root.points
+    points = station.root.points
     condition, box = station.system.conditions[0], station.system.land.box
     if len(points) == 2:
         chord = (points[1].z - points[0].z) / box.width(points[0].z)

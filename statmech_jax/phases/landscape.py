@@ -30,6 +30,7 @@ class Point:
         error: How far each component of z may be from that branch.
         noise: The uncertainty of the gradient, from rounding and quadrature.
         f_noise: That of f.
+        coarse: Whether quadrature and not rounding sets the noise, so that a finer rule helps.
         critical: Whether the Hessian is singular here.
     """
 
@@ -43,6 +44,7 @@ class Point:
     error: np.ndarray = field(default_factory=lambda: _NONE)
     noise: np.ndarray = field(default_factory=lambda: _NONE)
     f_noise: float = 0.0
+    coarse: bool = False
     critical: bool = False
 
     @property
@@ -110,7 +112,7 @@ class Landscape:
 
     @cached_property
     def _wiring(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel's input, the places of z in it, and of the gradient and Hessian in its output."""
+        """The kernel's input, z's places in it, and those of the derivatives in its output."""
         n, layout = self.n, self.chart.controls
         template = np.concatenate([np.zeros(n), layout.join(self.params), [0, 0]])
         places = np.array([*range(n), *(n + layout.slices[name].start for name in self.names)])
@@ -159,10 +161,12 @@ class Landscape:
                 f_noise = np.fmax(
                     f_noise, abs(near.f - point.f - (near.grad + point.grad) @ step / 2)
                 )
+        rounding = 10 * noise + 20 * EPS * abs(point.f) / self.box.width(point.z)
         for probe in range(1, 1 + averages * self.chart.problem.demand.probes):
             other = self.evaluate(point.z, point.held, point.level, probe)
             noise = np.fmax(noise, np.abs(other.grad - point.grad))
             f_noise = np.fmax(f_noise, abs(other.f - point.f))
+        point.coarse = bool((noise > rounding).any())
         if (side := self.box.on_wall(point.z)).any():
             gaps = np.where(side < 0, *self.box.gaps) * (side != 0)
             f_noise += np.abs(point.grad[: self.n]) @ gaps

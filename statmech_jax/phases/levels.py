@@ -10,11 +10,11 @@ from scipy.optimize import minimize_scalar
 from statmech_jax.core.controls import as_float
 from statmech_jax.core.names import suggest
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.equilibrium import Equilibrium, Event
 from statmech_jax.phases.graph import Arc, root_between
 from statmech_jax.phases.landscape import Landscape, Point
-from statmech_jax.phases.newton import assess, axis, correct
-from statmech_jax.phases.singular import Condition
+from statmech_jax.phases.newton import assess
 
 
 def levels(equilibrium: Equilibrium, name: str, value: float, among: str) -> list[Event]:
@@ -46,7 +46,7 @@ def _index(land: Landscape, name: str) -> int:
         raise KeyError(f"The diagram has no result {name!r}. {suggest(name, known)}")
     if shown.dims[name]:
         raise ValueError(
-            f"{name} has shape {shown.dims[name]}: return the entry you need as a scalar observable."
+            f"{name} has shape {shown.dims[name]}: return one entry as a scalar observable."
         )
     return shown.slices[name].start
 
@@ -61,7 +61,7 @@ def _zeros(arc: Arc, offset: Callable[..., float]) -> Iterator[tuple[Point, floa
         if low * middle > 0 < high * middle and abs(middle) < min(
             pair.min(), 3 * (pair.max() - abs(middle))
         ):
-            scaled = lambda value, sign=np.sign(middle): sign * offset(arc.at(value))
+            scaled = lambda value, unit=middle: offset(arc.at(value)) / unit
             accuracy = {"xatol": 1e-7 * abs(b.value - a.value)}
             best = minimize_scalar(
                 scaled, bounds=sorted((a.value, b.value)), method="bounded", options=accuracy

@@ -9,8 +9,8 @@ from statmech_jax.phases.equilibrium import Event
 from statmech_jax.phases.junctions import Junction, Station, apart, critical_point, normal_to
 from statmech_jax.phases.landscape import Landscape
 from statmech_jax.phases.newton import axis, signature
-from statmech_jax.phases.ports import cosine
-from statmech_jax.phases.singular import Root, System, is_perfect
+from statmech_jax.phases.ports import cosine, is_firm
+from statmech_jax.phases.system import Root, System, is_perfect
 
 _LONGEST, _SHORTEST, _MOST_STEPS = 0.04, 1e-10, 1500
 
@@ -26,7 +26,7 @@ class Curve:
     endings: tuple[Ending, Ending]
 
     def passes(self, start: Station, fixed: int) -> bool:
-        """Whether `start` or its mirror image lies on the curve, which crosses its control `fixed`."""
+        """Whether `start` or its mirror image is where the curve crosses its control `fixed`."""
         land, place = start.system.land, start.controls
         if len(start.root.points) != len(self.stations[0].root.points):
             return False
@@ -178,7 +178,7 @@ def _holding(system: System, guess: np.ndarray, root: Root, length: float) -> Sy
         system.conditions, system.split(guess), system.split(root.tangent), strict=True
     ):
         side = box.on_wall(z)
-        driven = side * tangent[: box.n] > 1e-6 * box.size(z)[: box.n]
+        driven = side * tangent[: box.n] > 1e-3 * box.size(z)[: box.n]
         driven[list(condition.pivots)] = False
         conditions.append(condition.holding(np.where(driven, side, condition.held)))
     return replace(system, conditions=tuple(conditions))
@@ -188,7 +188,10 @@ def _releasing(system: System, root: Root) -> System:
     """`system` without the holds that no longer press, or the very same if all do."""
     conditions = []
     for condition, point in zip(system.conditions, root.points, strict=True):
-        leaves = system.land.pressure(point) < 0
+        leaves = point.held != 0
+        if leaves.any():
+            system.land.measure_noise(point)
+            leaves &= ~is_firm(system.land, point)
         leaves[list(condition.pivots)] = False
         conditions.append(condition.holding(np.where(leaves, 0, condition.held)))
     return (

@@ -40,7 +40,7 @@ def correct(
     box, n = land.box, land.n
     free = np.flatnonzero(held == 0)
     columns = np.concatenate([free, np.arange(n, z.size)])
-    block, last, width = np.ix_(free, columns), np.inf, box.width(z)
+    block, last, width = (free[:, None], columns), np.inf, box.width(z)
     fixed = normal != 0 if np.count_nonzero(normal[columns]) == 1 else np.zeros(z.size, bool)
     # With two controls, as in a plane, the normal is not used and both stay as they are.
     rows = normal[None, columns] if z.size == n + 1 else np.eye(columns.size)[free.size :]
@@ -54,10 +54,7 @@ def correct(
         step[columns] = -inv[:, : free.size] @ gradient
         step[fixed] = 0.0
         floor = 1e-13 * box.size(z) + 2 * EPS * np.abs(z)
-        side = box.on_wall(z)
-        if side.any():
-            # A state between a wall and its end is as good as on the wall.
-            floor[:n] += (side * step[:n] > 0) * np.where(side < 0, *box.gaps) * 1.5
+        floor += box.overshoot(z, step)
         size = (np.abs(step) / floor).max()
         done = size <= 1
         moved = z if done else box.move(z, step)
@@ -65,7 +62,7 @@ def correct(
         if not done and (stuck or last / 3 < size) and size < 1e10:
             land.measure_noise(point, averages=False)
             floor[columns] += 2 * np.abs(inv[:, : free.size]) @ point.noise[free]
-            done = bool((np.abs(step) <= floor).all())
+            done = size < 100 or bool((np.abs(step) <= floor).all())
         if done:
             tangent = np.zeros(z.size)
             tangent[columns] = inv[:, -1]
@@ -90,7 +87,7 @@ def assess(land: Landscape, point: Point) -> Point:
         columns = np.append(free, land.n)
         normal = point.tangent / width**2
         inv = inverse(
-            np.vstack([point.hess[np.ix_(free, columns)], normal[columns]]), width[columns]
+            np.vstack([point.hess[free[:, None], columns], normal[columns]]), width[columns]
         )
         if inv is None:
             return point
@@ -101,7 +98,8 @@ def assess(land: Landscape, point: Point) -> Point:
         )
         _snap(land, point)
         # A margin, because transitions are less well conditioned than the states around them.
-        if land.excess(point) < 0.1 or point.level >= land.chart.problem.demand.max_level:
+        can_improve = point.coarse and point.level < land.chart.problem.demand.max_level
+        if not can_improve or land.excess(point) < 0.1:
             return point
         if abs(point.tangent[-1]) > 0.05 * width[-1]:
             normal = np.sign(point.tangent[-1]) * axis(point.z.size, -1)
@@ -135,7 +133,7 @@ def signature(land: Landscape, point: Point) -> Signature:
     """For each of the `blocks`, how many more negative curvatures it has than it declares."""
     width, counts = land.box.width(point.z), []
     for block in blocks(land, point.held):
-        matrix = point.hess[np.ix_(block, block)] * np.outer(width[block], width[block])
+        matrix = point.hess[block[:, None], block] * width[block] * width[block, None]
         for _ in range(2 * (block.size > 1)):
             rows = np.sqrt(np.abs(matrix).max(axis=1))
             rows[rows == 0] = 1.0
@@ -152,7 +150,7 @@ def ratios(
 
     Unlike eigenvalues, they do not depend on the units of the variables.
     """
-    index, width = np.ix_(block, block), land.box.width(point.z)[block]
+    index, width = (block[:, None], block), land.box.width(point.z)[block]
     inv = inverse(point.hess[index], width)
     if inv is not None:
         product = inv @ other.hess[index] * width / width[:, None]

@@ -30,7 +30,8 @@ class _Locus:
     def __getitem__(self, name: str) -> Any:
         if name not in self._controls:
             raise KeyError(
-                f"{name!r} is no axis of the plane. {suggest(name, self._controls)} Results are in .states."
+                f"{name!r} is no axis of the plane. {suggest(name, self._controls)} "
+                "Results are in .states."
             )
         return self._controls[name]
 
@@ -54,7 +55,8 @@ class PhaseLine(_Locus):
         start, end = (
             ", ".join(f"{n} = {v[i]:.6g}" for n, v in self._controls.items()) for i in (0, -1)
         )
-        return f"<PhaseLine {self.kind} from {start} to {end}{'' if self.complete else ', incomplete'}>"
+        mark = "" if self.complete else ", incomplete"
+        return f"<PhaseLine {self.kind} from {start} to {end}{mark}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,9 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.newton import assess, axis, correct, ratios
-from statmech_jax.phases.singular import Condition, Root
+from statmech_jax.phases.system import Root
 
 _RUNGS = 3e-7 * 4.0 ** np.arange(8)
 
@@ -88,8 +89,12 @@ def _step_off(land: Landscape, node: Point, tangent: np.ndarray, held: np.ndarra
     normal = tangent / land.box.width(node.z) ** 2
     for length in (1e-6, 1e-4):
         port = correct(land, land.box.move(node.z, length * tangent), held, node.level, normal, 60)
-        if port and is_state(land, port):
-            return assess(land, port)
+        if (
+            port
+            and is_state(land, port)
+            and is_firm(land, port := assess(land, port))[held != 0].all()
+        ):
+            return port
     return None
 
 
@@ -131,7 +136,7 @@ def _directions(
         drift, curvature = root.jacobian[-2:] @ basis[np.append(condition.free, land.n)]
         scale = np.array([soft[0][lead[0]], steady[-1]])
         cross = curvature[1] * scale[0]
-        form = np.array([[curvature[0] * scale[0], cross], [cross, drift[1] * scale[1] + 0.0]])
+        form = np.array([[curvature[0] * scale[0], cross], [cross, drift[1] * scale[1]]])
         (low, high), vectors = np.linalg.eigh(form)
         if low < 0 < high:
             return [basis @ vectors @ [np.sqrt(high), s * np.sqrt(-low)] for s in (1, -1)]

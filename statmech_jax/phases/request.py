@@ -35,13 +35,11 @@ def open_landscape(
                 f"{name} has shape {value.shape}, but sm.{verb} needs one value of each other "
                 f"control. To follow a transition over many, use Transition.at({name}=...)."
             )
+    chart = Chart.of(problem)
     for corner in product(*limits.values()):
         point = params | dict(zip(limits, map(np.asarray, corner), strict=True))
-        if np.isnan(Chart.of(problem).controls.join(point)).any() or not Chart.of(problem).is_valid(
-            point
-        ):
+        if not chart.is_valid(point):
             raise ValueError(why_invalid(model, point))
-    chart = Chart.of(problem)
     count = grid_size(chart) if len(limits) == 1 else 6
     axes = np.meshgrid(*(grid(*ends, count) for ends in limits.values()))
     seeds = search(chart, params, tuple(limits), np.stack([a.ravel() for a in axes], 1), options)
@@ -60,7 +58,7 @@ def grid_size(chart: Chart) -> int:
 
 
 def grid(lower: float, upper: float, count: int) -> np.ndarray:
-    """Both limits, and values between them that avoid the round numbers at which transitions lie."""
+    """Both limits, and values between that avoid the round numbers at which transitions lie."""
     fractions = np.concatenate([[0], (np.arange(count - 2) + 0.43217) / (count - 2), [1]])
     values = lower + fractions * (upper - lower)
     if lower * upper > 0 and not 0.05 < upper / lower < 20:

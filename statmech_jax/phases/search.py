@@ -97,7 +97,7 @@ def fit_landscape(
 
 
 def _gauge(land: Landscape, critical: list[Seed]) -> Gauge | None:
-    """A well for the directions in which f is flat at many controls, and not just at a transition."""
+    """A well for the directions in which f is flat at many controls, not just at a transition."""
     if len({seed.index for seed in critical}) < 3:
         return None
     box, n, seed = land.box, land.n, critical[len(critical) // 2]
@@ -173,16 +173,8 @@ def unstable_states(land: Landscape, seeds: list[Seed]) -> Iterator[Point]:
             else [(lower + upper) / 2] * bool(np.isfinite(box.ends[:, i]).all())
         )
         starts += [np.where(np.arange(n + 1) == i, value, zs[0]) for value in special]
-    starts.append(
-        np.append(
-            np.where(
-                np.isfinite(box.ends[0]) & box.singular[0] & (box.ends[0] >= 0),
-                zs[0][:n],
-                np.clip(0.0, *box.walls),
-            ),
-            zs[0][n],
-        )
-    )
+    origin = np.where(box.singular[0] & (box.ends[0] >= 0), zs[0][:n], np.clip(0.0, *box.walls))
+    starts.append(np.append(origin, zs[0][n]))
     reach = 1e3 * (np.abs(zs).max(axis=0) + np.append(box.scale, 1.0))
     for z in starts:
         point = correct(land, z, np.zeros(n, int), seeds[0].level, axis(n + 1, -1), 25)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import singular
 from statmech_jax.phases.graph import Node, root_between
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.newton import assess, axis, blocks, correct, ratios, signature
-from statmech_jax.phases.ports import cosine, is_state, leave_branch_point, leave_wall
-from statmech_jax.phases.singular import Condition, System, is_perfect, singular
+from statmech_jax.phases.ports import cosine, is_state, leave_branch_point
+from statmech_jax.phases.system import System, is_perfect, polish
+from statmech_jax.phases.walls import meet_wall, wall_node
 
-LONGEST, SHORTEST = 0.02, 1e-12
+LONGEST, SHORTEST = 0.03, 1e-12
 _MOST_STEPS = 3000
 
 
@@ -99,18 +101,18 @@ class Tracer:
         guess = box.move(here.z, length * here.tangent)
         guess[-1] = heading if last else guess[-1]
         reaches = (box.on_wall(guess) != 0) & (box.on_wall(here.z) == 0)
-        if reaches.any() and (node := self._land(here, length)):
+        if reaches.any() and (node := meet_wall(land, here, length)):
             return node
         cheaper = len(self.points) % 4 == 0 and here.level > 0 and land.excess(here) < 1e-3
         point = correct(land, guess, self.held, here.level - cheaper, normal)
         self.length = length / 2
         if point is None:
-            return self._land(here, length)
+            return meet_wall(land, here, length)
         blur = 10 * float(np.linalg.norm((here.error + point.error) / width))
         miss = max(0.0, box.distance(guess, point.z) - blur) / length
         turn = np.sqrt(max(0.0, 2 - 2 * cosine(here.tangent, point.tangent, width)))
         if miss > 0.15 or turn > 0.25 or not box.contains(point.z):
-            return self._land(here, length)
+            return meet_wall(land, here, length)
         point = assess(land, point)
         if last and land.excess(point) > max(1.0, 100 * land.excess(here)):
             return None
@@ -123,7 +125,7 @@ class Tracer:
         self.points.append(point)
         self.length = min(LONGEST, length * min(2.5, 0.1 / max(turn, 1.5 * miss, 1e-3)))
         far = np.abs(point.z[:-1]) > 1e5 * box.scale
-        return self._land(point, length) if far.any() and abs(slopes[1]) < 1e-4 else None
+        return meet_wall(land, point, length) if far.any() and abs(slopes[1]) < 1e-4 else None
 
     def _event(self, a: Point, b: Point, reverses: bool) -> Node | None:
         """The node between two states that differ, or `None` if the step must be shorter."""
@@ -144,7 +146,7 @@ class Tracer:
         if (pressures <= 0).any():
             pivots = pressed[pressures <= 0]
             point = root_between(land, a, b, self.held, lambda p: land.pressure(p)[pivots[0]])
-            return point and self._wall(assess(land, point), pivots)
+            return point and wall_node(land, assess(land, point), pivots)
         block, values, vectors = changed[0]
         null = vectors[:, values <= 0]
         if not null.size:
@@ -160,18 +162,8 @@ class Tracer:
         )
         if point is None or not self.box.contains(point.z, 1e-12):
             return None
-        point = self._polish(replace(assess(land, point), critical=True), condition, length)
+        point = polish(land, replace(assess(land, point), critical=True), condition, length)
         return Node("fold", point, condition, [b, a.heading(-a.tangent)])
-
-    def _polish(self, point: Point, condition: Condition, radius: float) -> Point:
-        """A special point with the error of its own equations, on a fine enough rule."""
-        system = System(self.land, (condition,), np.ones(1))
-        root = system.solve(point.z, point.level, radius=radius)
-        if root is None:
-            return point
-        better = system.refine(root).points[0]
-        self.land.measure_noise(better)
-        return replace(better, tangent=point.tangent, critical=point.critical)
 
     def _branch_point(
         self, here: Point, nulls: list[np.ndarray], room: float, insist: bool = False
@@ -252,53 +244,5 @@ class Tracer:
         return Node("pinch", replace(assess(land, lowest), critical=True), condition, ports)
 
     def _near_wall(self, here: Point) -> np.ndarray:
-        distance, _, _ = self.box.reach(here.z)
-        return (self.held == 0) & self.box.reach(here.z)[2] & (distance < 1e-5 * self.box.scale)
-
-    def _land(self, here: Point, length: float) -> Node | None:
-        """The point within about `length` at which the curve meets a wall, if it heads for one."""
-        land, box, n = self.land, self.box, self.land.n
-        y, slope = here.z[:n], here.tangent[:n]
-        side = np.sign(slope).astype(int)
-        wall = np.where(side > 0, box.walls[1], box.walls[0])
-        infinite = np.isinf(np.where(side > 0, box.ends[1], box.ends[0]))
-        time = np.where(side != 0, (wall - y) / np.where(side != 0, slope, 1.0), np.inf)
-        time[infinite] = np.where(side * y > 1e5 * box.scale, 0.0, np.inf)[infinite]
-        time[(self.held != 0) | ((box.on_wall(here.z) != 0) & ~box.reach(here.z)[2])] = np.inf
-        first = int(time.argmin())
-        if not time[first] <= length:
-            return None
-        z = box.move(here.z, time[first] * here.tangent)
-        group = np.flatnonzero(time <= time[first] * (1 + 1e-6))
-        z[group] = wall[group]
-        point = correct(land, z, self.held, here.level, side[first] * axis(n + 1, first), 20)
-        if point is None or not box.contains(point.z, 1e-12):
-            return None
-        chord = (point.z - here.z) / box.width(here.z)
-        chord[:n][infinite & (box.on_wall(point.z) != 0)] = 0.0
-        if np.linalg.norm(chord) > 2 * length or signature(land, point) != self.signature:
-            return None
-        # A curve that only runs along a regular wall, or touches it, does not end there.
-        grazes = abs(point.tangent[first]) < 1e-5 * box.width(point.z)[first]
-        if grazes and not (infinite[first] or box.reach(point.z)[2][first]):
-            return None
-        point = assess(land, point)
-        return self._wall(point, group) if land.excess(point) < 1e4 else None
-
-    def _wall(self, point: Point, pivots: np.ndarray) -> Node:
-        land, box, first = self.land, self.box, pivots[0]
-        held = point.held.copy()
-        held[pivots] = box.on_wall(point.z)[pivots]
-        condition = Condition("wall", tuple(held.tolist()), pivots=tuple(pivots.tolist()))
-        point = self._polish(point, condition, 1e-3)
-        # If moving the wall would move this point, the state only fades from sight here.
-        loose = held.copy()
-        loose[pivots] = 0
-        off = correct(land, point.z, loose, point.level, axis(point.z.size, first))
-        drift = (
-            0.0
-            if off is None
-            else off.tangent[-1] / off.tangent[first] * box.reach(point.z)[0][first]
-        )
-        kind = "fade" if abs(drift) > 1e-9 * box.width(point.z)[-1] else "wall"
-        return Node(kind, point, condition, leave_wall(land, point, pivots))
+        distance, _, is_singular = self.box.reach(here.z)
+        return (self.held == 0) & is_singular & (distance < 1e-5 * self.box.scale)

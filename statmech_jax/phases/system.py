@@ -1,90 +1,14 @@
-"""The equations that define transitions, and their solution from NumPy."""
+"""States under conditions and of equal free energy, solved together from NumPy."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
 
 import numpy as np
-from numpy.polynomial import polynomial
-from scipy.linalg import qr
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.landscape import Landscape, Point
-from statmech_jax.phases.newton import axis, correct, inverse
-
-
-@dataclass(frozen=True)
-class Condition:
-    """What is special about one state.
-
-    Attributes:
-        kind: "state" for nothing; "fold" for a singular `block` of the Hessian; "branch" if the
-            gradient along its null vectors does not change with the control either; "wall" for
-            held `pivots` under no pressure; "level" for a result that takes a value.
-        pivots: Coordinates along which the null vectors are large, one for each.
-        result: For "level", the index among the flat results.
-    """
-
-    kind: Literal["state", "fold", "branch", "wall", "level"]
-    held: tuple[int, ...]
-    block: tuple[int, ...] = ()
-    pivots: tuple[int, ...] = ()
-    result: int = 0
-
-    @staticmethod
-    def state(point: Point) -> "Condition":
-        """An ordinary state, held as `point` is."""
-        return Condition("state", tuple(point.held.tolist()))
-
-    @property
-    def free(self) -> np.ndarray:
-        """The indices of the coordinates that are not held."""
-        return np.flatnonzero(np.array(self.held) == 0)
-
-    @property
-    def rest(self) -> np.ndarray:
-        """The `block` without the `pivots`."""
-        return np.array([i for i in self.block if i not in self.pivots], int)
-
-    def holding(self, held: np.ndarray) -> "Condition":
-        """The same condition with other coordinates held."""
-        start = self.block[0] if self.block and self.block[0] != self.free[0] else 0
-        block = [i for i in range(start, held.size) if held[i] == 0] if self.block else []
-        return replace(self, held=tuple(held.tolist()), block=tuple(block))
-
-    def reduce(self, hess: Any, xp: Any = np) -> Any:
-        """The rows of the `pivots` in the Hessian, once the `rest` are eliminated."""
-        pivots, rest = np.array(self.pivots), self.rest
-        if not rest.size:
-            return hess[pivots]
-        inner = hess[np.ix_(rest, rest)]
-        rows = xp.abs(inner).max(axis=1, keepdims=True)
-        return hess[pivots] - hess[np.ix_(pivots, rest)] @ xp.linalg.solve(
-            inner / rows, hess[rest] / rows
-        )
-
-    def equations(self, grad: Any, hess: Any, across: Any, xp: Any = np) -> Any:
-        """What vanishes: one equation more than there are free coordinates, unless a plain state.
-
-        At a branch point the gradient's own `pivots` would make the system singular, so they are
-        left for `imperfection` to check. `across` is the direction in which the controls cross it.
-        """
-        if self.kind in ("state", "level"):
-            return grad[self.free]
-        if self.kind == "wall":
-            return grad[np.append(self.free, self.pivots[0])]
-        reduced = self.reduce(hess, xp)
-        curvature = xp.trace(reduced[:, np.array(self.pivots)])[None]
-        if self.kind == "fold":
-            return xp.concatenate([grad[self.free], curvature])
-        return xp.concatenate([grad[self.rest], reduced[:, len(self.held) :] @ across, curvature])
-
-
-def singular(kind: Any, held: np.ndarray, block: np.ndarray, null: np.ndarray) -> Condition:
-    """The condition that `block` has null vectors like the columns of `null`."""
-    order = qr(null.T, mode="r", pivoting=True)[-1]
-    pivots = sorted(block[order[: null.shape[1]]].tolist())
-    return Condition(kind, tuple(held.tolist()), tuple(block.tolist()), tuple(pivots))
+from statmech_jax.phases.newton import axis, inverse
 
 
 @dataclass(eq=False)
@@ -191,14 +115,14 @@ class System:
             step, error, tangent = np.zeros((3, u.size))
             step[unknowns], tangent[unknowns] = -inv[:, : base.size] @ base, inv[:, -1]
             floor = 2e-14 * self.each(box.size, u) + 2 * EPS * np.abs(u)
-            floor[: -len(self.across)] += np.tile(1.5 * box.gaps.max(axis=0), len(points))
+            floor += self.each(box.overshoot, u, step)
             size = (np.abs(step) / floor).max()
             moved = self.each(box.move, u, step)
             stuck = np.array_equal(moved, u)
             if size <= 1 or ((stuck or last / 3 < size) and size < 1e10):
                 rounding, quadrature = self._noise(u, level, base, jacobian)
                 error[unknowns] = np.abs(inv[:, : base.size]) @ rounding
-                if (np.abs(step) <= floor + 2 * error).all():
+                if size < 500 or (np.abs(step) <= floor + 2 * error).all():
                     error += np.abs(step)
                     error[unknowns] += (
                         np.abs(inv[:, : base.size] @ quadrature).max(axis=1, initial=0) * 2
@@ -217,6 +141,10 @@ class System:
         land, k = self.land, len(self.across)
         while (level := root.points[0].level) < land.chart.problem.demand.max_level:
             if (root.error[-k:] <= land.tolerance * land.box.size(root.points[0].z)[-k:]).all():
+                break
+            for point in root.points:
+                land.measure_noise(point)
+            if not any(point.coarse for point in root.points):
                 break
             if (finer := self.solve(root.u, level + 1, normal)) is None:
                 break
@@ -239,7 +167,7 @@ class System:
 
 
 def is_perfect(system: System, root: Root) -> bool:
-    """Whether branches really cross at the root of a "branch" condition, and do not just pass close."""
+    """Whether curves cross at the root of a "branch" condition, and do not just pass close."""
     land, condition, point = system.land, system.conditions[0], root.points[0]
     pivots, rest = np.array(condition.pivots), condition.rest
     land.measure_noise(point)
@@ -253,33 +181,12 @@ def is_perfect(system: System, root: Root) -> bool:
     return bool((np.abs(point.grad[pivots]) <= 4 * allowed).all())
 
 
-def landau(land: Landscape, point: Point, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
-    """The second, third and fourth Taylor coefficients of f along the soft mode, and their errors.
-
-    They are those of its curvature along the first pivot, at fixed controls and with the other
-    coordinates stationary. They are NaN if those do not follow.
-    """
-    box, pivot, z = land.box, condition.pivots[0], point.z
-    held = point.held.copy()
-    held[list(condition.pivots)] = 1
-    room = min(z[pivot] - box.walls[0, pivot], box.walls[1, pivot] - z[pivot])
-    span = 0.02 * box.width(z)[pivot]
-    nodes = np.cos(np.pi * np.arange(11) / 10)
-    nodes = (nodes - nodes[::-1]) / 2
-    if box.reach(z)[2][pivot]:
-        span = min(span, room / 10)
-    elif room < span:
-        nodes = box.inward(z)[pivot] * (nodes + 1) / 2
-    for length in (span, span / 8, span / 64):
-        curvature = []
-        for node in nodes:
-            moved = z + length * node * axis(z.size, pivot)
-            state = correct(land, moved, held, point.level, axis(z.size, -1))
-            curvature.append(np.nan if state is None else condition.reduce(state.hess)[0, pivot])
-        if np.isfinite(curvature).all():
-            fine, coarse = (polynomial.polyfit(nodes, curvature, degree)[:3] for degree in (10, 8))
-            powers = length ** np.arange(3)
-            error = np.abs(fine - coarse) + 100 * EPS * np.abs(curvature).max()
-            if error.max() < (1e-7 if length == span else 1e-5) * np.abs(curvature).max():
-                return fine / powers, error / powers
-    return np.full(3, np.nan), np.full(3, np.nan)
+def polish(land: Landscape, point: Point, condition: Condition, radius: float) -> Point:
+    """A special point with the error of its own equations, on a fine enough rule."""
+    system = System(land, (condition,), np.ones(1))
+    root = system.solve(point.z, point.level, radius=radius)
+    if root is None:
+        return point
+    better = system.refine(root).points[0]
+    land.measure_noise(better)
+    return replace(better, tangent=point.tangent, critical=point.critical)
