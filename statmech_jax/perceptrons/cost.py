@@ -1,7 +1,7 @@
 """F(x, t) of Eq. 11: the cheapest way to store one pattern."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,10 +60,10 @@ def _minimum(orders: tuple[int, ...], t: Array, x: Array, *mu: Array) -> LocalCo
     shape = jnp.broadcast_shapes(t.shape[:-1], x.shape, *(m.shape for m in mu))
     lift = lambda a: jnp.reshape(a, (1,) * (len(shape) - jnp.ndim(a)) + jnp.shape(a))
     x, weights = lift(x), [lift(m) for m in (-1.0, *mu)]
-    V = sum(jnp.tensordot(row, w, 0) for row, w in zip(table, weights, strict=True))
+    V: Any = sum(jnp.tensordot(row, w, 0) for row, w in zip(table, weights, strict=True))
     t = jnp.broadcast_to(t, (*shape, K))
     # x V is measured from its least value, or at a huge x it would swallow the distances.
-    price = 2 * jnp.minimum(x, HUGE) * (V - jnp.min(V, axis=0))
+    price = 2 * jnp.minimum(x, HUGE)[None] * (V - jnp.min(V, axis=0, keepdims=True))
     distance, energy, negative = (_pairwise if K <= _PAIRWISE_UP_TO else _sorted)(t, V, price)
     value = energy + distance / (2 * jnp.where(x == 0, 1.0, x))
     fields = jnp.where(negative, jnp.where(t < 0, t, -0.0), jnp.where(t > 0, t, 0.0))

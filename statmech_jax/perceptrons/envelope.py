@@ -43,7 +43,7 @@ def _chi_squared(K: int, y: Array) -> tuple[Array, Array, Array]:
     """For |t|² in K dimensions: P(|t|² > y), the mean of |t|² over that tail, and the density."""
     z = jnp.minimum(y / 2, 700.0)
     term = jnp.exp(-z) * (2 * jnp.sqrt(z / math.pi) if K % 2 else 1.0)
-    above = erfc(jnp.sqrt(z)) if K % 2 else 0.0
+    above = erfc(jnp.sqrt(z)) if K % 2 else jnp.zeros_like(z)
     for k in range(K % 2 + 2, K + 1, 2):
         above, term = above + term, term * z / (k / 2)
     return above, K * (above + term), term * K / (4 * jnp.maximum(z, 1e-300))
@@ -99,7 +99,7 @@ def _differenced(rays: Rays, order: int, v: Array, which: Any) -> Array:
     if order == 2:
         return _moments(rays, v, which)[2]
     count = which[1] * rays.table.shape[-1]
-    step = 0.3 * count ** (-1 / 6) * jnp.clip(jnp.sort(v)[1], 1e-3, 1.0)
+    step = 0.3 * count.astype(float) ** (-1 / 6) * jnp.clip(jnp.sort(v)[1], 1e-3, 1.0)
     shifted = v[None] + step * np.r_[np.eye(len(v)), -np.eye(len(v))]
     lower = jax.lax.map(lambda v: _differenced(rays, order - 1, v, which), shifted)
     return jnp.moveaxis(lower[: len(v)] - lower[len(v) :], 0, -1) / (2 * step)

@@ -104,6 +104,7 @@ def _on_nodes(K: int, shown: Orders, rule: Rule) -> Averages:
             counts = jnp.concatenate([stays[:1], jnp.logaddexp(stays[1:], grows[:-1]), grows[-1:]])
         counts -= beta * states.energies(K, mu)[:, None]
         log_z, w = jax.nn.logsumexp(counts, axis=0), jnp.asarray(weights)[probe]
-        return log_z @ w, states.correlations(K, shown) @ (jnp.exp(counts - log_z[None]) @ w)
+        p = jnp.exp(counts - log_z[None]) @ w
+        return log_z @ w, jnp.dot(states.correlations(K, shown), p)
 
     return averages

@@ -65,7 +65,7 @@ class Saturated:
         if table is not None:
             v = 2 * jnp.minimum(sign * x, HUGE) * states.excitations(K, mu, sign)
             distance, p = envelope.averages(table, v, effort)
-            return distance, states.correlations(K, self.shown) @ p
+            return distance, jnp.dot(states.correlations(K, self.shown), p)
         # Reversing every output turns a negative x positive.
         at = family.thresholds(sign * x, sign ** (K + 1) * mu.get(K, 0.0))
         found = family.averages(K, self.shown, at, effort.probe)
@@ -161,7 +161,7 @@ def _at_point(method: Saturated, x: Array, mu: dict[int, Array]) -> tuple[dict[s
 
     def judged(level: Any, values: Array) -> tuple[Any, Array, Array]:
         scale = jnp.ones(values.shape[1]).at[0].set(values[0, 0])
-        errors = SAFETY * jnp.max(abs(values[1:] - values[0]), axis=0) + 8 * method.K * EPS * scale
+        errors = SAFETY * jnp.max(abs(values[1:] - values[:1]), axis=0) + 8 * method.K * EPS * scale
         return level, jnp.max(errors), ~jnp.all(errors <= tolerance * scale) & (x != 0)
 
     if table is None:

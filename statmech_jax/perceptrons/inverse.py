@@ -89,18 +89,21 @@ def _dual(K: int, orders: Orders, rule: Rule | None) -> Model:
         # On a face of the region only its own states occur, and f is flat along its normals.
         depths = feasible.depths(c)
         active = depths <= _SLIVER
+        held = active.astype(float)
         barred = jnp.any(active[:, None] & ~on_facet, axis=0)
         v = (a * terms) @ (pure - c[:, None])
         distance, p = envelope.averages(table, jnp.where(barred, HUGE, v), envelope.declare(table))
         dual = states.at_minimum(jnp.append(1.0, v), jnp.append(distance, p))
-        gauge = jnp.sum(active * (normals @ (start + given["u"])) ** 2) / (1 + jnp.sum(active))
+        gauge = held @ (normals @ (start + given["u"])) ** 2 / (1 + jnp.sum(held))
         unresolved = jnp.any(active & (depths > EDGE))
         inverse = jnp.where(origin, 0.0, dual)
         found = states.by_name(shown, jnp.where(origin, 0.0, states.correlations(K, shown) @ p))
         multipliers = _multipliers(
-            orders, jnp.where(origin, 0.0, a), -(active @ feasible.normals), terms
+            orders, jnp.where(origin, 0.0, a), -(held @ feasible.normals), terms
         )
-        return dual - gauge / (2 * K), {
+        # A symmetric target would end on a tie, so it is moved by less than half a sliver.
+        nudge = 8 * _SLIVER * jnp.minimum(jnp.linalg.norm(stop_gradient(c)), 1) * (a * terms) @ skew
+        return dual + nudge - gauge / (2 * K), {
             "alpha_c": jnp.where(origin, jnp.inf, 1 / dual),
             **{name: jnp.where(unresolved, jnp.nan, value) for name, value in multipliers.items()},
             **found,

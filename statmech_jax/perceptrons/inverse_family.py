@@ -91,7 +91,7 @@ def _residuals(K: int, target: _Target, c1: Array, slack: Array, found: dict[str
 
     def upward(cK: Array, even: Array, odd: Array) -> Array:
         middle = abs(cK) < 0.5
-        half_logit = jnp.where(middle, jnp.arctanh(middle * cK), jnp.log(even / odd) / 2)
+        half_logit = jnp.where(middle, jnp.arctanh(jnp.where(middle, cK, 0.0)), jnp.log(even / odd) / 2)
         return jnp.arcsinh(half_logit / stop_gradient(target.c1 + abs(target.cK)))
 
     held = target.flat != 0
@@ -156,7 +156,7 @@ def family_capacity(K: int, orders: Orders) -> Model:
 
         f, (at, found) = _least_squares(residuals, jnp.stack([given["ratio"], given["shift"]]))
         origin = (c1 == 0) & (True if cK is None else cK == 0)
-        x = jnp.where(target.slanted, jnp.inf, at.r**2 / 4 - stop_gradient((c1 == 0) * at.r**2 / 4))
+        x = jnp.where(target.slanted, jnp.inf, at.r**2 / 4 - stop_gradient(jnp.where(c1 == 0, at.r**2 / 4, 0.0)))
         mu = at.s * jnp.where(target.slanted, 1.0, 1 + at.b * abs(at.b) / at.r**2)
         endless = ((target.flat != 0) & ~target.slanted) | (c1 == 0)
         mu = jnp.where(endless, jnp.where(at.s < 0, -jnp.inf, jnp.inf), mu)
@@ -164,7 +164,7 @@ def family_capacity(K: int, orders: Orders) -> Model:
         signed = lambda sign, value: jnp.where(sign < 0, -value, value)
         return f, {
             "alpha_c": jnp.where(origin, jnp.inf, 1 / jnp.where(origin, 1.0, found["distance"])),
-            "x": signed(target.sign, x),
+            "x": signed(target.sign, x) if 1 in orders else 0.0,
             **({f"mu{K}": jnp.where(origin, 0.0, signed(odd_sign, mu))} if coupled else {}),
             **{f"c{m}": target.sign**m * found[f"c{m}"] for m in shown},
             **states.estimate(K, orders, given),

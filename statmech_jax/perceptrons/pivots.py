@@ -131,6 +131,11 @@ class Terms(NamedTuple):
     weight: Array
 
 
+def _furthest(field: Field, probe: Any) -> Array:
+    """The longest move that counts. The comparison rule stops earlier, to show that error too."""
+    return jnp.where(probe == 0, 8.0, 7.5) * stop_gradient(field.width)
+
+
 def _columns(probe: Any, *edges: Any) -> tuple[Array, Array]:
     """Nodes and weights between the edges, as columns."""
     t, dt = panels(jnp.stack(edges), _PANEL, probe)
@@ -146,7 +151,7 @@ def machine_terms(field: Field, roles: Array, probe: Any) -> Terms:
             greatest accepted count, and the least.
         probe: Which rule.
     """
-    u, du = _columns(probe, 0.0, (8 - probe / 2) * stop_gradient(field.width))
+    u, du = _columns(probe, 0.0, _furthest(field, probe))
     both = field._replace(mean=jnp.concatenate([field.mean, -field.mean], axis=1))
     ends = both.above(jnp.pad(u, ((1, 0), (0, 0))))
     rows = jnp.concatenate([ends, ends[:1] + both.raised(u), both.density(u, u) * du])
@@ -179,7 +184,7 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
     below, width = jnp.where(b < 0, b, 0.0), stop_gradient(field.width)
     bend = jnp.maximum((below - r) / 2, below - 5 * width)
     t, dt = _columns(
-        probe, -r, bend, below, below + jnp.minimum(b - below, (8 - probe / 2) * width)
+        probe, -r, bend, below, below + jnp.minimum(b - below, _furthest(field, probe))
     )
     t, dt = jnp.concatenate([jnp.stack([-r, b])[:, None], t]), jnp.pad(dt, ((2, 0), (0, 0)))
     rho = jnp.sqrt(2 * r * r + t * abs(t))
@@ -194,7 +199,7 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
         jnp.concatenate([minus, minus[2:]]),
         jnp.concatenate([lowered, raised]),
         kinds,
-        weights[None] * (wrong[None] == (np.arange(len(kinds)) == 1)[:, None]),
+        jnp.where(wrong[None] == (np.arange(len(kinds)) == 1)[:, None], weights[None], 0.0),
     )
 
 
@@ -204,7 +209,7 @@ def _products(terms: Terms, tuples: Array) -> tuple[np.ndarray, Array]:
     products: dict[tuple[int, int], Any] = {(0, 0): jnp.ones((len(terms.kind), len(tuples)))}
     for unit in tuples.T:
         # A product with a matrix of ones and zeros has a far faster transpose than a gather.
-        plus, minus, pivot = factors @ (np.arange(nodes)[:, None] == unit[None]).astype(float)
+        plus, minus, pivot = factors @ (np.arange(nodes, dtype=np.int32)[:, None] == unit[None]).astype(float)
         moves = {(0, 0): jnp.where(unit[None] == nodes, 1.0, plus), (0, 1): minus, (1, 0): pivot}
         before, products = products, {}
         for ((e, n), product), ((de, dn), factor) in itertools.product(
@@ -222,7 +227,7 @@ def averages(terms: Terms, outer: Outer, observables: Any) -> tuple[Array, Array
     kind = terms.kind[:, None, None]
     counted = pivots == (kind > 0)
     final = (negatives + (kind == 2)) * counted
-    coupling = terms.weight[np.arange(len(kind))[:, None, None], final] * counted
+    coupling = terms.weight[np.arange(len(kind))[:, None, None], final] * counted.astype(float)
 
     def summed(coupling: Array) -> Array:
         return jnp.einsum("rja,rjb->ab", jnp.einsum("rij,ria->rja", coupling, left), right)

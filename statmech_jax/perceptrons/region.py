@@ -32,7 +32,7 @@ class Region:
 
     def depths(self, c: Any) -> Array:
         """How far a target lies inside each facet."""
-        return self.offsets - self.normals @ jnp.asarray(c)
+        return jnp.asarray(self.offsets) - jnp.dot(self.normals, jnp.asarray(c))
 
     def declarations(self) -> dict[str, Any]:
         """The arguments of `sm.model` that make an infeasible target invalid."""

@@ -50,7 +50,7 @@ def _capacity(w: Array, q0: Array, energy: Array, c: Array) -> tuple[Array, dict
 
 
 _shown = behind(("alpha_c", "c"), lambda initial, controls: {})
-_CLUSTERS = {"w": Min(0, start=20.0), "q0": Min(0, 1, start=0.6)}
+_CLUSTERS: dict[str, Any] = {"w": Min(0, start=20.0), "q0": Min(0, 1, start=0.6)}
 
 
 @_shown
@@ -85,7 +85,7 @@ def _gridded(K: int) -> Model:
 def _parity(w: Array, K: Array) -> Any:
     """Parity from K = 3 on, where the clusters are orthogonal: the least |t| decides."""
     effort = request()
-    edges = np.array([0, 1.5, 4, 9]) / stop_gradient(jnp.sqrt(1 + w))
+    edges = jnp.array([0, 1.5, 4, 9]) / stop_gradient(jnp.sqrt(1 + w))
     u, du = panels(edges, 18, 0 if effort is None else effort.probe)
     exponent = (K - 1) * jnp.log1p(-erf(u / math.sqrt(2))) - (1 + w) * u * u / 2
     mended = K * jnp.sum(du * jnp.exp(exponent)) / math.sqrt(2 * math.pi)
@@ -105,6 +105,12 @@ def machine_problem(allowed: Accepted) -> tuple[Model, dict[str, Any]]:
         )
     if wide_gaps(allowed):
         return _gridded(K), {"costs": np.where(allowed, 0.0, HUGE)}
+    return _pivoted, _roles(allowed)
+
+
+def _roles(allowed: Accepted) -> dict[str, Any]:
+    """The controls of `_pivoted`."""
+    K = len(allowed) - 1
     n, lone, counts = np.arange(K + 1), lone_gaps(allowed), np.flatnonzero(allowed)
     roles = [
         allowed,
@@ -115,7 +121,7 @@ def machine_problem(allowed: Accepted) -> tuple[Model, dict[str, Any]]:
     ]
     pure, spare = states.correlations(K, states.reported(K)), LARGEST_MACHINE - K
     roles, pure = np.pad(roles, ((0, 0), (0, spare))), np.pad(pure, (0, spare))
-    return _pivoted, {"K": K, "roles": roles, "pure": pure}
+    return {"K": K, "roles": roles, "pure": pure}
 
 
 @cache

@@ -69,7 +69,7 @@ def _terms(beta: Array, coupling: Array, probe: Any) -> tuple[Array, Array, Arra
     # The sum hands over to the integral smoothly, which leaves an error of exp(-22).
     summed = erfc((jnp.exp(jnp.minimum(w, 6)) / 2 - 14.5) / 3) / 2
     even, odd = (
-        jnp.concatenate([summed[:_SUMMED] * (j % 2 == r) / j, (1 - summed[_SUMMED:]) * dw / 2])
+        jnp.concatenate([summed[:_SUMMED] * ((j % 2 == r) / j), (1 - summed[_SUMMED:]) * dw / 2])
         for r in (0, 1)
     )
     decay = jnp.exp(jnp.minimum(w[_SUMMED:] - math.log(2) + _log_decay(2 * coupling), 7))

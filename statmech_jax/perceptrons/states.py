@@ -24,10 +24,9 @@ HUGE = 1e30  # stands for an infinite x or mu, so that inf * 0 never arises
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """`value` as an integer in [least, most]."""
+    exact: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
     try:
-        number = (
-            int(value) if isinstance(value, float) and value % 1 == 0 else operator.index(value)
-        )
+        number = operator.index(exact)
     except TypeError:
         raise TypeError(f"{name} = {value!r} must be a plain integer.") from None
     if not least <= number <= most:

@@ -64,9 +64,9 @@ def error_against_cost(out: Path) -> list[Path]:
     exact = saturation(3, _X, mu3=_MU + np.array([0, -1e-5, 1e-5]))
     c3 = np.asarray(exact["c3"])
     truth = np.array([np.asarray(exact["alpha_c"])[0], (c3[2] - c3[1]) / 2e-5])
-    sizes = [2**p for p in (11, 13, 15, 17)]
+    sizes = [2**p for p in (11, 13, 15)]
     series = {
-        "Gauss–Hermite": [GaussHermite(n) for n in (12, 16, 20, 26, 32, 40, 50)],
+        "Gauss–Hermite": [GaussHermite(n) for n in (12, 16, 20, 26, 32)],
         "Monte Carlo": [MonteCarlo(n) for n in sizes],
         "Sobol": [Sobol(n) for n in sizes],
         "spherical-radial": [SphericalRadial(n) for n in sizes],

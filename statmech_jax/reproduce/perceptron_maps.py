@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from statmech_jax.perceptrons import capacity, machine, saturation
-from statmech_jax.reproduce.output import COLORS, new_figure, save_figure
+from statmech_jax.reproduce.output import COLORS, Table, new_figure, save_figure
 from statmech_jax.reproduce.perceptron_tables import PRINTED
 from statmech_jax.solver.solve import solve
 
-Curve = dict[str, Any]
+Curve = Table
 """c1, cK and alpha_c along a path."""
 
 _FIXED_C1 = {2: ("0", "0.4", "0.5", "0.6"), 3: ("0", "1/3", "5/12", "3/5")}
@@ -108,7 +108,7 @@ def _machines(panel: Any, K: int, axes: tuple[str, str], labelled: bool = True) 
 def cuts(K: int, name: str, out: Path) -> list[Path]:
     """Fig. 1 or 3: the capacity against cK at fixed c1, and against c1 at fixed cK."""
     figure, (left, right) = new_figure(1, 2, size=(7.0, 3.5))
-    data = [{"curve": label, **curve} for label, curve in _borders(K).items()]
+    data: list[Table] = [{"curve": label, **curve} for label, curve in _borders(K).items()]
 
     axes = ("cK", "alpha_c")
     for label, color in zip(_FIXED_C1[K], COLORS, strict=False):
@@ -177,7 +177,7 @@ def contours(K: int, name: str, out: Path) -> list[Path]:
         )
     panel.plot([], [], color=COLORS[0], lw=1.2, label=r"constant $\alpha_c$")
 
-    data = [{"curve": "map", **grid}]
+    data: list[Table] = [{"curve": "map", **grid}]
     for mu in _MU:
         curve = _at_mu(K, mu)
         data.append({"curve": f"mu = {mu:g}", **curve})

@@ -18,6 +18,13 @@ def test_the_machines_hold(row):
     assert [found["w"], found["q0"]] == pytest.approx([row["w"], row["q0"]], rel=1e-3)
 
 
+@pytest.mark.parametrize("K", [3, 5])
+def test_for_parity_from_three_units_on_the_minimum_has_q0_zero(K):
+    free = sm.solve(rsb._pivoted, **rsb._roles(np.arange(K + 1) % 2 == 0))
+    assert free["q0"] < 1e-3
+    assert free["alpha_c"] == pytest.approx(machine(K, "parity", rsb=1)["alpha_c"], rel=1e-5)
+
+
 def test_reversing_every_output_keeps_the_capacity():
     one, other = machine(5, [0, 2, 3], rsb=1), machine(5, [2, 3, 5], rsb=1)
     assert other["alpha_c"] == pytest.approx(one["alpha_c"], rel=1e-5)
