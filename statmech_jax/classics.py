@@ -30,7 +30,7 @@ def curie_weiss() -> Model:
 
 
 def potts(q: float = 3) -> Model:
-    """The Potts model with `q` states at temperature `T`: one state has the share (1 + (q-1)s)/q."""
+    """The Potts model with `q` states at temperature `T`. One has the share (1 + (q-1)s)/q."""
     if not (isinstance(q, Real) and 2 <= float(q) < float("inf")):
         raise ValueError(f"q = {q!r} must be a finite number of states, at least 2.")
     return _potts(float(q))

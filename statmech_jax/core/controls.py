@@ -26,7 +26,7 @@ def as_float(name: str, value: Any) -> Any:
     traced = isinstance(value, Tracer) or (isinstance(value, list | tuple) and is_traced(value))
     try:
         if np.ma.isMaskedArray(value):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         array = jnp.asarray(value) if traced else np.asarray(value)
         # Objects are Python's huge integers and fractions; "V" is bfloat16.
         if array.dtype.kind in "fiubV" or (array.dtype.kind == "O" and None not in np.ravel(array)):

@@ -122,7 +122,8 @@ def behind(
     followers: tuple[str, ...] = (),
 ) -> Callable[[Model], Model]:
     """Decorate a model to keep its working variables private. See `Facade`."""
-    return lambda inner: replace(inner, facade=Facade(state, seed, free_energy, boundary, followers))
+    facade = Facade(state, seed, free_energy, boundary, followers)
+    return lambda inner: replace(inner, facade=facade)
 
 
 def require_model(value: Any) -> None:

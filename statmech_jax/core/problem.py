@@ -163,7 +163,7 @@ class _Tracing:
         self, what: str, function: Callable[..., Any], names: tuple[str, ...], *rest: Any
     ) -> Callable[..., Any]:
         """`function(values, *rest)` as a function of `(x, params, *rest)` that holds no tracer."""
-        with _explained(what):
+        with explained(what):
             traced, out = jax.make_jaxpr(function, return_shape=True)(
                 {n: self.shapes[n] for n in names}, *rest
             )
@@ -184,7 +184,7 @@ class _Tracing:
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def explained(what: str) -> Iterator[None]:
     """Turn JAX's tracing errors into advice on what to write instead."""
     try:
         yield
@@ -216,8 +216,9 @@ def _checked(model: Model, returned: Any) -> tuple[Array, Values]:
         )
     if jnp.ndim(f):
         raise TypeError(
-            f"{model.name} returned an array of shape {jnp.shape(f)}, but f must be a scalar. Write "
-            "it for one point, since solve maps it over the controls, and add up terms with jnp.sum."
+            f"{model.name} returned an array of shape {jnp.shape(f)}, but f must be a scalar. "
+            "Write it for one point, since solve maps it over the controls, and add up terms with "
+            "jnp.sum."
         )
     # Behind a facade an observable may restate a working variable or a control.
     taken = RESERVED if model.facade else (*RESERVED, *model.variables, *model.controls)

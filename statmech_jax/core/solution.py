@@ -39,7 +39,7 @@ class ConvergenceWarning(UserWarning):
 
 @singledispatch
 def draw(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What `.plot()` calls. `statmech_jax.plot` registers the pictures, which keeps them out of here."""
+    """What `.plot()` calls. `statmech_jax.plot` registers the pictures."""
     raise TypeError(f"There is no picture of a {type(subject).__name__}.")
 
 
@@ -60,7 +60,7 @@ class Solution:
     free_energy: Array
     status: Array
     error: Array
-    _values: dict[str, Array]
+    _values: dict[str, Any]
     _results: tuple[str, ...] = field(metadata={"static": True})
     _controls: tuple[str, ...] = field(metadata={"static": True})
 
@@ -82,6 +82,8 @@ class Solution:
         if name not in self._values:
             raise KeyError(f"The solution has no {name!r}. {suggest(name, self.keys())}")
         value, shape = self._values[name], self.status.shape
+        if isinstance(value, np.ndarray):
+            value = jax.device_put(value)  # only now, since it costs more than a small solve
         if value.shape[: len(shape)] == shape:
             return value
         # An array-valued control that all points share is stored once.

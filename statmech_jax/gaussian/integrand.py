@@ -14,7 +14,7 @@ from jax import Array
 from jax.core import Tracer, eval_jaxpr
 from jax.custom_batching import custom_vmap
 
-from statmech_jax.core.problem import _explained
+from statmech_jax.core.problem import explained
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.switches import Kind, Switch, find_switches
 
@@ -87,7 +87,7 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
 
     imaginary: list[bool] = []
     x = jax.ShapeDtypeStruct(shape, float)
-    with _explained("The function given to sm.expect"):
+    with explained("The function given to sm.expect"):
         traced, out = jax.make_jaxpr(real_parts, return_shape=True)(x)
     leaves, tree = jax.tree.flatten(out)
     if not leaves:

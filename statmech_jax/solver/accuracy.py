@@ -83,7 +83,7 @@ def is_close(miss: Array, tolerance: Array, grain: Array) -> Array:
 def judge(
     walk: Walk, reading: Reading, frame: Frame, polished: Array, doubt: Doubt, tolerance: Array
 ) -> tuple[Verdict, Doubt, Array]:
-    """The verdict on each lane's probe, the evidence with it, and the position of the next probe."""
+    """The verdict on each lane's probe, the evidence with it, and the next probe's position."""
     state, free, step, pivot = walk.last, reading.side == 0, reading.step, reading.pivot
     offset = walk.r / state - 1
     distance = jnp.abs(offset)

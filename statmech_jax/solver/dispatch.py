@@ -168,7 +168,7 @@ def _compiled(problem: Problem, request: Request, sizes: Plan, quick: bool) -> A
         return _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0)).compile()
 
     names = tuple(request.varying), tuple(request.initial)
-    return problem.cached((_compiled, sizes, quick, names, jax.config.jax_default_device), build)
+    return problem.cached((_compiled, sizes, quick, names, jax.default_device.value), build)
 
 
 def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from statmech_jax.core.solution import Status
 from statmech_jax.solver import accuracy
@@ -87,7 +88,7 @@ def launch(r: Array, steps: Array) -> Lane:
 
 
 def review(
-    lane: Lane, reading: Reading, frame: Frame, sense: Array, tolerance: Array, steps: Array
+    lane: Lane, reading: Reading, frame: Frame, sense: ArrayLike, tolerance: Array, steps: Array
 ) -> tuple[Lane, Array]:
     """Give each waiting lane its next job. Returns the lanes, and which of them have finished."""
     walk, waiting = lane.walk, lane.walk.mode == Mode.WAIT

@@ -45,5 +45,6 @@ def batched_zero(controls: Any) -> Array:
 
 def _mixed(tangents: Any) -> Array:
     """A sum in which tangents of opposite signs do not cancel."""
-    leaves = enumerate(jax.tree.leaves(tangents))
+    floats = lambda leaf: jnp.issubdtype(jax.typeof(leaf).dtype, jnp.inexact)
+    leaves = enumerate(map(jnp.real, filter(floats, jax.tree.leaves(tangents))))
     return sum(((k + 2) ** 0.3 * jnp.sum(leaf) for k, leaf in leaves), jnp.zeros(()))

@@ -115,7 +115,7 @@ def _compare(search: Search, old: Outcome, new: Outcome) -> _Changes:
 
 def _conclude(search: Search, now: _Round) -> _Round:
     """Close the points that stand, and set up the next level for the others."""
-    outcome, changes, level = now.outcome, now.changes, now.effort.level
+    outcome, changes, level = now.outcome, now.changes, jnp.asarray(now.effort.level)
     tolerance, _, every = search.request.settings
     states, distinct = State.unpacked(outcome.table.T), outcome.distinct.T
     is_best = jnp.arange(len(distinct))[:, None] == outcome.best

@@ -15,7 +15,7 @@ from statmech_jax.solver.states import State
 
 
 class Results(NamedTuple):
-    """f, the values that a solution shows, and the largest error of those that stand for the state."""
+    """f, the values that a solution shows, and the largest error of those that are its state."""
 
     f: Array
     values: Values

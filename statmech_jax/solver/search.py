@@ -1,4 +1,4 @@
-"""The kernel: the global search at a fixed number of points, with the refinement of its averages."""
+"""The kernel: the global search at a fixed number of points."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ class Search:
         return jnp.zeros((self.plan.points, self.plan.starts, 4 * self.problem.size + 3))
 
     def run(self, table: Array, effort: Effort, todo: Any = None, resume: Any = None) -> Array:
-        """The table after running the starts in `todo`, or all; those in `resume` from their states."""
+        """The table after the starts in `todo`, or all. Those in `resume` go from their states."""
         starts, points, size = self.plan.starts, self.plan.points, self.problem.size
         rows, valid, first = table.reshape(points * starts, -1), self.valid, self._prepared[1]
         # The same start at neighbouring points takes about as many steps, so they queue together.

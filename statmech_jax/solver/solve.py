@@ -67,10 +67,10 @@ def solve_quietly(model: Model, options: Options | None, controls: Mapping[str, 
         keep = lambda at: (at.results.f, at.status, at.results.error, at.results.values)
         found = jax.tree.map(shaped, locate_now(problem, request, starts, count, keep))
         echoed = {n: _echo(v, model.controls[n].dims, shape, np) for n, v in values.items()}
-        found, echoed = jax.device_put((found, echoed))
+        found = (*jax.device_put(found[:3]), found[3])
     f, status, error, results = found
     if model.facade and model.facade.free_energy:
-        f = results[model.facade.free_energy]
+        f = jnp.asarray(results[model.facade.free_energy])
     shown = {name: results[name] for name in problem.results} | echoed
     return Solution(f, status, error, shown, problem.results, tuple(model.controls))
 
@@ -209,10 +209,11 @@ def _initial(problem: Problem, given: Mapping[str, Any]) -> Values:
             for end, default in ((declared.lower, -np.inf), (declared.upper, np.inf))
         )
         if value.shape[value.ndim - len(declared.dims) :] == declared.dims:
-            outside = (value < lower) | (value > upper)
+            outside = np.less(value, lower) | np.greater(value, upper)
             if outside.any():
                 raise ValueError(
-                    f"initial {name} = {np.asarray(value)[outside][0]} is outside its range [{lower}, {upper}]."
+                    f"initial {name} = {np.asarray(value)[outside][0]} is outside its range "
+                    f"[{lower}, {upper}]."
                 )
     return initial
 
@@ -221,4 +222,4 @@ def _echo(value: Any, dims: tuple[int, ...], shape: tuple[int, ...], xp: Any) ->
     """A control as a `Solution` keeps it."""
     if dims and value.shape == dims:
         return xp.reshape(xp.array(value), (1,) * len(shape) + dims)
-    return xp.array(xp.broadcast_to(value, shape + dims))
+    return xp.broadcast_to(xp.array(value), shape + dims)
