@@ -81,7 +81,7 @@ class Atlas:
         name = self.land.names[fixed]
         cut = self.land.slice({name: value})
         cut = replace(cut, box=cut.box.with_limits(limits[:, None]))
-        rows = grid(*limits, count or grid_size(cut.chart) // 2)[:, None]
+        rows = grid(limits[0], limits[1], count or grid_size(cut.chart) // 2)[:, None]
         seeds = search(cut.chart, cut.params, cut.names, rows, cut.options)
         equilibrium = explore(cut, seeds, unstable=False)
         doubts = gaps_in(equilibrium)
@@ -99,14 +99,12 @@ class Atlas:
     def _cut(self, curve: Curve) -> None:
         """Add the pieces of a curve, by where its states are the equilibrium."""
         stations = curve.stations
-        endings = [self._register(ending) for ending in curve.endings]
+        endings: list[Ending] = [self._register(ending) for ending in curve.endings]
         is_fold = stations[0].system.conditions[0].kind == "fold"
-        rivals = [True] * len(stations) if is_fold else self._rivals(stations)
-        runs = [
-            (best, [i for i, _ in run])
-            for best, run in groupby(enumerate(rivals), lambda r: r[1] is None)
-        ]
-        cuts, marks = [0], [endings[0]]
+        rivals = {} if is_fold else self._rivals(stations)
+        is_best = lambda i: not is_fold and i not in rivals
+        runs = [(best, list(run)) for best, run in groupby(range(len(stations)), is_best)]
+        cuts, marks = [0], endings[:1]
         for (best, before), (_, after) in pairwise(runs):
             inside, outside = (before[-1], after[0]) if best else (after[0], before[-1])
             junction = self._register(
@@ -114,7 +112,8 @@ class Atlas:
             )
             cuts.append(max(cuts[-1], _place(self.land, stations, junction, after[0])))
             marks.append(junction)
-        cuts, marks = [*cuts, len(stations)], [*marks, endings[1]]
+        cuts.append(len(stations))
+        marks.append(endings[1])
         for i, (best, _) in enumerate(runs):
             part, ends = stations[cuts[i] : cuts[i + 1]], marks[i : i + 2]
             if len(stations[0].root.points) == 2:
@@ -134,8 +133,8 @@ class Atlas:
                     f"a {kind} line through {part[0].controls} could not be followed"
                 )
 
-    def _rivals(self, stations: list[Station]) -> list[Point | None]:
-        """For each station, the equilibrium if that is none of its own states."""
+    def _rivals(self, stations: list[Station]) -> dict[int, Point]:
+        """The equilibrium at each station at which that is none of its own states."""
         land, rivals = self.land, {}
         rows = np.array([station.controls for station in stations])
         for seed in search(land.chart, land.params, land.names, rows, land.options):
@@ -150,7 +149,7 @@ class Atlas:
             slack = 10 * noise + 10 * np.abs(rival.grad - own[0].grad)[-2:] @ own[0].error[-2:]
             if abs(change) > slack and winner(land, [own[0], rival]) is rival:
                 rivals[seed.index] = rival
-        return [rivals.get(i) for i in range(len(stations))]
+        return rivals
 
     def _overtaken(self, inside: Station, outside: Station, rival: Point) -> Ending:
         """The point between two stations at which `rival` becomes the equilibrium."""
@@ -163,7 +162,7 @@ class Atlas:
             for j in found
             if j and apart(self.land, j.station.controls, inside.controls) < 2 * step + 1e-3
         )
-        return next(near, "lost")
+        return next(near, None) or "lost"
 
     def _register(self, ending: Ending) -> Ending:
         if not isinstance(ending, Junction):

@@ -88,7 +88,7 @@ class Box:
 
     @cached_property
     def _unbounded(self) -> np.ndarray:
-        return np.isinf(self.ends).all(axis=0)
+        return np.isinf(self.ends[0]) & np.isinf(self.ends[1])
 
     @cached_property
     def _control_floor(self) -> np.ndarray:

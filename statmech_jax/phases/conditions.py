@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.linalg import qr
+import scipy  # its submodules load on first use
 
 from statmech_jax.phases.landscape import Point
 
@@ -78,6 +78,6 @@ class Condition:
 
 def singular(kind: Any, held: np.ndarray, block: np.ndarray, null: np.ndarray) -> Condition:
     """The condition that `block` has null vectors like the columns of `null`."""
-    order = qr(null.T, mode="r", pivoting=True)[-1]
+    order = scipy.linalg.qr(null.T, mode="r", pivoting=True)[-1]
     pivots = sorted(block[order[: null.shape[1]]].tolist())
     return Condition(kind, tuple(held.tolist()), tuple(block.tolist()), tuple(pivots))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.interpolate import CubicHermiteSpline
+import scipy  # its submodules load on first use
 
 from statmech_jax.phases.graph import Arc, find_zero
 from statmech_jax.phases.landscape import Landscape, Point
@@ -57,7 +57,18 @@ def winner(land: Landscape, states: list[Point]) -> Point:
             best = rival if beats(rival, best, sense[start]) else best
         return best
 
-    return decide(states, 0)
+    return decide([s for s in states if not _is_dethroned(land, s, states)] or states, 0)
+
+
+def _is_dethroned(land: Landscape, state: Point, states: list[Point]) -> bool:
+    """Whether another state's innermost variables do better, so that its own extremum is local."""
+    sense = land.chart.sense
+    turns = np.flatnonzero(np.diff(sense)) + 1
+    if not turns.size:
+        return False
+    mixed = (np.r_[state.z[: turns[-1]], s.z[turns[-1] :]] for s in states if s is not state)
+    gains = (sense[-1] * (state.f - land.evaluate(z, state.held, state.level).f) for z in mixed)
+    return any(np.inf > gain > 1e3 * state.f_noise + 1e-9 * abs(state.f) for gain in gains)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +121,7 @@ def crossings(land: Landscape, first: Arc, second: Arc) -> list[Crossing]:
     return found
 
 
-def _energy(arc: Arc) -> CubicHermiteSpline:
+def _energy(arc: Arc) -> "scipy.interpolate.CubicHermiteSpline":
     values, kept = np.unique(arc.values, return_index=True)
     f, slope = np.array([(p.f, p.grad[-1]) for p in arc.points])[kept].T
-    return CubicHermiteSpline(values, f, np.nan_to_num(slope))
+    return scipy.interpolate.CubicHermiteSpline(values, f, np.nan_to_num(slope))

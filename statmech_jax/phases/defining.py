@@ -43,14 +43,16 @@ class Origin(NamedTuple):
     def of(land: Landscape, zs: list[np.ndarray], level: int, target: float) -> "Origin":
         """The origin at the states `zs` of a landscape with one control."""
         box, n = land.box, land.n
-        tiled = (np.tile(array, len(zs)) for array in (box.ends, box.walls, box.singular))
+        ends, walls, singular = (np.tile(a, len(zs)) for a in (box.ends, box.walls, box.singular))
         scale = np.where(np.isinf(box.ends).all(axis=0), 1.0, 0.05) * box.scale
         floor = np.append(np.tile(scale, len(zs)), box.size(zs[0])[-1] - abs(zs[0][-1]))
         return Origin(
             np.concatenate([*(z[:n] for z in zs), zs[0][n:]]),
             np.int32(level),
             land.params,
-            *tiled,
+            ends,
+            walls,
+            singular,
             floor,
             land.gauge or Gauge(np.zeros(n), np.zeros(n)),
             np.float64(target),

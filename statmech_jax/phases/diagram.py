@@ -15,7 +15,7 @@ from statmech_jax.phases.landscape import Landscape
 from statmech_jax.phases.levels import levels
 from statmech_jax.phases.network import Network
 from statmech_jax.phases.request import open_landscape
-from statmech_jax.phases.search import Seed, search
+from statmech_jax.phases.search import Seed, position, search
 from statmech_jax.phases.transition import Transition, transition
 
 
@@ -100,6 +100,11 @@ def branches(
     events = equilibrium.events()
     curves = join(equilibrium, events)
     doubts = [*gaps_in(equilibrium), *doubts_about(land, events)]
+    if values := _disputed(equilibrium, seeds):
+        doubts.append(
+            f"sm.solve prefers another state at {control} = {_listed(values)}, where an inner "
+            "variable has rival extrema: the true saddle point may be a kink"
+        )
     if count := sum(int((np.asarray(b.status) == Status.INEXACT).sum()) for b in curves):
         doubts.append(f"{count} points on the branches are INEXACT: see their .error")
     warn(land, doubts)
@@ -150,6 +155,19 @@ def gaps_in(equilibrium: Equilibrium) -> list[str]:
     if empty := [f"({a:.10g}, {b:.10g})" for (a, b), arc in pairs if arc is None]:
         doubts.append(f"no admissible state was found for {name} in {', '.join(empty[:4])}")
     return doubts
+
+
+def _disputed(equilibrium: Equilibrium, seeds: list[Seed]) -> list[float]:
+    """Where the solver found the state that is marked as the equilibrium, but chose another."""
+    land, chosen, values = equilibrium.land, {s.index: s.f for s in seeds if s.best}, []
+    for seed in seeds:
+        value, slack = float(seed.controls[0]), 1e3 * land.tolerance * max(1.0, abs(seed.f))
+        if abs(seed.f - chosen.get(seed.index, seed.f)) > slack and np.ptp(land.chart.sense):
+            pairs = zip(equilibrium.intervals, equilibrium.winners, strict=True)
+            arcs = (arc for (a, b), arc in pairs if arc and a < value < b)
+            if any(land.box.distance(a.guess(value), position(land, seed)) < 1e-4 for a in arcs):
+                values.append(value)
+    return values
 
 
 def doubts_about(land: Landscape, events: list[Event]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # its submodules load on first use
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.phases.conditions import Condition
@@ -119,7 +119,9 @@ def spline(land: Landscape, a: Point, b: Point) -> Callable[[float], np.ndarray]
 
 def find_zero(function: Callable[[float], float], tolerance: float = 4 * EPS) -> float:
     """A zero of a function that changes sign over the unit interval."""
-    return float(brentq(function, 0.0, 1.0, xtol=tolerance, rtol=4 * EPS, disp=False))  # type: ignore
+    return float(
+        scipy.optimize.brentq(function, 0.0, 1.0, xtol=tolerance, rtol=4 * EPS, disp=False)
+    )  # type: ignore
 
 
 def root_between(

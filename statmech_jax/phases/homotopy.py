@@ -47,7 +47,7 @@ class Arrival(NamedTuple):
 class _Walk(NamedTuple):
     t: Array
     length: Array
-    count: Array
+    steps: Array
     level: Array
     slope: Array
     fix: Fix
@@ -78,7 +78,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         return (ys[-1] - ys[0]) / widths.min(axis=0) if len(ys) == 2 else jnp.ones(1)
 
     def advance(state: _Walk) -> _Walk:
-        old, first = state.fix, state.count == 0
+        old, first = state.fix, state.steps == 0
         t = jnp.where(first, 0.0, jnp.minimum(state.t + state.length, 1.0))
         params = {name: between(origin.params[name], goal[name], t) for name in goal}
         guess = origin.move(old.u, (t - state.t) * state.slope)
@@ -105,10 +105,10 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         refine &= state.level < problem.demand.max_level
         slope = jnp.where(first | ~smooth, 0.0, (new.u - old.u) / (t - state.t))
         growth = jnp.where(first, 1.0, jnp.clip(jnp.sqrt(0.4 * room / miss.max()), 0.5, 2.0))
-        moved = _Walk(t, state.length * growth, state.count + 1, state.level, slope, new)
+        moved = _Walk(t, state.length * growth, state.steps + 1, state.level, slope, new)
         length = jnp.where(refine, state.length, jnp.where(first, 0.0, (t - state.t) / 3))
         stayed = state._replace(
-            length=length, count=state.count + ~first, level=state.level + refine
+            length=length, steps=state.steps + ~first, level=state.level + refine
         )
         return jax.tree.map(lambda a, b: jnp.where(good & ~refine, a, b), moved, stayed)
 
@@ -117,7 +117,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
     start = _Walk(
         jnp.zeros(()), jnp.ones(()) / 8, jnp.zeros((), int), origin.level, 0 * origin.u, blank
     )
-    going = lambda s: (s.t < 1) & (s.length > _SHORTEST) & (s.count < _MOST_STEPS)
+    going = lambda s: (s.t < 1) & (s.length > _SHORTEST) & (s.steps < _MOST_STEPS)
     end = jax.lax.while_loop(going, advance, start)
     u, reading = end.fix.u, end.fix.reading
     inexact = end.fix.error > 10 * origin.tolerance * origin.size(u)[-1]

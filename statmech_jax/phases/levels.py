@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy  # its submodules load on first use
 
 from statmech_jax.core.controls import as_float
 from statmech_jax.core.names import suggest
@@ -63,7 +63,7 @@ def _zeros(arc: Arc, offset: Callable[..., float]) -> Iterator[tuple[Point, floa
         ):
             scaled = lambda value, unit=middle: offset(arc.at(value)) / unit
             accuracy = {"xatol": 1e-7 * abs(b.value - a.value)}
-            best = minimize_scalar(
+            best = scipy.optimize.minimize_scalar(
                 scaled, bounds=sorted((a.value, b.value)), method="bounded", options=accuracy
             )
             point = arc.at(float(best.x))  # type: ignore

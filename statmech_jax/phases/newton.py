@@ -54,15 +54,15 @@ def correct(
         step[columns] = -inv[:, : free.size] @ gradient
         step[fixed] = 0.0
         floor = 1e-13 * box.size(z) + 2 * EPS * np.abs(z)
-        floor += box.overshoot(z, step)
-        size = (np.abs(step) / floor).max()
+        left = np.abs(step) - box.overshoot(z, step)
+        size = (left / floor).max()
         done = size <= 1
         moved = z if done else box.move(z, step)
         stuck = done or np.array_equal(moved, z)
         if not done and (stuck or last / 3 < size) and size < 1e10:
             land.measure_noise(point, averages=False)
             floor[columns] += 2 * np.abs(inv[:, : free.size]) @ point.noise[free]
-            done = size < 100 or bool((np.abs(step) <= floor).all())
+            done = size < 100 or bool((left <= floor).all())
         if done:
             tangent = np.zeros(z.size)
             tangent[columns] = inv[:, -1]
@@ -156,5 +156,7 @@ def ratios(
         product = inv @ other.hess[index] * width / width[:, None]
         if np.isfinite(product).all():
             values, vectors = np.linalg.eig(product)
-            return values.real, (vectors.real + np.sign(values.imag + 1e-300) * vectors.imag)
+            # A double ratio may round to a complex pair, whose parts span the same plane.
+            parts = np.where(np.imag(values) < 0, np.imag(vectors), np.real(vectors))
+            return np.real(values), parts
     return np.ones(block.size), np.eye(block.size)

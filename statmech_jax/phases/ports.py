@@ -125,7 +125,7 @@ def _directions(
     """Lines along which curves may leave, each up to its sign."""
     node, rest = root.points[0], condition.rest
     width = land.box.width(node.z)
-    lead = [*condition.pivots, land.n]
+    lead = np.array([*condition.pivots, land.n])
     basis = np.eye(width.size)[:, lead]
     if rest.size:
         basis[rest] = -np.linalg.solve(node.hess[np.ix_(rest, rest)], node.hess[np.ix_(rest, lead)])

@@ -115,14 +115,14 @@ class System:
             step, error, tangent = np.zeros((3, u.size))
             step[unknowns], tangent[unknowns] = -inv[:, : base.size] @ base, inv[:, -1]
             floor = 2e-14 * self.each(box.size, u) + 2 * EPS * np.abs(u)
-            floor += self.each(box.overshoot, u, step)
-            size = (np.abs(step) / floor).max()
+            left = np.abs(step) - self.each(box.overshoot, u, step)
+            size = (left / floor).max()
             moved = self.each(box.move, u, step)
             stuck = np.array_equal(moved, u)
             if size <= 1 or ((stuck or last / 3 < size) and size < 1e10):
                 rounding, quadrature = self._noise(u, level, base, jacobian)
                 error[unknowns] = np.abs(inv[:, : base.size]) @ rounding
-                if size < 500 or (np.abs(step) <= floor + 2 * error).all():
+                if size < 500 or (left <= floor + 2 * error).all():
                     error += np.abs(step)
                     error[unknowns] += (
                         np.abs(inv[:, : base.size] @ quadrature).max(axis=1, initial=0) * 2

@@ -145,7 +145,9 @@ class Tracer:
             return None
         if (pressures <= 0).any():
             pivots = pressed[pressures <= 0]
-            point = root_between(land, a, b, self.held, lambda p: land.pressure(p)[pivots[0]])
+            point = root_between(
+                land, a, b, self.held, lambda p: float(land.pressure(p)[pivots[0]])
+            )
             return point and wall_node(land, assess(land, point), pivots)
         block, values, vectors = changed[0]
         null = vectors[:, values <= 0]

@@ -35,7 +35,7 @@ def _draw(
     **style: Any,
 ) -> Any:
     x, example = x or diagram.control, diagram.branches[0]
-    series(example, names), values(example, x)  # a misspelt name must not leave an empty figure
+    series(example, (*names, x))  # a misspelt name must not leave an empty figure
     ax = axes(ax)
     colours, keys = _branches(ax, diagram.branches, names, x, style)
     for transition in diagram.transitions:
@@ -73,7 +73,7 @@ def _draw_branch(
     x = x or next(
         n for n in branch._controls if (np.asarray(branch[n]) != np.asarray(branch[n])[0]).any()
     )
-    series(branch, names), values(branch, x)
+    series(branch, (*names, x))
     ax = axes(ax)
     _, keys = _branches(ax, [branch], names, x, style)
     ax.set(xlabel=symbol(x), ylabel=title(branch, names))

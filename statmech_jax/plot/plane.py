@@ -90,7 +90,7 @@ def _shade(ax: Any, diagram: PhaseDiagram, x: str, y: str) -> None:
             dense = np.linspace(0, length[-1], 3 * int(length[-1]) + 2)
             boundary[tuple(np.rint(np.interp(dense, length, p)).astype(int) for p in place)] = True
     regions = np.zeros(boundary.shape, int)
-    ndimage.label(~ndimage.binary_dilation(boundary), output=regions)
+    ndimage.label(np.logical_not(ndimage.binary_dilation(boundary)), output=regions)
     sizes = np.bincount(regions.ravel())
     # The lines' own pixels, and slivers between them, take the tint of the nearest phase.
     unsure = (regions == 0) | (sizes[regions] < 100)
