@@ -178,9 +178,9 @@ def _build(activation: Activation) -> Model:
 
 def _declare(function: Any, start: Any, name: str, **ranges: Any) -> Model:
     declared = model(gap=Max(0, start=start), alpha=LOAD, K=UNITS, options=_SINGLE_START, **ranges)
-    return behind(("Q", "R", "r"), no_seed, free_energy="_f")(
-        replace(declared(function), name=name)
-    )
+    # With eps_g listed, the solver checks the quadrature of E g² too, which no overlap depends on.
+    hidden = behind(("Q", "R", "r", "eps_g"), no_seed, free_energy="_f")
+    return hidden(replace(declared(function), name=name))
 
 
 def _largest_gamma(K: Array) -> Array:

@@ -9,8 +9,8 @@ from jax import Array
 
 from statmech_jax.gaussian.switches import Kind, find_switches
 
-REACH = 10.0
-"""The normal density is 1e-22 here."""
+REACH = 13.0
+"""The normal density is 1e-37 here."""
 
 # An even count keeps 0, the usual kink, off the grid.
 _GRID = np.linspace(-REACH, REACH, 1000)

@@ -44,9 +44,9 @@ class Rule(NamedTuple):
 
     def normal(self, xp: Any, kinks: Any, finer: int = 0) -> tuple[Any, Any]:
         """Nodes and weights of the standard normal along the last axis, split at `kinks`."""
-        reach = REACH - 1 + 0.37 * self.other
         ends = np.linspace(-1, 1, round(6 * 2 ** (self.level + finer)) + 1)
-        ends = reach * ends + 0.31 * self.other
+        # The outermost panels are wider: they matter only where g grows fast.
+        ends = 9 * ends + 3 * ends**7 + (0.37 * ends + 0.31) * self.other
         ends = xp.broadcast_to(ends, (*kinks.shape[:-1], len(ends)))
         ends = xp.sort(xp.concatenate([ends, xp.clip(kinks, -REACH, REACH)], axis=-1), axis=-1)
         half = (ends[..., 1:, None] - ends[..., :-1, None]) / 2

@@ -67,6 +67,11 @@ def test_a_jump_gives_the_arcsine_law():
     assert_allclose(kernel_values(jnp.sign)[5:], exact, rtol=0, atol=1e-12)
 
 
+def test_a_function_that_grows_fast_is_followed_into_the_tail():
+    exact = math.e * (np.expm1(CORRELATIONS) - CORRELATIONS)
+    assert_allclose(kernel_values(jnp.exp)[5:], exact, rtol=0, atol=1e-13)
+
+
 def test_a_kink_that_moves_with_a_parameter_is_followed_and_differentiated():
     kernel = resolve(lambda x, edge=0.0: x > edge).kernel
 

@@ -37,10 +37,11 @@ def test_a_learning_curve_ends_at_its_reference_value(figure, K, eps_g, tmp_path
 
 
 def test_the_transition_is_drawn_with_its_order_and_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(committee_transition, "_UNITS", (3, math.inf))
+    monkeypatch.setattr(committee_transition, "_UNITS", (2, 3, math.inf))
     rows = written("committee_transition", tmp_path)
-    assert [row["kind"] for row in rows] == ["first_order", "continuous", *["first_order"] * 2]
+    smooth = [row["kind"] == "continuous" for row in rows]
+    assert smooth == [True, False, True, True, False, False]
     found = np.array([[row["alpha_transition"], row["alpha_branch"]] for row in rows], float)
-    exact = [[6.2469863038, 6.2530295126], [2 * math.pi] * 2]
-    exact += [[34.431145651, 36.696445264], [69.087482943, math.inf]]
-    assert_allclose(found, exact, rtol=1e-9)
+    relu = [[6.0940738933] * 2, [6.2469863038, 6.2530295126], [2 * math.pi] * 2]
+    erf = [[23.675957245] * 2, [34.431145651, 36.696445264], [69.087482943, math.inf]]
+    assert_allclose(found, relu + erf, rtol=1e-9)
