@@ -19,9 +19,9 @@ def kernel(tmp_path_factory):
     """One kernel for all, so that a built-in model compiles once."""
     manager = AsyncKernelManager()
     environment = {k: v for k, v in os.environ.items() if k != "MPLBACKEND"}
-    run_sync(manager.start_kernel)(
-        cwd=tmp_path_factory.mktemp("notebooks"), env=environment | {"STATMECH_JAX_QUICK": "1"}
-    )
+    # At the reduced size nearly all of the time is compilation.
+    environment |= {"STATMECH_JAX_QUICK": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    run_sync(manager.start_kernel)(cwd=tmp_path_factory.mktemp("notebooks"), env=environment)
     yield manager
     run_sync(manager.shutdown_kernel)()
 
