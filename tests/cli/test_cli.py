@@ -112,7 +112,7 @@ def test_a_file_is_overwritten_only_on_request(run):
 
 def test_failed_points_are_marked_and_get_one_line(run):
     with warnings.catch_warnings(action="default"):
-        status, out, err = run("solve mine.py:slope k=-1,1")
+        status, out, err = run("solve mine.py:pair h=1,1 k=-1,1")
     assert status == 0 and "FAILED" in out
     assert err.startswith("statmech-jax: warning:") and err.count("\n") == 1
 
@@ -174,7 +174,7 @@ def test_the_command_keeps_its_compilations(tmp_path):
         "-m",
         "statmech_jax",
         "solve",
-        "tests/studies/models.py:slope",
+        "tests/studies/models.py:spring",
         "k=4",
     ]
     process = subprocess.run(

@@ -15,7 +15,7 @@ def spring(x, k, h=1.0):
 
 @sm.model(x=sm.Min(shape=2), h=sm.Control(shape=2), options=LOCAL)
 def pair(x, h, k):
-    """x = (h₀/k, h₁/2k)."""
+    """x = (h₀/k, h₁/2k) for k > 0, and no minimum otherwise."""
     return k * (x[0] ** 2 / 2 + x[1] ** 2) - h @ x
 
 
@@ -23,9 +23,3 @@ def pair(x, h, k):
 def magnet(m, T, J=1.0, h=0.0):
     """m = tanh((Jm + h)/T)."""
     return J * m**2 / 2 - T * jnp.logaddexp((J * m + h) / T, -(J * m + h) / T)
-
-
-@sm.model(x=sm.Min(), options=LOCAL)
-def slope(x, k):
-    """x = 1/k for k > 0, and no minimum otherwise."""
-    return k * x**2 / 2 - x

@@ -16,7 +16,7 @@ import statmech_jax as sm
 
 POWER = 3
 
-@sm.model(x=sm.Min(0), h=sm.Control(0), options=sm.Options(starts=1))
+@sm.model(x=sm.Min(start=1.0), h=sm.Control(0), options=sm.Options(starts=1))
 def root(x, h, k):
     return k * x ** (POWER + 1) / (POWER + 1) - h * x
 
@@ -35,11 +35,12 @@ assert placed == {3}, placed
 
 DASK = """
 from distributed import Client, LocalCluster
+from statmech_jax.studies import executors
 from statmech_jax.studies.store import Store
 
 if __name__ == "__main__":
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_port=0,
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", scheduler_port=0,
         dashboard_address=None, local_directory=".",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     )
@@ -53,13 +54,15 @@ if __name__ == "__main__":
         Store.write = write_then_kill
         sm.sweep(root, GRID, out=sys.argv[1], chunk=3, executor=client)
         assert len(written) == len(set(written)) == 52
-        assert set(pids) - set(client.nthreads())
+        assert set(client.run(os.getpid).values()).isdisjoint(pids.values())
+        assert list(client.run(lambda: executors._load.cache_info().misses).values()) == [1]
 """
 
 
 def check(script, folder, **environment):
     (folder / "run.py").write_text(MODEL + script)
     command = [sys.executable, "run.py", "run.zarr"]
+    environment |= {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, timeout=400)
     ds = xarray.open_zarr(folder / "run.zarr").load()
     x = np.cbrt(ds["h"] / ds["k"]).where(ds["h"] > 0)
@@ -68,10 +71,10 @@ def check(script, folder, **environment):
 
 
 def test_three_devices_share_each_chunk(tmp_path):
-    ds = check(SHARDED, tmp_path, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
+    ds = check(SHARDED, tmp_path, JAX_NUM_CPU_DEVICES="3")
     assert_allclose(ds["d_x_d_k"], -ds["x"] / (3 * ds["k"]), rtol=1e-9)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_dask_finishes_a_model_from_main_though_a_worker_is_killed(tmp_path):
-    check(DASK, tmp_path, JAX_PLATFORMS="cpu")
+    check(DASK, tmp_path)

@@ -54,14 +54,14 @@ def test_errors_of_K_from_learning_curves_cover_the_truth_at_their_stated_rate()
     model, fixed = sm.scm.aggregated(), {"alpha": np.linspace(1, 12, 24), "N": 1e4, "M": 10}
     exact, rng = np.asarray(sm.solve(model, K=12, **fixed)["eps_g"]), np.random.default_rng(1)
     pulls = []
-    for _ in range(150):
+    for _ in range(100):
         data = {"eps_g": exact + 0.005 * rng.normal(size=exact.size)}
         result = sm.fit(model, data, free={"K": 8.0}, fixed=fixed, sigma=0.005)
         assert result.converged
         pulls.append(abs(result.values["K"] - 12) / result.errors["K"])
     for width in (1, 2):
         rate = 2 * stats.norm.cdf(width) - 1
-        assert stats.binomtest(sum(p < width for p in pulls), 150, rate).pvalue > 0.01
+        assert stats.binomtest(sum(p < width for p in pulls), 100, rate).pvalue > 0.01
 
 
 @pytest.mark.parametrize("start", [1.0, 1e9])

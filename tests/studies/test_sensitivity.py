@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import statmech_jax as sm
-from tests.studies.models import LOCAL, magnet, pair, slope, spring
+from tests.studies.models import LOCAL, magnet, pair, spring
 
 KS = np.array([1.0, 2.0, 4.0])
 
@@ -52,7 +52,8 @@ def test_it_composes_with_jit_and_grad():
 
 def test_a_failed_point_is_nan_and_warns():
     with pytest.warns(sm.ConvergenceWarning):
-        assert_allclose(sm.sensitivity(slope, "x", k=[-1, 2])["k"], [np.nan, -0.25])
+        slopes = sm.sensitivity(pair, "x", h=[1, 1], k=[-1, 2])
+    assert_allclose(slopes["k"][:, 0], [np.nan, -0.25])
 
 
 def test_a_misspelt_result_is_named():

@@ -16,7 +16,7 @@ from xarray.testing import assert_equal
 
 import statmech_jax as sm
 from statmech_jax.studies.job import Job
-from tests.studies.models import LOCAL, pair, slope, spring
+from tests.studies.models import LOCAL, pair, spring
 
 GRID = {"k": np.linspace(1, 3, 7), "h": [-1.0, 0.5, 2.0]}
 ROOT = Path(__file__).parents[2]
@@ -161,7 +161,7 @@ def test_only_what_is_missing_is_computed(tmp_path, solved):
 def test_the_warning_of_a_resumed_run_counts_the_stored_points(tmp_path):
     for _ in range(2):
         with pytest.warns(sm.ConvergenceWarning):
-            run(tmp_path / "run.zarr", slope, {"k": [-1, 1]})
+            run(tmp_path / "run.zarr", pair, {"k": [-1, 1], "h": [1, 1]})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
 from statmech_jax.studies.grid import Tiling
-from tests.studies.models import magnet, pair, slope, spring
+from tests.studies.models import magnet, pair, spring
 
 KS, HS = np.linspace(1, 3, 7), np.array([-1.0, 0.5, 2.0])
 
@@ -66,10 +66,10 @@ def test_initial_values_broadcast_with_the_grid():
 
 def test_failed_points_give_one_warning_for_all_chunks():
     with pytest.warns(sm.ConvergenceWarning, match="3") as caught:
-        ds = sm.sweep(slope, {"k": [-1, 1, -2, 2, -3, 4]}, gradients="x", chunk=2)
+        ds = sm.sweep(pair, {"k": [-1, 1, -2, 2, -3, 4], "h": [1, 1]}, gradients="x", chunk=2)
     assert len(caught) == 1
     assert_array_equal(ds["status"] == sm.Status.FAILED, [1, 0, 1, 0, 1, 0])
-    assert_allclose(ds["d_x_d_k"], [np.nan, -1, np.nan, -1 / 4, np.nan, -1 / 16])
+    assert_allclose(ds["d_x_d_k"][:, 0], [np.nan, -1, np.nan, -1 / 4, np.nan, -1 / 16])
 
 
 def test_a_chunk_of_invalid_points_does_not_stop_the_sweep():
