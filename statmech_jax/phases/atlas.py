@@ -15,7 +15,7 @@ from statmech_jax.phases.request import grid, grid_size
 from statmech_jax.phases.search import position, pressed, search
 
 _SLICES = (0.0073, 0.3391, 0.6733, 0.9929)
-_AROUND, _MOST_CURVES = 0.023, 60
+_AROUND, _MOST_CURVES, _MOST_ENDS = 0.023, 60, 20
 
 
 @dataclass(eq=False)
@@ -53,6 +53,9 @@ class Atlas:
         while place := [
             p for p in self._inner_ends() if all(apart(land, p, v) > _AROUND / 4 for v in visited)
         ]:
+            if len(visited) == _MOST_ENDS:
+                self.doubts.append(f"lines that begin near {place[0]} may be missing")
+                break
             visited.append(place[0])
             self._surround(place[0])
         self._meet()
@@ -84,7 +87,7 @@ class Atlas:
         rows = grid(limits[0], limits[1], count or grid_size(cut.chart) // 2)[:, None]
         seeds = search(cut.chart, cut.params, cut.names, rows, cut.options)
         equilibrium = explore(cut, seeds, unstable=False)
-        doubts = gaps_in(equilibrium)
+        doubts = gaps_in(equilibrium, equilibrium.stable)
         for event in equilibrium.events():
             start = station_of(self.land, event, fixed, value) if event.resolved else None
             if start is None or len(self.curves) >= _MOST_CURVES:

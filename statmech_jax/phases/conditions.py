@@ -70,7 +70,7 @@ class Condition:
         if self.kind == "wall":
             return grad[np.append(self.free, self.pivots[0])]
         reduced = self.reduce(hess, xp)
-        curvature = xp.trace(reduced[:, np.array(self.pivots)])[None]
+        curvature = reduced[:1, self.pivots[0]]
         if self.kind == "fold":
             return xp.concatenate([grad[self.free], curvature])
         return xp.concatenate([grad[self.rest], reduced[:, len(self.held) :] @ across, curvature])

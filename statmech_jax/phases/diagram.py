@@ -11,6 +11,7 @@ from statmech_jax.core.options import Options
 from statmech_jax.core.solution import ConvergenceWarning, Status, draw
 from statmech_jax.phases.branch import Branch, join, loose_ends
 from statmech_jax.phases.equilibrium import Equilibrium, Event, is_inexact
+from statmech_jax.phases.graph import Arc
 from statmech_jax.phases.landscape import Landscape
 from statmech_jax.phases.levels import levels
 from statmech_jax.phases.network import Network
@@ -99,7 +100,7 @@ def branches(
     equilibrium = explore(land, seeds)
     events = equilibrium.events()
     curves = join(equilibrium, events)
-    doubts = [*gaps_in(equilibrium), *doubts_about(land, events)]
+    doubts = [*gaps_in(equilibrium, equilibrium.network.arcs), *doubts_about(land, events)]
     if values := _disputed(equilibrium, seeds):
         doubts.append(
             f"sm.solve prefers another state at {control} = {_listed(values)}, where an inner "
@@ -138,11 +139,11 @@ def explore(land: Landscape, seeds: list[Seed], unstable: bool = True) -> Equili
     return Equilibrium(network)
 
 
-def gaps_in(equilibrium: Equilibrium) -> list[str]:
-    """Sentences on what the continuation could not cover."""
+def gaps_in(equilibrium: Equilibrium, arcs: list[Arc]) -> list[str]:
+    """Sentences on what the continuation could not cover, of `arcs` and of the range."""
     network, name = equilibrium.network, equilibrium.land.names[0]
     doubts = []
-    if ends := loose_ends(network, network.arcs):
+    if ends := loose_ends(network, arcs):
         values = _listed([node.point.value for node in ends])
         doubts.append(
             f"a branch could not be followed beyond {name} = {values}, and has complete = False"

@@ -173,8 +173,9 @@ class Equilibrium:
             and not self.land.box.on_wall(node.point.z)[node.condition.pivots[0]]
         ):
             # A cubic term makes the transition first order, however narrow its window.
-            terms, errors = landau(self.land, node.point, node.condition)
-            if abs(terms[1]) > 10 * errors[1]:
+            terms, errors = landau(self.land, node.point, node.condition, 31)
+            drift = 2 * abs(terms[2]) * node.point.error[node.condition.pivots[0]]
+            if abs(terms[1]) > 10 * (errors[1] + drift):
                 return replace(event, kind="first_order", points=(node.point,) * 2, resolved=False)
         return event
 

@@ -9,18 +9,21 @@ from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.newton import axis, correct
 
 
-def landau(land: Landscape, point: Point, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
+def landau(
+    land: Landscape, point: Point, condition: Condition, count: int = 11
+) -> tuple[np.ndarray, np.ndarray]:
     """The second, third and fourth Taylor coefficients of f along the soft mode, and their errors.
 
     They are those of its curvature along the first pivot, at fixed controls and with the other
-    coordinates stationary. They are NaN if those do not follow.
+    coordinates stationary. They are NaN if those do not follow. With a `count` of more than 11
+    samples, the errors cover the rounding of the Hessian too.
     """
     box, pivot, z = land.box, condition.pivots[0], point.z
     held = point.held.copy()
     held[list(condition.pivots)] = 1
     room = min(z[pivot] - box.walls[0, pivot], box.walls[1, pivot] - z[pivot])
     span = 0.02 * box.width(z)[pivot]
-    nodes = np.cos(np.pi * np.arange(11) / 10)
+    nodes = np.cos(np.pi * np.arange(count) / (count - 1))
     nodes = (nodes - nodes[::-1]) / 2
     if box.reach(z)[2][pivot]:
         span = min(span, room / 10)
@@ -33,9 +36,10 @@ def landau(land: Landscape, point: Point, condition: Condition) -> tuple[np.ndar
             state = correct(land, moved, held, point.level, axis(z.size, -1))
             curvature.append(np.nan if state is None else condition.reduce(state.hess)[0, pivot])
         if np.isfinite(curvature).all():
-            fine, coarse = (polynomial.polyfit(nodes, curvature, degree)[:3] for degree in (10, 8))
+            fit, coarse = (polynomial.polyfit(nodes, curvature, degree) for degree in (10, 8))
+            fine, scatter = fit[:3], np.std(polynomial.polyval(nodes, fit) - curvature)
             powers = length ** np.arange(3)
-            error = np.abs(fine - coarse) + 100 * EPS * np.abs(curvature).max()
+            error = np.abs(fine - coarse[:3]) + 3 * scatter + 100 * EPS * np.abs(curvature).max()
             if error.max() < (1e-7 if length == span else 1e-5) * np.abs(curvature).max():
                 return fine / powers, error / powers
     return np.full(3, np.nan), np.full(3, np.nan)

@@ -108,6 +108,12 @@ def _shoot(land: Landscape, node: Point, direction: np.ndarray, held: np.ndarray
         port = assess(land, port)
         if not is_firm(land, port)[held != 0].all():
             continue
+        # So close, a curve that bends out through a wall would pass for one that runs along it.
+        farther = box.move(node.z, 1e-3 * direction)
+        if (box.on_wall(port.z) != held).any() and not correct(
+            land, farther, held, port.level, normal, 14
+        ):
+            return None
         blur = 3 * (port.error + node.error) + 4 * EPS * np.abs(port.z)
         # Its stability must not hang on its own error, in the control or in the coordinates.
         parts = (blur * axis(blur.size, -1), np.append(blur[:-1] * (held == 0), 0.0))

@@ -158,10 +158,8 @@ class Tracer:
             if node or length > 1e-9:
                 return node and self._arrive(a, node)
         condition = singular("fold", self.held, block, null)
-        pivots = list(condition.pivots)
-        point = root_between(
-            land, a, b, self.held, lambda p: np.trace(condition.reduce(p.hess)[:, pivots])
-        )
+        curvature = lambda p: condition.reduce(p.hess)[0, condition.pivots[0]]
+        point = root_between(land, a, b, self.held, curvature)
         if point is None or not self.box.contains(point.z, 1e-12):
             return None
         point = polish(land, replace(assess(land, point), critical=True), condition, length)

@@ -21,10 +21,10 @@ def van_der_waals(v, T, P):
 
 
 @sm.model(x=sm.Min(shape=2))
-def landau(x, a=1.0, b=1.0, h=0.0, c=1.0, d=1.0, g=0.0, e=0.0):
+def landau(x, a=1.0, b=1.0, h=0.0, c=1.0, d=1.0, g=0.0, e=0.0, t=0.0):
     """Two coupled order parameters, whose coefficients give most kinds of phase diagram."""
     u, v = x**2
-    return a * u + c * u**2 + e * u**3 - h * x[0] + b * v + d * v**2 + g * u * v
+    return a * u + c * u**2 + e * u**3 - h * x[0] + b * v + d * v**2 + g * u * v + t * (u + v)
 
 
 THREE_WELLS = {"c": -2.0, "e": 1.0}

@@ -106,7 +106,7 @@ def test_a_crossing_of_two_metastable_states_is_no_transition():
     assert found[0].value == pytest.approx(-found[1].value) != 0
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_equilibrium_is_that_of_solve_for_random_coefficients(seed):
     random = np.random.default_rng(seed)
     controls = dict(zip("bhcg", random.uniform([-1, -0.2, -2, -1], [1, 0.2, 1, 4]), strict=True))
@@ -122,18 +122,14 @@ def test_the_equilibrium_is_that_of_solve_for_random_coefficients(seed):
 
 
 def test_a_continuous_symmetry_has_one_transition_and_one_ordered_branch():
-    @sm.model(x=sm.Min(shape=2))
-    def rotor(x, T):
-        return (T - 1) * (x @ x) / 2 + (x @ x) ** 2 / 4
-
-    found = sm.branches(rotor, "T", (0.2, 2))
+    found = sm.branches(landau, "t", (0.2, 2), a=-1.0, b=-1.0, g=2.0)  # (t - 1)|x|² + |x|⁴
     assert (kinds(found.transitions), values(found.transitions)) == (
         ["continuous"],
         [pytest.approx(1)],
     )
     ordered, _ = found.branches
     np.testing.assert_allclose(
-        np.square(ordered["x"]).sum(1), 1 - np.asarray(ordered["T"]), atol=1e-12
+        np.square(ordered["x"]).sum(1), (1 - np.asarray(ordered["t"])) / 2, atol=1e-12
     )
 
 

@@ -51,7 +51,7 @@ def test_hopfield_retrieval_crosses_the_disconnected_spin_glass_and_then_ends():
     assert float(unstable.states[0]["r"]) == pytest.approx(3.36825985082, rel=1e-10)
 
 
-@pytest.mark.parametrize(("J0", "T_c"), [(0.0, 1.0), (1.0, 1.0), (1.5, 1.5)])
+@pytest.mark.parametrize(("J0", "T_c"), [(0.0, 1.0), (0.77301, 1.0), (1.0, 1.0), (1.5, 1.5)])
 def test_sk_leaves_its_paramagnet_continuously(J0, T_c):
     found = diagram(classics.sk(), "T", (0.5, 2), J0=J0).transitions
     assert kinds(found) == ["continuous"]
