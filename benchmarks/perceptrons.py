@@ -88,7 +88,7 @@ def _capacity_map(quick: bool) -> list[Row]:
         f"{ours.first:.1f} s; SciPy missed 1e-8 at {wrong} of {count}"
     )
     name = f"{side} × {side} map of α_c(c1, c3) against SciPy's quad and root"
-    return [Row(name, seconds / count / each, at_least=20, detail=detail)]
+    return [Row(name, float(seconds / count / each), at_least=20, detail=detail)]
 
 
 def _numpy_cost(t: np.ndarray, x: float, V: np.ndarray) -> np.ndarray:

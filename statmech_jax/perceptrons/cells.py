@@ -84,6 +84,7 @@ def _weights(costs: Array, step: Any, centres: np.ndarray, softness: Any) -> tup
         softness * jnp.sqrt(size)[None],
         jax.lax.stop_gradient(total.min(0, keepdims=True)),
     )
+    blur = blur + 1e-8 * least  # or the rounding of a large cost would decide
     shares = jnp.exp((least - total) / blur)
     both = shares.sum(0, keepdims=True)
     return jnp.exp(-(least - blur * jnp.log(both))[0] * step**2 / 2), shares / both

@@ -15,6 +15,7 @@ from jax import Array
 from jax.scipy.special import erfc
 
 from statmech_jax.core.refinement import Effort, request
+from statmech_jax.core.sealing import sealed
 from statmech_jax.perceptrons.rays import BEYOND, Rays
 
 
@@ -35,8 +36,8 @@ def averages(rays: Rays, v: Array, effort: Effort) -> tuple[Array, Array]:
     chunks = jnp.asarray(rays.chunks)[jnp.minimum(effort.level, len(rays.chunks) - 1), probe]
     v = jnp.minimum(v - v[jnp.argmin(v)], 10 * BEYOND)
     distance, *known = _moments(rays, jax.lax.stop_gradient(v), (probe, chunks))
-    p = _derivative(rays, 1, v, (probe, chunks), known)
-    return _distance(distance, v, p), p
+    p = sealed(partial(_derivative, rays, 1))(v, (probe, chunks), known)
+    return sealed(_distance)(distance, v, p), p
 
 
 def _chi_squared(K: int, y: Array) -> tuple[Array, Array, Array]:
@@ -113,7 +114,8 @@ def _derivative(rays: Rays, order: int, v: Array, which: Any, known: list[Array]
 
 @_derivative.defjvp
 def _derivative_jvp(rays: Rays, order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _derivative(rays, order, *primals), _derivative(rays, order + 1, *primals) @ tangents[0]
+    value, slope = (sealed(partial(_derivative, rays, k))(*primals) for k in (order, order + 1))
+    return value, slope @ tangents[0]
 
 
 @jax.custom_jvp
@@ -124,4 +126,4 @@ def _distance(known: Array, v: Array, p: Array) -> Array:
 @_distance.defjvp
 def _distance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A pattern changes state where its cost is the same in both.
-    return _distance(*primals), -primals[1] @ tangents[2]
+    return sealed(_distance)(*primals), -primals[1] @ tangents[2]

@@ -18,6 +18,7 @@ from jax import Array
 from jax.scipy.special import erf, erfc
 
 from statmech_jax.core.refinement import request
+from statmech_jax.core.sealing import sealed
 from statmech_jax.perceptrons.quadrature import divided, legendre
 from statmech_jax.perceptrons.states import HUGE, Orders
 
@@ -208,6 +209,11 @@ def _recall(K: int, middle: Orders, slopes: bool, at: Thresholds, rule: Array, k
     return known[1:] if slopes else known[0]
 
 
+@cache
+def _recalled(K: int, middle: Orders, slopes: bool) -> Any:
+    return sealed(partial(_recall, K, middle, slopes))
+
+
 @_recall.defjvp
 def _recall_jvp(K: int, middle: Orders, slopes: bool, primals: Any, tangents: Any) -> Any:
     (at, rule, _), (dr, db, _) = primals, tangents[0]
@@ -215,8 +221,10 @@ def _recall_jvp(K: int, middle: Orders, slopes: bool, primals: Any, tangents: An
         again = lambda r, b: _with_slopes(K, middle, r, b, at.s, rule)[1:]
         change = jax.jvp(again, (at.r, at.b), (dr, db))[1]
     else:
-        change = [p * dr + q * db for p, q in zip(*_recall(K, middle, True, *primals), strict=True)]
-    return _recall(K, middle, slopes, *primals), change
+        change = [
+            p * dr + q * db for p, q in zip(*_recalled(K, middle, True)(*primals), strict=True)
+        ]
+    return _recalled(K, middle, slopes)(*primals), change
 
 
 def declare(K: int) -> Any:
@@ -235,4 +243,4 @@ def averages(K: int, orders: Orders, at: Thresholds, probe: Any) -> dict[str, Ar
     middle, rule = tuple(m for m in orders if m < K), jnp.where(probe == 0, *_rules(K))
     known = _with_slopes(K, middle, *jax.lax.stop_gradient(at), rule)
     names = ("distance", "slack", *(f"c{m}" for m in middle), f"c{K}", "even", "odd")
-    return dict(zip(names, _recall(K, middle, False, at, rule, known), strict=True))
+    return dict(zip(names, _recalled(K, middle, False)(at, rule, known), strict=True))

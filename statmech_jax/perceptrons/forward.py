@@ -17,7 +17,6 @@ from jax.typing import ArrayLike
 from statmech_jax.core.controls import as_float, grid_shape, is_traced
 from statmech_jax.core.precision import EPS, require_float64
 from statmech_jax.core.refinement import SAFETY, Effort
-from statmech_jax.core.sealing import sealed
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.rules import Rule
 from statmech_jax.perceptrons import envelope, family, states
@@ -138,7 +137,7 @@ def _over_grid(method: Saturated, shape: tuple[int, ...], *inputs: Any) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 def _in_blocks(method: Saturated, blocks: Any) -> Any:
-    point = sealed(partial(_at_point, method))
+    point = partial(_at_point, method)
     if method.rays is not None:
         return jax.lax.map(lambda a: point(*jax.tree.map(jnp.squeeze, a)), blocks)
     return jax.lax.map(lambda a: jax.vmap(point)(*a), blocks)

@@ -19,6 +19,7 @@ from jax.scipy.special import erf, erfc
 from statmech_jax.core.domains import Max
 from statmech_jax.core.model import Model, behind, model
 from statmech_jax.core.options import Options
+from statmech_jax.core.sealing import sealed
 from statmech_jax.perceptrons import family, states
 from statmech_jax.perceptrons.family import FAR, Thresholds
 from statmech_jax.perceptrons.region import EDGE, region
@@ -91,7 +92,9 @@ def _residuals(K: int, target: _Target, c1: Array, slack: Array, found: dict[str
 
     def upward(cK: Array, even: Array, odd: Array) -> Array:
         middle = abs(cK) < 0.5
-        half_logit = jnp.where(middle, jnp.arctanh(jnp.where(middle, cK, 0.0)), jnp.log(even / odd) / 2)
+        half_logit = jnp.where(
+            middle, jnp.arctanh(jnp.where(middle, cK, 0.0)), jnp.log(even / odd) / 2
+        )
         return jnp.arcsinh(half_logit / stop_gradient(target.c1 + abs(target.cK)))
 
     held = target.flat != 0
@@ -112,13 +115,16 @@ def _misfit(u: Array, residuals: Array, jacobian: Array) -> Array:
 @_misfit.defjvp
 def _misfit_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, residuals, jacobian = primals
-    return _misfit(*primals), -jnp.sum(residuals[:, None] * jacobian * tangents[0][None])
+    return sealed(_misfit)(*primals), -jnp.sum(residuals[:, None] * jacobian * tangents[0][None])
 
 
 def _least_squares(residuals: Callable[[Array], Any], u: Array) -> tuple[Array, Any]:
-    jacobian = jax.jacfwd(lambda u: residuals(u)[0])(stop_gradient(u))
-    values, extra = residuals(u)
-    return _misfit(u, values, stop_gradient(jacobian)), extra
+    def with_values(u: Array) -> tuple[Array, Any]:
+        values, extra = residuals(u)
+        return values, (values, extra)
+
+    jacobian, (values, extra) = jax.jacfwd(with_values, has_aux=True)(u)
+    return sealed(_misfit)(u, values, stop_gradient(jacobian)), extra
 
 
 @cache
@@ -156,19 +162,29 @@ def family_capacity(K: int, orders: Orders) -> Model:
 
         f, (at, found) = _least_squares(residuals, jnp.stack([given["ratio"], given["shift"]]))
         origin = (c1 == 0) & (True if cK is None else cK == 0)
-        x = jnp.where(target.slanted, jnp.inf, at.r**2 / 4 - stop_gradient(jnp.where(c1 == 0, at.r**2 / 4, 0.0)))
+        x = jnp.where(
+            target.slanted,
+            jnp.inf,
+            at.r**2 / 4 - stop_gradient(jnp.where(c1 == 0, at.r**2 / 4, 0.0)),
+        )
         mu = at.s * jnp.where(target.slanted, 1.0, 1 + at.b * abs(at.b) / at.r**2)
         endless = ((target.flat != 0) & ~target.slanted) | (c1 == 0)
         mu = jnp.where(endless, jnp.where(at.s < 0, -jnp.inf, jnp.inf), mu)
+        # The slopes of 1/α_c are the multipliers, which are far sharper than those of its integral.
+        moved = jnp.stack([target.sign * c1, target.sign**K * cK if cK is not None else 0 * c1])
+        slopes = [K * at.r**2 / 2, -at.s * (at.r**2 + at.b * abs(at.b)) / 2]
+        distance = states.at_minimum(
+            jnp.append(1.0, moved - stop_gradient(moved)), jnp.stack([found["distance"], *slopes])
+        )
         odd_sign = target.sign ** (K + 1)
         signed = lambda sign, value: jnp.where(sign < 0, -value, value)
         return f, {
-            "alpha_c": jnp.where(origin, jnp.inf, 1 / jnp.where(origin, 1.0, found["distance"])),
+            "alpha_c": jnp.where(origin, jnp.inf, 1 / jnp.where(origin, 1.0, distance)),
             "x": signed(target.sign, x) if 1 in orders else 0.0,
             **({f"mu{K}": jnp.where(origin, 0.0, signed(odd_sign, mu))} if coupled else {}),
             **{f"c{m}": target.sign**m * found[f"c{m}"] for m in shown},
             **states.estimate(K, orders, given),
-            "_distance": jnp.where(origin, 0.0, found["distance"]),
+            "_distance": jnp.where(origin, 0.0, distance),
             "_edge": target.slanted | (target.flat != 0),
         }
 

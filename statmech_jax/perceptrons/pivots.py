@@ -204,12 +204,14 @@ def family_terms(field: Field, x: Array, mu: Array, weights: Array, probe: Any) 
 
 
 def _products(terms: Terms, tuples: Array) -> tuple[np.ndarray, Array]:
-    """Products over a half's units, by term and tuple, for each count of pivots and of negatives."""
+    """Products over a half's units, by term, counts of pivots and negatives, and tuple."""
     nodes, factors = terms.plus.shape[1], jnp.stack(terms[:3])
     products: dict[tuple[int, int], Any] = {(0, 0): jnp.ones((len(terms.kind), len(tuples)))}
     for unit in tuples.T:
         # A product with a matrix of ones and zeros has a far faster transpose than a gather.
-        plus, minus, pivot = factors @ (np.arange(nodes, dtype=np.int32)[:, None] == unit[None]).astype(float)
+        plus, minus, pivot = factors @ (
+            np.arange(nodes, dtype=np.int32)[:, None] == unit[None]
+        ).astype(float)
         moves = {(0, 0): jnp.where(unit[None] == nodes, 1.0, plus), (0, 1): minus, (1, 0): pivot}
         before, products = products, {}
         for ((e, n), product), ((de, dn), factor) in itertools.product(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from statmech_jax.core.controls import as_float
 from statmech_jax.core.domains import Control
+from statmech_jax.core.sealing import sealed
 
 Orders = tuple[int, ...]
 
@@ -121,16 +122,20 @@ def taking(*names: str, **defaults: float) -> Callable[[Callable[..., Any]], Cal
     return decorate
 
 
-@jax.custom_jvp
 def at_minimum(weights: Array, averages: Array) -> Array:
     """Σ weights * averages, for averages over the state that minimises this very sum.
 
     Their own change then cancels, so that a Hessian takes only their first derivatives.
     """
+    return sealed(_at_minimum)(weights, averages)
+
+
+@jax.custom_jvp
+def _at_minimum(weights: Array, averages: Array) -> Array:
     return jnp.sum(weights * averages)
 
 
-@at_minimum.defjvp
+@_at_minimum.defjvp
 def _at_minimum_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:

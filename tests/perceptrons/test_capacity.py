@@ -9,11 +9,15 @@ from tests.perceptrons.reference import columns
 OK, BOUNDARY, INVALID = sm.Status.OK, sm.Status.BOUNDARY, sm.Status.INVALID
 
 
+def _slow(*sizes):
+    return [pytest.param(K, marks=pytest.mark.slow) for K in sizes]
+
+
 def _solve(K, c1, cK):
     return sm.solve(capacity(K), **{"c1": c1, f"c{K}": cK})
 
 
-@pytest.mark.parametrize("K", [2, 3])
+@pytest.mark.parametrize("K", [3, *_slow(2, 4, 5)])
 def test_the_inverse_rows_hold(K):
     c1, cK, alpha, x, mu = columns("inverse", "c1", "cK", "alpha_c", "x", "mu", K=K)
     found, fixed = _solve(K, c1, cK), ~np.isnan(mu)
@@ -26,7 +30,7 @@ def test_the_inverse_rows_hold(K):
     )
 
 
-@pytest.mark.parametrize("K", [2, 3])
+@pytest.mark.parametrize("K", [3, *_slow(2)])
 def test_it_inverts_saturation(K):
     rng = np.random.default_rng(K)
     x = rng.choice([-1, 1], 200) * 10 ** rng.uniform(-6, 0, 200)
@@ -37,12 +41,20 @@ def test_it_inverts_saturation(K):
     np.testing.assert_allclose([found["x"] / x, found[f"mu{K}"]], [x / x, mu], atol=1e-6)
 
 
-@pytest.mark.parametrize("K", [2, 3])
+@pytest.mark.parametrize("K", [3, *_slow(2)])
 def test_it_converges_all_the_way_to_the_boundary_and_the_axes(K):
     near = np.geomspace(3e-12, 0.1, 9)
     share = np.r_[0, near, 0.25, 0.275, 0.5, 1 - near, 1]
     cK = np.r_[-share, share][:, None]
     assert _solve(K, share * (cK + K - 1) / K, cK).converged.all()
+
+
+@pytest.mark.slow
+def test_one_perceptron_is_gardner_and_derridas():
+    c1, alpha, x = columns("gardner_derrida", "c1", "alpha_c", "x")
+    found = sm.solve(capacity(1), c1=[c1, -c1])
+    np.testing.assert_allclose(found["alpha_c"], [alpha, alpha], rtol=1e-10)
+    np.testing.assert_allclose(found["x"], [x, -x], rtol=1e-9)
 
 
 def test_a_grid_over_the_square_is_invalid_just_outside_the_region():
@@ -72,7 +84,7 @@ def test_eq_20_only_estimates_the_free_correlation():
 
 def test_its_gradient_is_given_by_the_multipliers():
     c1, c3, alpha, a1, a3 = columns("inverse", "c1", "cK", "alpha_c", "a1", "aK", K=3)
-    inside = np.isfinite(a1 + a3)
+    inside = np.isfinite(a1) & np.isfinite(a3)
     # Independent units, where μ = 0, have Gardner and Derrida's values.
     c1, c3 = np.r_[c1[inside], 0.6], np.r_[c3[inside], 0.6**3]
     alpha, a = (

@@ -43,6 +43,7 @@ def _by_brute_force(K, q, alpha, beta, mu):
     return -entropy - alpha * weights @ logsumexp(logs, axis=1), p @ signs[:, 0], p @ signs.prod(1)
 
 
+@pytest.mark.slow
 def test_the_thermal_state_is_a_maximum_of_the_printed_free_energy():
     found = sm.solve(thermal(2), alpha=2.0, beta=0.8, mu2=1.5)
     q = float(found["q"])
@@ -56,6 +57,7 @@ def test_the_thermal_state_is_a_maximum_of_the_printed_free_energy():
     assert low[0] + high[0] < 2 * f
 
 
+@pytest.mark.slow
 def test_the_thermal_state_tends_to_the_ground_state():
     x, mu, alpha, c1, c2 = (
         column[:4] for column in columns("forward", "x", "mu", "alpha_c", "c1", "cK", K=2)
@@ -63,6 +65,16 @@ def test_the_thermal_state_tends_to_the_ground_state():
     found = sm.solve(thermal(2), alpha=alpha, mu2=mu, beta=1e5)
     np.testing.assert_allclose([found["x"], found["c1"], found["c2"]], [x, c1, c2], atol=1e-3)
     np.testing.assert_allclose(found.free_energy, alpha * (mu * c2 - 2 * c1), rtol=1e-3)
+
+
+def test_at_a_large_beta_the_thermal_averages_are_those_of_the_ground_state():
+    x, mu, alpha, c1, c2 = (
+        c[:6] for c in columns("forward", "x", "mu", "alpha_c", "c1", "cK", K=2)
+    )
+    at = lambda x, mu, alpha: thermal(2)(odds=1e5 / x, alpha=alpha, beta=1e5, mu2=mu)
+    f, found = jax.jit(jax.vmap(at))(x, mu, alpha)
+    expected = [alpha * (mu * c2 - 2 * c1), c1, c2]
+    np.testing.assert_allclose([f / 1e5, found["c1"], found["c2"]], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(("mu", "atol"), [({3: -0.7}, 1e-7), ({2: 0.4, 3: -0.7}, 1e-4)])

@@ -38,10 +38,19 @@ def test_a_convex_problem_keeps_gardners_capacity():
 
 def test_the_grid_of_cells_gives_the_committees_value():
     costs = np.array([0, 0, 1e30, 1e30])
-    alpha = jax.jit(lambda costs: rsb._gridded(3)(w=21.227, q0=0.6396, costs=costs)[0])(costs)
+    alpha = jax.jit(lambda w, q0, costs: rsb._gridded(3)(w, q0, costs)[0])(21.227, 0.6396, costs)
     assert alpha == pytest.approx(3.145842, rel=1e-5)
 
 
+def test_the_energy_holds_at_the_ground_states():
+    names = ("g", "K", "alpha", "mu", "x", "w", "q0")
+    g, K, alpha, mu, x, w, q0 = columns("correlated_1rsb", *names)
+    point = {"y": 0.5 / x, "w": w, "q0": q0, "alpha": alpha * K / 2, "mu2": mu}
+    found = jax.jit(jax.vmap(lambda point: correlated(2, rsb=1)(**point)[1]["g"]))(point)
+    np.testing.assert_allclose(found, g, rtol=1e-6)
+
+
+@pytest.mark.slow
 def test_the_ground_states_hold():
     names = ("K", "alpha", "mu", "g", "c1", "x", "w", "q0")
     K, alpha, mu, g, c1, *state = columns("correlated_1rsb", *names)
@@ -52,6 +61,7 @@ def test_the_ground_states_hold():
     np.testing.assert_allclose([found["x"], found["w"], found["q0"]], state, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_ground_state_leaves_its_least_energy_at_the_machines_capacity():
     alpha = 4.034236 * np.array([0.5, 0.999, 1.001])
     found = sm.solve(correlated(2, rsb=1), alpha=alpha, mu2=2.0)
