@@ -117,7 +117,9 @@ def require_fits(K: int, rule: Rule) -> None:
 @lru_cache(maxsize=8)
 def rays(K: int, rule: Rule | None) -> Rays:
     """The rays of a rule. The default is spherical-radial, at sizes that the solver may raise."""
-    sizes = [2**p for p in (12, 14, 16, 18) if p == 12 or (K * 2**p < 3e6 and p <= 4 * K + 4)]
+    # The table is a constant of the compiled program, which holds several copies of it.
+    most = min(18, 4 * K + 4, int(math.log2(1.5e6 / K)))
+    sizes = sorted({2 ** max(12, min(power, most)) for power in (12, 14, 16, 18)})
     chosen = SphericalRadial(sizes[-1]) if rule is None else rule
     require_fits(K, chosen)
     if isinstance(chosen, SphericalRadial):

@@ -167,14 +167,12 @@ def contours(K: int, name: str, out: Path) -> list[Path]:
         colors=COLORS[0],
         linewidths=1.2,
     )
-    height = 0.0 if K == 2 else 0.62
-    row = np.argmin(abs(cK[:, 0] - height))
-    for level, text in names.items():
-        rows = row if K == 3 or level < 0.5 else np.argmin(abs(cK[:, 0] - 0.45))
-        at = np.interp(level, grid["alpha_c"][rows] ** (-1 / 3), grid["c1"][rows]), cK[rows, 0]
-        panel.annotate(
-            text, at, (-3, -9), textcoords="offset points", ha="right", color=COLORS[0], fontsize=8
-        )
+    heights = (0.56, 0.16, -0.03) if K == 2 else (0.66, 0.4, -0.08, -0.1)
+    for (level, text), height in zip(names.items(), heights, strict=True):
+        row = np.argmin(abs(cK[:, 0] - height))
+        at = np.interp(level, grid["alpha_c"][row] ** (-1 / 3), grid["c1"][row]), cK[row, 0]
+        style = {"ha": "right", "va": "center", "color": COLORS[0], "fontsize": 8}
+        panel.annotate(text, at, (-5, 0), textcoords="offset points", **style)
     panel.plot([], [], color=COLORS[0], lw=1.2, label=r"constant $\alpha_c$")
 
     data: list[Table] = [{"curve": "map", **grid}]
@@ -201,11 +199,11 @@ def _arrow(panel: Any, curve: Curve, mu: float) -> None:
     """Name a line of constant μ, and point it toward lower capacity."""
     points = np.c_[curve["c1"], curve["cK"]]
     length = np.r_[0, np.cumsum(np.hypot(*np.diff(points, axis=0).T))]
-    where = {0.99: 0.17, 1.01: 0.95, 2: 0.62, 10: 0.55, 0: 0.2}.get(mu, 0.45) * length[-1]
+    where = {0.99: 0.17, 1.01: 0.95, 2: 0.58, 10: 0.7, 0: 0.2}.get(mu, 0.45) * length[-1]
     tail, head = ([np.interp(where + d, length, p) for p in points.T] for d in (0, 0.01))
     style = {"arrowstyle": "-|>", "color": COLORS[1], "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
     panel.annotate("", head, tail, arrowprops={**style, "mutation_scale": 8})
-    offset = (5, 0) if mu > 0 else (4, -8)
+    offset = (3, 0) if mu > 0 else (4, -8)
     panel.annotate(
         f"${mu:g}$", head, offset, textcoords="offset points", color=COLORS[1], fontsize=8
     )
