@@ -72,10 +72,11 @@ def _trajectory(force: Callable[[Array], Array], w: Array, p: Array, dt: Array) 
     def leap(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         w, p = state
         p = _tangent(w, p + jnp.where((i == 0) | (i == LEAPS), dt / 2, dt) * force(w) / root)
-        speed = jnp.linalg.norm(p, axis=1, keepdims=True)
-        angle = jnp.where(i < LEAPS, dt, 0) * speed / root
-        cos, sin = jnp.cos(angle), jnp.sin(angle)
-        return w * cos + p * (sin / speed), p * cos - w * (speed * sin)
+        # Cayley's form of the turn: as exactly reversible as sine and cosine, and much cheaper.
+        half = jnp.where(i < LEAPS, dt, 0) / (2 * root)
+        speed2 = (p * p).sum(axis=1, keepdims=True)
+        shrink = 2 / (1 + half**2 * speed2)
+        return (shrink - 1) * w + shrink * half * p, (shrink - 1) * p - shrink * half * speed2 * w
 
     w, p = lax.fori_loop(0, LEAPS + 1, leap, (w, p))
     return w / jnp.linalg.norm(w, axis=1, keepdims=True), p
