@@ -19,6 +19,13 @@ from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request, Search, rowwise, search_once
 from statmech_jax.solver.sprint import sprint
 
+# JAX 0.10 on a CPU hands some sums to a library (YNNPACK) that gets a few of them wrong.
+_COMPILER_OPTIONS: dict[str, Any] = (
+    {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    if jax.__version_info__ < (0, 12)
+    else {}
+)
+
 
 class Located(NamedTuple):
     """The equilibrium at each point: see `search.Outcome`. Results are NaN where there is none."""
@@ -165,7 +172,8 @@ def _compiled(problem: Problem, request: Request, sizes: Plan, quick: bool) -> A
 
     def build() -> Any:
         chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
-        return _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0)).compile()
+        lowered = _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0))
+        return lowered.compile(_COMPILER_OPTIONS)
 
     names = tuple(request.varying), tuple(request.initial)
     return problem.cached((_compiled, sizes, quick, names, jax.default_device.value), build)
