@@ -93,6 +93,8 @@ class Reading(NamedTuple):
         pressed: The coordinates that are held on a wall.
         negative: The number of negative curvatures in each block of each state.
         imperfection: The gradient along the null vectors at a branch point, which must vanish.
+        drift: Its slope in the control at a fold, else 1. A fold's equations also hold at a
+            branch point, where this is zero.
     """
 
     residual: Array
@@ -100,6 +102,7 @@ class Reading(NamedTuple):
     pressed: Array
     negative: Array
     imperfection: Array
+    drift: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +145,7 @@ class Equations:
         upper = u[:-1] - origin.walls[0] > origin.walls[1] - u[:-1]
         wall = jnp.where(upper, *origin.walls[::-1]).reshape(count, n)
 
-        parts, negative = [], []
+        parts, negative, drift = [], [], jnp.ones(())
         for i in range(count):
             held, unit = jnp.append(pressed[i], False), jnp.diag(np.append(sense, 0.0))
             grad = jnp.where(held, jnp.append(sense * (ys[i] - wall[i]), 0.0), grads[i])
@@ -151,6 +154,8 @@ class Equations:
                 parts += [grad[:n], grads[i, pivots[:1]]]
             else:
                 parts.append(condition.equations(grad, hess, np.ones(1), jnp))
+            if condition.kind == "fold" and len(condition.block) == n:
+                drift = condition.reduce(hess, jnp)[0, n]
             negative += self._negative(jax.lax.stop_gradient(hess), origin.width(u)[i * n :][:n])
         if count == 2:
             # Between close states the gradient's integral keeps digits that the values cancel.
@@ -166,7 +171,7 @@ class Equations:
         f, facade = fs[0], self.chart.problem.model.facade
         if facade and facade.free_energy:
             f = self.chart.shown.split(self.chart.results(ys[0], params, effort))["free_energy"]
-        return Reading(jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection)
+        return Reading(jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection, drift)
 
     def linearise(
         self, origin: Origin, u: Array, params: Values, effort: Effort

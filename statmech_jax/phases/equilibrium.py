@@ -104,7 +104,9 @@ class Equilibrium:
             else:
                 marks.append(around(node.point.value, node.point.error[-1], [node], []))
         for pair in combinations(self.stable, 2):
-            marks += [around(c.value, c.error, [], [c]) for c in crossings(self.land, *pair)]
+            for crossing in crossings(self.land, *pair):
+                if not _are_mirrored(self.land, *crossing.states):
+                    marks.append(around(crossing.value, crossing.error, [], [crossing]))
         merged: list[_Cluster] = []
         for mark in sorted(marks, key=lambda mark: mark.lower):
             if merged and mark.lower <= merged[-1].upper:
@@ -137,6 +139,8 @@ class Equilibrium:
             if set(crossing.arcs) == {below, above} and not ends:
                 value, error = crossing.value, crossing.error
         a, b = below.at(value), above.at(value)
+        if not ends and _are_mirrored(land, a, b):
+            return None, []
         change, noise = difference(land, a, b)
         if abs(change) > 2 * (noise + error * abs(a.grad[-1] - b.grad[-1])):
             return None, []
@@ -184,6 +188,11 @@ class Equilibrium:
             return node.kind in ("fold", "branch")
         arcs = self.network.arcs_at(node)
         return len(node.ports) == 2 and sum(arc.stable for arc in arcs) == 1
+
+
+def _are_mirrored(land: Landscape, a: Point, b: Point) -> bool:
+    """Whether two states are copies under a symmetry, and not merely close to each other."""
+    return land.box.distance(a.z, b.z) > 1e-3 and are_twins(land, a, b)
 
 
 def _event(kind: Kind, node: Node) -> Event:

@@ -88,7 +88,10 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         miss = jnp.abs(new.u - guess) / width
         room = 0.05 * jnp.minimum(1.0, 4 * jnp.abs(apart).max())
         noise = (jnp.abs(new.step) - 4 * EPS * jnp.abs(new.u)) / size
-        settled = (noise.max() < jnp.minimum(1e-5, room)) & (noise[-1] < 1e3 * origin.tolerance)
+        # Rounding changes slowly along the way, so a sudden large step means no convergence.
+        usual = jnp.where(first, jnp.inf, 30 * jnp.abs(old.step[-1]) / size[-1])
+        allowed = jnp.clip(usual, 0.01 * origin.tolerance, 1e3 * origin.tolerance)
+        settled = (noise.max() < jnp.minimum(1e-5, room)) & (noise[-1] < allowed)
         settled &= problem.is_valid(params | {equations.name: new.u[-1]})
         settled &= new.reading.imperfection <= new.slack
         ratio = new.volume / old.volume
@@ -98,6 +101,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         # Working variables may jump where a control becomes infinite, but the transition may not.
         leaps = (from_infinity & (state.t == 0) | to_infinity & (t == 1)) & (state.length < 1e-5)
         same = (new.reading.negative == old.reading.negative).all()
+        same &= new.reading.drift / old.reading.drift > 0.3
         same &= separation(new.u) @ apart > 0.3 * (apart @ apart)
         good = settled & (first | same & (smooth | leaps & (miss[-1] < 1e-4)))
 

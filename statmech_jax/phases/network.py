@@ -19,9 +19,13 @@ def are_twins(land: Landscape, a: Point, b: Point) -> bool:
     """Whether two states have the same f and the same slope of f, as mirror images do."""
     width = land.box.width(a.z)
     blur = sum(np.abs(p.grad) @ p.error + 2 * p.f_noise for p in (a, b))
-    blur += abs(a.grad[-1] * (a.value - b.value)) * 2
+    # Two samples can miss the noise of terms that cancel, and no accident is this close.
+    blur += abs(a.grad[-1] * (a.value - b.value)) * 2 + 1e-11 * (
+        abs(a.f) + abs(a.grad[-1] * a.value)
+    )
     slope_blur = sum(4 * p.noise[-1] + 4 * np.abs(p.hess[-1]) @ p.error for p in (a, b))
     slope_blur += 1e-10 * (np.abs(a.hess[-1]) * width)[np.append(a.free, -1)].sum()
+    slope_blur += 1e-11 * abs(a.grad[-1])
     return bool(abs(a.f - b.f) <= blur and abs(a.grad[-1] - b.grad[-1]) <= slope_blur)
 
 
