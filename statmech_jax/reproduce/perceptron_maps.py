@@ -167,7 +167,7 @@ def contours(K: int, name: str, out: Path) -> list[Path]:
         colors=COLORS[0],
         linewidths=1.2,
     )
-    heights = (0.56, 0.16, -0.03) if K == 2 else (0.66, 0.4, -0.08, -0.1)
+    heights = (0.56, 0.4, -0.03) if K == 2 else (0.66, 0.4, -0.08, -0.1)
     for (level, text), height in zip(names.items(), heights, strict=True):
         row = np.argmin(abs(cK[:, 0] - height))
         at = np.interp(level, grid["alpha_c"][row] ** (-1 / 3), grid["c1"][row]), cK[row, 0]
@@ -203,7 +203,7 @@ def _arrow(panel: Any, curve: Curve, mu: float) -> None:
     tail, head = ([np.interp(where + d, length, p) for p in points.T] for d in (0, 0.01))
     style = {"arrowstyle": "-|>", "color": COLORS[1], "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
     panel.annotate("", head, tail, arrowprops={**style, "mutation_scale": 8})
-    offset = (3, 0) if mu > 0 else (4, -8)
+    offset = (7, -2) if mu == 1.01 else (3, 0) if mu > 0 else (4, -8)
     panel.annotate(
         f"${mu:g}$", head, offset, textcoords="offset points", color=COLORS[1], fontsize=8
     )
