@@ -194,7 +194,7 @@ def _train(steps: int, cost: Array, size: int, inputs: Array, start: Array) -> A
             velocity = 0.8 * velocity - _RATE * width * slope
             return (unit(w + velocity), velocity, kept, least), None
 
-        first = (unit(start), jnp.zeros_like(start), start, jnp.inf)
+        first = (unit(start), jnp.zeros_like(start), start, jnp.array(np.inf))
         return lax.scan(step, first, jnp.linspace(0, 1, steps))[0][2]
 
     return jax.vmap(one)(inputs, start)

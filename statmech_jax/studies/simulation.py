@@ -68,7 +68,8 @@ def checked_loads(alpha: Any) -> Floats:
 def checked_count(name: str, value: Any, least: int) -> int:
     """`value` as an integer of at least `least`."""
     try:
-        count = operator.index(int(value) if isinstance(value, float) and value % 1 == 0 else value)
+        whole: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
+        count = operator.index(whole)
     except TypeError:
         raise TypeError(f"{name} = {value!r} must be one whole number.") from None
     if count < least:
