@@ -8,8 +8,6 @@ import numpy as np
 
 import statmech_jax as sm
 
-SK_NODES = 120
-
 
 def equation_17(R: Any, Q: Any, r: Any, alpha: Any, K: Any, gamma: Any, log: Any = jnp.log) -> Any:
     """The committee machine's Eq. 17 as printed. SymPy passes its own logarithm."""
@@ -33,8 +31,9 @@ def three_variables() -> sm.Model:
 
 
 def spin_glass(plain: bool = False) -> sm.Model:
-    """SK on a fixed Gauss–Hermite rule: through `sm.expect`, or for a peer, as a plain sum."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(SK_NODES)
+    """SK through `sm.expect`, or for a peer, as a plain sum over the default rule's 64 nodes."""
+    nodes = (np.arange(64) - 31.5) * 18 / 64
+    weights = np.exp(-(nodes**2) / 2)
 
     @sm.model(m=sm.Min(-1, 1, start=0.7), q=sm.Max(0, 1, start=0.6))
     def spin_glass(m: Any, q: Any, T: Any, J0: Any) -> Any:
@@ -42,7 +41,7 @@ def spin_glass(plain: bool = False) -> sm.Model:
         if plain:
             average = site(J0 * m + jnp.sqrt(q) * nodes) @ (weights / weights.sum())
         else:
-            average = sm.expect(site, mean=J0 * m, var=q, rule=sm.GaussHermite(SK_NODES))
+            average = sm.expect(site, mean=J0 * m, var=q)
         return J0 * m**2 / 2 - (1 - q) ** 2 / (4 * T) - T * average
 
     return spin_glass
@@ -87,5 +86,5 @@ def others() -> list[Workload]:
 
 
 def with_average() -> Workload:
-    """SK in its ferromagnetic phase, where the fixed rule has ten digits."""
+    """SK in its ferromagnetic phase, where 64 nodes give ten digits."""
     return Workload("SK", spin_glass(), "T", (0.9, 1.4), {"J0": 1.6}, "m", spin_glass(plain=True))

@@ -14,7 +14,7 @@ from statmech_jax.phases.chart import Chart
 from statmech_jax.phases.landscape import Gauge, Landscape, Point
 from statmech_jax.phases.newton import assess, axis, correct
 from statmech_jax.phases.ports import is_firm, is_state
-from statmech_jax.solver.solve import all_states
+from statmech_jax.solver.survey import all_states
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,9 +100,11 @@ def drain(
 
 
 def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
-    """Step until most lanes have something to report."""
+    """Step until enough lanes have something to report."""
     orders, zero = lane.orders, jnp.zeros_like(lane.walk.r)
-    few = jnp.sum(lane.walk.mode <= Mode.LOOK) // 2
+    # Serving the lanes costs two steps of a plain formula, and nothing beside an average.
+    busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
+    few = busy * 7 // 8 if demand.probes or demand.cost else busy // 2
 
     def goes_on(carry: tuple[Walk, Any]) -> Array:
         return jnp.sum(carry[0].mode <= Mode.LOOK) > few

@@ -14,11 +14,12 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.dispatch import Located, locate_now, locate_traced, shapes_at_point
+from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.implicit import differentiable
+from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.program import width
 from statmech_jax.solver.search import Request
-from statmech_jax.solver.solve import prepare, solve_quietly
+from statmech_jax.solver.solve import assemble, locate, solve_quietly
 from statmech_jax.studies.layout import Pairs
 
 Slopes = dict[tuple[str, str], Any]
@@ -31,26 +32,13 @@ def differentiate(
     """`solve_quietly`, and the derivatives `pairs` at its states."""
     if not pairs:
         return solve_quietly(model, options, controls), {}
-    problem, values, request, starts, shape = prepare(model, options, controls)
+    call = prepare(model, options, controls)
+    problem, located, bare = call.problem, locate(call), call.request._replace(initial={})
     kernel = problem.cached((_slopes, pairs), lambda: jax.jit(partial(_slopes, problem, pairs)))
-    count, bare = math.prod(shape), request._replace(initial={})
-    if is_traced(request):
-        located = locate_traced(problem, jax.lax.stop_gradient(request), starts, count)
-        results = _named(problem, *differentiable(problem, request, located))
-        slopes = kernel(bare, located)
-    else:
-        located = locate_now(problem, request, starts, count, lambda located: located)
-        results = _named(problem, located.results.f, located.results.values)
-        slopes = _in_blocks(problem, kernel, bare, located) if count else kernel(bare, located)
-    xp, flat = jnp if is_traced(request) else np, (results, located.status, located.results.error)
-    shaped = lambda a: a.reshape(shape + a.shape[1:])
-    echoed = {
-        n: xp.array(xp.broadcast_to(v, shape + model.controls[n].dims)) for n, v in values.items()
-    }
-    (results, status, error), echoed = jax.device_put((jax.tree.map(shaped, flat), echoed))
-    f = results.pop("free_energy")
-    solution = Solution(f, status, error, results | echoed, problem.results, tuple(model.controls))
-    return solution, {pair: shaped(slopes[pair]) for pair in pairs}
+    whole = is_traced(call.request) or not math.prod(call.shape)
+    slopes = kernel(bare, located) if whole else _in_blocks(problem, kernel, bare, located)
+    shaped = {pair: slopes[pair].reshape(call.shape + slopes[pair].shape[1:]) for pair in pairs}
+    return assemble(call, located), shaped
 
 
 def _in_blocks(problem: Problem, kernel: Any, request: Request, located: Located) -> Slopes:

@@ -11,7 +11,7 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import trace
 from statmech_jax.core.solution import Solution, draw
-from statmech_jax.solver.solve import report
+from statmech_jax.solver.report import report
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.layout import require_result
 

@@ -17,7 +17,7 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, trace
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.solve import warn_unconverged
+from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.studies.executors import compute, require_executor
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
 from statmech_jax.studies.job import Job, checked_devices, is_dear, make_selector

@@ -1,0 +1,43 @@
+"""What a caller is told about points that have no good answer."""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from statmech_jax.core.controls import is_traced, why_invalid
+from statmech_jax.core.model import Model
+from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
+
+
+def report(model: Model, solution: Solution) -> None:
+    """Refuse a solution with no valid point, and warn of points that did not converge."""
+    if is_traced(solution.status):
+        return
+    status = np.asarray(solution.status)
+    if not status.size or status.max() <= Status.CRITICAL:
+        return
+    if (status == Status.INVALID).all():
+        first = (0,) * status.ndim
+        point = jax.lax.stop_gradient({n: solution[n][first] for n in model.controls})
+        raise ValueError(why_invalid(model, jax.tree.map(np.asarray, point)))
+    warn_unconverged(model, np.bincount(status.ravel(), minlength=len(Status)), stacklevel=4)
+
+
+def warn_unconverged(model: Model, counts: Any, stacklevel: int = 3) -> None:
+    """Warn once, if any point did not converge. `counts[status]` is the number of points."""
+    total = sum(int(counts[status]) for status in Status)
+    advice = {
+        Status.FAILED: "no admissible state was found, and values are NaN. Check the domains and "
+        "the order of Min and Max, or give Options more starts, more max_steps or an initial state",
+        Status.INEXACT: "quadrature or rounding exceeds the tolerance, by what .error says. Use a "
+        "finer rule, a form of f that cancels fewer digits, or a larger tolerance",
+    }
+    lines = [
+        f"{n} of {total} points {'is' if n == 1 else 'are'} {kind.name}: {text}."
+        for kind, text in advice.items()
+        if (n := int(counts[kind]))
+    ]
+    if lines:
+        warnings.warn(f"{model.name}: {' '.join(lines)}", ConvergenceWarning, stacklevel=stacklevel)
