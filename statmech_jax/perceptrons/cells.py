@@ -4,6 +4,7 @@ The weight exp(-w cost/2) is taken at the centres and each cell has its exact ma
 average is one contraction along each axis. Three grids remove the errors of order h² and h⁴.
 """
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -79,12 +80,11 @@ def _weights(costs: Array, step: Any, centres: np.ndarray, softness: Any) -> tup
         positive = jnp.concatenate([moves, never])[..., None] + along(raising)
         moves = jnp.minimum(positive, jnp.concatenate([never, moves])[..., None] + along(lowering))
         size = size[..., None] + along(centres**2)[0]
-    total = moves + (costs / step**2).reshape((-1,) + (1,) * size.ndim)
-    blur, least = (
-        softness * jnp.sqrt(size)[None],
-        jax.lax.stop_gradient(total.min(0, keepdims=True)),
-    )
-    blur = blur + 1e-8 * least  # or the rounding of a large cost would decide
-    shares = jnp.exp((least - total) / blur)
-    both = shares.sum(0, keepdims=True)
-    return jnp.exp(-(least - blur * jnp.log(both))[0] * step**2 / 2), shares / both
+    # One array for each count: XLA's CPU backend has miscompiled these as reductions along an axis.
+    totals = [move + cost / step**2 for move, cost in zip(moves, costs, strict=True)]
+    least = jax.lax.stop_gradient(reduce(jnp.minimum, totals))
+    blur = softness * jnp.sqrt(size) + 1e-8 * least  # or the rounding of a large cost would decide
+    shares = [jnp.exp((least - total) / blur) for total in totals]
+    both = reduce(jnp.add, shares)
+    weight = jnp.exp(-(least - blur * jnp.log(both)) * step**2 / 2)
+    return weight, jnp.stack([share / both for share in shares])
