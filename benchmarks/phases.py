@@ -43,16 +43,17 @@ def run(quick: bool) -> list[Row]:
     start = sm.solve(model, alpha=LIMITS[1])
     gradient = jax.grad(lambda u, alpha: committee(*u, alpha))
     problem = jaxcont.bif_problem(
-        lambda u, alpha, _: gradient(u, alpha),
+        lambda u, p, _: gradient(u, p * LIMITS[1]),
         u0=jnp.stack([start[n] for n in "RSC"]),
-        p0=LIMITS[1],
+        p0=1.0,
     )
-    settings = jaxcont.ContinuationPar(ds=0.5, ds_max=2.0, max_steps=80, newton_tol=1e-10)
+    # Its control is scaled to order one: in alpha itself it jumps to another branch at the fold.
+    settings = jaxcont.ContinuationPar(ds=0.02, ds_max=0.05, max_steps=20, newton_tol=1e-10)
     follow = lambda: jaxcont.continuation(
-        problem, p_span=LIMITS[::-1], settings=settings, events=[jaxcont.Fold()]
+        problem, p_span=(1.0, LIMITS[0] / LIMITS[1]), settings=settings, events=[jaxcont.Fold()]
     )
     theirs = timed(follow, repeats)
-    miss = min(abs(event.p - FOLD) for event in theirs.result.events) / FOLD
+    miss = min(abs(float(event.p) * LIMITS[1] - FOLD) for event in theirs.result.events) / FOLD
     assert miss < 1e-6, f"JaxCont's fold is off by {miss:.1e}"
 
     hard = lambda: sm.branches(sm.scm.site_symmetric(), "alpha", (1, 20), K=10)
