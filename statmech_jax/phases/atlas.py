@@ -8,7 +8,14 @@ import numpy as np
 from statmech_jax.phases.crossings import difference, winner
 from statmech_jax.phases.diagram import explore, gaps_in
 from statmech_jax.phases.equilibrium import Kind
-from statmech_jax.phases.junctions import Junction, Station, apart, critical_point, triple_point
+from statmech_jax.phases.junctions import (
+    Junction,
+    Station,
+    apart,
+    critical_point,
+    multicritical_point,
+    triple_point,
+)
 from statmech_jax.phases.landscape import Landscape, Point
 from statmech_jax.phases.lines import Curve, Ending, station_of, trace_curve
 from statmech_jax.phases.request import grid, grid_size
@@ -207,7 +214,7 @@ class Atlas:
                 and piece.endings[i] == "unstable"
                 and len(others) > 1
             ):
-                near = [Junction("triple", station)]
+                near = [multicritical_point(station, [p.stations[k] for p, k in others])]
                 self.junctions += near
             if near:
                 piece.endings[i] = near[0]

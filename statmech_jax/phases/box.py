@@ -134,6 +134,12 @@ class Box:
         y = z[: self.n]
         return (y >= self.walls[1]).astype(int) - (y <= self.walls[0])
 
+    def touches(self, z: np.ndarray) -> np.ndarray:
+        """Which coordinates are on a wall, or off a regular one by no more than noise."""
+        distance, _, singular = self.reach(z)
+        close = ~singular & ~self._unbounded & (distance < 1e-9 * self.scale)
+        return close | (self.on_wall(z) != 0)
+
     def overshoot(self, z: np.ndarray, step: np.ndarray) -> np.ndarray:
         """How far a step may point through a wall, with the state still counting as on it.
 

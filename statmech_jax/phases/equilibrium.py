@@ -174,7 +174,7 @@ class Equilibrium:
         event = _event("continuous", node)
         if (
             node.kind == "branch"
-            and not self.land.box.on_wall(node.point.z)[node.condition.pivots[0]]
+            and not self.land.box.touches(node.point.z)[node.condition.pivots[0]]
         ):
             # A cubic term makes the transition first order, however narrow its window.
             terms, errors = landau(self.land, node.point, node.condition, 31)

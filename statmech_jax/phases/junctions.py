@@ -94,6 +94,23 @@ def triple_point(station: Station, rival: Point, radius: float) -> Junction | No
     return Junction("triple", Station(system, root))
 
 
+def multicritical_point(station: Station, others: list[Station]) -> Junction:
+    """Where the lines of `others` meet: solved if two modes soften there, and else `station`."""
+    land, point = station.system.land, station.root.points[0]
+    conditions = [c for other in others for c in other.system.conditions if c.kind == "branch"]
+    pivots = tuple(sorted({pivot for c in conditions for pivot in c.pivots}))
+    if len(pivots) == 2 and not point.held[list(pivots)].any():
+        both = Condition("branch", tuple(point.held.tolist()), tuple(point.free.tolist()), pivots)
+        second = lambda p: float(both.reduce(p.hess)[1, pivots[1]])
+        across = land.box.width(point.z)[-2:] * np.array([1.0, 0.618])
+        system = System(land, (both,), across, second)
+        root = system.solve(point.z, point.level, radius=0.02)
+        if root and apart(land, root.u[-2:], station.controls) < 1e-5:
+            station = Station(system, root)
+    station.root.points[0].critical = True
+    return Junction("triple", station)
+
+
 def _candidates(station: Station) -> Iterator[tuple[PointKind, Condition, np.ndarray, int]]:
     """Kinds of point to try, the most symmetric first, each with the Landau term that vanishes."""
     points = station.root.points
@@ -104,7 +121,7 @@ def _candidates(station: Station) -> Iterator[tuple[PointKind, Condition, np.nda
     else:
         pivots = condition.pivots
     for point in points:
-        held, on_wall = point.held.copy(), box.on_wall(point.z)[pivots[0]] != 0
+        held, on_wall = point.held.copy(), box.touches(point.z)[pivots[0]]
         if held[pivots[0]]:
             yield "tricritical", Condition("wall", tuple(held.tolist()), pivots=pivots), point.z, 0
             continue
