@@ -12,7 +12,7 @@ from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.solver.chart import senses
+from statmech_jax.solver.chart import senses, turns
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.newton import Mode, Reading, Walk, advance, walls
@@ -97,6 +97,18 @@ def drain(
     lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(lanes, float(Mode.IDLE))))
     zero = jnp.zeros(lanes, jnp.int32)
     return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
+
+
+def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
+    """An f that the scalars from `turn` on can reach from `r` while the others stay, or NaN."""
+    if turn == turns(senses(landscape.problem))[-1]:
+        return landscape.energy(r)  # they share one sense, so any value of theirs is a bound
+    outer = (jnp.arange(len(r)) < turn)[:, None]
+    lane = launch(r, jnp.asarray(40.0))
+    orders = lane.orders._replace(deep=jnp.array(True), pinned=outer * jnp.ones_like(r))
+    step = shared(lambda walk: advance(landscape, walk, orders)[0], lane.walk)
+    walk = jax.lax.while_loop(lambda walk: jnp.any(walk.mode == Mode.RUN), step, lane.walk)
+    return jnp.where(walk.mode <= Mode.WAIT, walk.energy, jnp.nan)
 
 
 def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:

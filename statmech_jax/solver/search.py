@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from statmech_jax.solver import results
 from statmech_jax.solver.blocks import Plan, blockwise
 from statmech_jax.solver.chart import join, senses
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.pool import Queue, drain
+from statmech_jax.solver.pool import Queue, attainable, drain
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.selection import choose
 from statmech_jax.solver.starts import first_start, followers, spread
@@ -118,7 +118,7 @@ class Search:
             states = State.unpacked(table.T)
             states = states._replace(status=jnp.where(wanted, states.status, Status.FAILED))
             landscape = Landscape(self.problem, varying, self.request.shared, effort)
-            best, distinct = choose(states, senses(self.problem), landscape.energy)
+            best, distinct = choose(states, senses(self.problem), partial(attainable, landscape))
             return best, distinct.T
 
         return blockwise(one, (table, self.request.varying, wanted), wanted, self.plan.block)

@@ -1,6 +1,7 @@
 """Which of the states found is the equilibrium. Arrays are ([scalars,] starts, points)."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +16,15 @@ SAME = 1e-7  # in v, beyond the errors
 
 
 def choose(
-    states: State, sense: np.ndarray, energy: Callable[[Array], Array]
+    states: State, sense: np.ndarray, energy: Callable[[int, Array], Array]
 ) -> tuple[Array, Array]:
     """The start that found the equilibrium at each point, and a mask with one start for each state.
 
     Args:
         states: What each start found.
         sense: +1 or -1 for each scalar.
-        energy: f at one position for each point.
+        energy: `energy(turn, r)` is an f that the scalars from `turn` on can reach from one
+            position for each point, or NaN.
     """
     starts = len(states.f)
     if starts == 1:
@@ -41,9 +43,9 @@ def choose(
 
     alive = distinct
     levels = turns(sense)
-    if levels:
-        alive = _prefer(alive, ~_dethroned(states, distinct, blur, levels[-1], sense[-1], energy))
     for turn in reversed(levels):
+        beaten = _dethroned(states, distinct, blur, turn, sense[turn], partial(energy, turn))
+        alive = _prefer(alive, ~beaten)
         lead = sense[turn] * (states.f[:, None] - states.f[None]) - blur[:, None] - blur[None]
         alive &= ~jnp.any(alive[None] & jnp.all(overlap[:turn], 0) & (lead > 0), 1)
     f = sense[0] * states.f
@@ -77,7 +79,7 @@ def _dethroned(
     sense: float,
     energy: Callable[[Array], Array],
 ) -> Array:
-    """Where another state's innermost variables do better, which shows a merely local extremum."""
+    """Where another state's inner variables do better, which shows a merely local extremum."""
     count, rank = distinct.sum(0), jnp.cumsum(distinct, 0) - 1
     most = count.max()
 

@@ -17,7 +17,7 @@ def spread(size: int, starts: int) -> np.ndarray:
     """Positions of shape (size, 1 + REDRAWS, starts): the starts, and their replacements.
 
     Sobol points go through sinh, so that half of them lie within a factor of 40 of the centre,
-    and the rest reach out over twelve decades. The replacements close in on the centre.
+    and the rest reach out to the walls. The replacements close in on the centre.
     """
     from scipy.stats import qmc
 
@@ -26,6 +26,8 @@ def spread(size: int, starts: int) -> np.ndarray:
     # The first two points are a corner and the centre. The centre is the first start, and so
     # the corner can take the next place.
     points = np.concatenate([points[1::-1], points[2:count]]).T.reshape(size, -1, starts)
+    if starts > 4:
+        points[:, 0, -1] = 1  # the opposite corner
     stretch = np.array([4.0, 2, 1, 3])[:, None] * np.ones(starts)
     if size > 1:
         # Otherwise hardly any start would have all of its variables at moderate values.

@@ -88,3 +88,16 @@ def test_the_scale_of_f_does_not_matter(scale):
     plain, scaled = (sm.solve(polynomial, c=coefficients(), scale=s) for s in (1, scale))
     assert_array_equal(scaled.status, plain.status)
     assert_allclose(scaled["x"], plain["x"], rtol=1e-12, atol=1e-12)
+
+
+def test_a_middle_variable_takes_its_own_extremum():
+    def energy(x, y, z, c):
+        wells = (y**2 - 1) ** 2 - (x**2 - 1) ** 2 + c[0] * x + c[1] * y + c[2] * x * y
+        return wells + (c[3] * x + c[4] * y + c[5]) * z - z**2 / 2
+
+    c = np.array([[-0.2092, 0.1169, 0.0346, -0.2564, 0.3657, -1.373], [0.2, -0.3, 0, 0.3, 0.1, 1]])
+    declared = {"x": sm.Max(), "y": sm.Min(), "z": sm.Max(0), "c": sm.Control(shape=6)}
+    sol = sm.solve(sm.model(**declared)(energy), c=c, options=sm.Options(starts=32))
+    x, y = np.linspace(-2, 2, 801)[:, None], np.linspace(-2, 2, 801)
+    scan = [energy(x, y, np.maximum(a[3] * x + a[4] * y + a[5], 0), a).min(1).max() for a in c]
+    assert_allclose(sol.free_energy, scan, atol=1e-4)
