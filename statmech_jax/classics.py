@@ -73,7 +73,7 @@ def hopfield() -> Model:
     """The replica-symmetric Hopfield network at load `alpha` and temperature `T`.
 
     `m` is the overlap with one pattern, `r` the mean square overlap with the others, and `q` the
-    Edwards–Anderson parameter.
+    Edwards–Anderson parameter. The nesting holds for T < 1.
     """
 
     @model(

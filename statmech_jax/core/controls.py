@@ -1,5 +1,7 @@
 """The one place where the controls of a call are checked."""
 
+import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +36,18 @@ def as_float(name: str, value: Any) -> Any:
     except (TypeError, ValueError):
         pass
     raise TypeError(f"{name} = {value!r} must be a real number, or a list or an array of them.")
+
+
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """`value` as an integer in [least, most]."""
+    exact: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
+    try:
+        number = operator.index(exact)
+    except TypeError:
+        raise TypeError(f"{name} = {value!r} must be a plain integer.") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} = {number} is outside its range [{least}, {most}].")
+    return number
 
 
 def check_names(model: Model, names: Mapping[str, Any] | list[str] | tuple[str, ...]) -> None:

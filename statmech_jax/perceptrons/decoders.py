@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.names import suggest
-from statmech_jax.perceptrons.states import whole
 
 Accepted = NDArray[np.bool_]
 """Whether each count from 0 to K is accepted."""

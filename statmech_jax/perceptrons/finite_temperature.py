@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Control, Max
 from statmech_jax.core.model import Model, behind, model
 from statmech_jax.core.options import Options
@@ -35,7 +36,7 @@ def thermal(K: int, orders: Iterable[int] | None = None, rule: Rule | None = Non
         rule: How to average over the fields. For the orders 1 and K the default is a double
             integral, with a tolerance of 1e-6; else it is `SphericalRadial(2**15)`.
     """
-    K = states.whole("K", K, 1)
+    K = whole("K", K, 1)
     potentials = tuple(m for m in states.checked_orders(K, orders) if m > 1)
     require_rule(rule)
     exact = rule is None and set(potentials) <= {K}

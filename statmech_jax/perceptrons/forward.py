@@ -14,7 +14,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import as_float, grid_shape, is_traced
+from statmech_jax.core.controls import as_float, grid_shape, is_traced, whole
 from statmech_jax.core.precision import EPS, require_float64
 from statmech_jax.core.refinement import SAFETY, Effort
 from statmech_jax.core.solution import ConvergenceWarning
@@ -95,7 +95,7 @@ def saturation(
         ConvergenceWarning: Outside `jit`, where the default rule misses its accuracy.
     """
     require_float64()
-    K = states.whole("K", K, 1)
+    K = whole("K", K, 1)
     potentials = states.named_potentials(K, mu)
     given = {"x": as_float("x", x), **{f"mu{m}": value for m, value in potentials.items()}}
     shape = grid_shape(given, dict.fromkeys(given, ()))

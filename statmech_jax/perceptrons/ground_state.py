@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Max
 from statmech_jax.core.model import Model, behind, model
 from statmech_jax.core.options import Options
@@ -41,10 +42,10 @@ def correlated(
             `w`, has a tolerance of 1e-3 and brings its own rule. Below capacity, what the energy
             does not fix is NaN.
     """
-    K = states.whole("K", K, 1)
+    K = whole("K", K, 1)
     potentials = tuple(m for m in states.checked_orders(K, orders) if m > 1)
     require_rule(rule)
-    if not states.whole("rsb", rsb, 0, 1):
+    if not whole("rsb", rsb, 0, 1):
         return _symmetric(K, potentials, rule)
     if rule is not None:
         raise ValueError(

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Max
 from statmech_jax.core.model import Model, behind, model
 from statmech_jax.core.options import Options
@@ -42,7 +43,7 @@ def capacity(K: int, orders: Iterable[int] | None = None, rule: Rule | None = No
         rule: How to average over the fields. The default is one integral if no order but 1 and K
             is prescribed, and else the spherical-radial rule.
     """
-    K = states.whole("K", K, 1)
+    K = whole("K", K, 1)
     prescribed = states.checked_orders(K, orders)
     require_rule(rule)
     if rule is None and set(prescribed) <= {1, K}:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.perceptrons import states
 from statmech_jax.perceptrons.decoders import Accepted, accepted
@@ -37,7 +38,7 @@ def machine(K: int, decoder: str | Iterable[int], rsb: int = 0) -> dict[str, flo
     Warns:
         ConvergenceWarning: If the result has fewer than nine digits, or four with `rsb=1`.
     """
-    K, rsb = states.whole("K", K, 1), states.whole("rsb", rsb, 0, 1)
+    K, rsb = whole("K", K, 1), whole("rsb", rsb, 0, 1)
     allowed, shown = accepted(K, decoder), states.reported(K)
     # If the solutions form one convex set, or everything is one, the symmetry is not broken.
     convex = allowed.all() or not (allowed[1:].any() and allowed[:-1].any())

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from statmech_jax.core.controls import whole
 from statmech_jax.core.precision import require_float64
 from statmech_jax.perceptrons.decoders import accepted
 from statmech_jax.perceptrons.states import correlations, energies, named_potentials, reported
@@ -17,7 +18,6 @@ from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.simulation import (
     Floats,
     Simulation,
-    checked_count,
     checked_loads,
     gathered,
     require_room,
@@ -80,9 +80,9 @@ def simulate(
         **mu: The chemical potentials `mu2` … `muK`, by default 0.
     """
     require_float64()
-    loads, K = checked_loads(alpha), checked_count("K", K, 1)
-    N, steps = checked_count("N", N, K), checked_count("steps", steps, 1)
-    samples, seed = checked_count("samples", samples, 2), checked_count("seed", seed, 0)
+    loads, K = checked_loads(alpha), whole("K", K, 1)
+    N, steps = whole("N", N, K), whole("steps", steps, 1)
+    samples, seed = whole("samples", samples, 2), whole("seed", seed, 0)
     if N % K:
         raise ValueError(f"N = {N} must be a multiple of K = {K}: each unit has N/K weights.")
     sizes = np.rint(loads * N)

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from statmech_jax.core.controls import as_float
+from statmech_jax.core.controls import as_float, whole
 from statmech_jax.core.domains import Control
 from statmech_jax.core.sealing import sealed
 
@@ -21,18 +20,6 @@ Orders = tuple[int, ...]
 
 ALL_REPORTED_UP_TO = 12
 HUGE = 1e30  # stands for an infinite x or mu, so that inf * 0 never arises
-
-
-def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """`value` as an integer in [least, most]."""
-    exact: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
-    try:
-        number = operator.index(exact)
-    except TypeError:
-        raise TypeError(f"{name} = {value!r} must be a plain integer.") from None
-    if not least <= number <= most:
-        raise ValueError(f"{name} = {number} is outside its range [{least}, {most}].")
-    return number
 
 
 def checked_orders(K: int, orders: Iterable[int] | int | None) -> Orders:

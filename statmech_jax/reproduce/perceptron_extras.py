@@ -79,6 +79,7 @@ def error_against_cost(out: Path) -> list[Path]:
         for panel, error in zip(panels, errors, strict=True):
             panel.loglog(nodes, error, marker=marker, ms=3.5, lw=1.0, label=label)
     for panel, title in zip(panels, (r"$\alpha_c$", r"$\partial c_3/\partial\mu_3$"), strict=True):
+        panel.tick_params(axis="x", which="minor", labelbottom=False)
         panel.set(xlabel="nodes", title=rf"{title} at $K = 3$, $x = {_X}$, $\mu_3 = {_MU}$")
     panels[0].set_ylabel("relative error (root mean square)")
     panels[1].legend(loc="lower left")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from statmech_jax.core.controls import as_float
+from statmech_jax.core.controls import as_float, whole
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.scm.activations import ActivationLike, parameters_of, resolve
@@ -20,7 +20,6 @@ from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.simulation import (
     Floats,
     Simulation,
-    checked_count,
     checked_loads,
     gathered,
     require_room,
@@ -85,10 +84,10 @@ def simulate(
     """
     require_float64()
     loads, resolved = checked_loads(alpha), resolve(activation)
-    N, K = checked_count("N", N, 2), checked_count("K", K, 1)
-    M = checked_count("M", K if M is None else M, 1)
-    samples, seed = checked_count("samples", samples, 2), checked_count("seed", seed, 0)
-    length = math.ceil(checked_count("steps", steps, 2 * _BLOCKS) / _BLOCKS)
+    N, K = whole("N", N, 2), whole("K", K, 1)
+    M = whole("M", K if M is None else M, 1)
+    samples, seed = whole("samples", samples, 2), whole("seed", seed, 0)
+    length = math.ceil(whole("steps", steps, 2 * _BLOCKS) / _BLOCKS)
     values = parameters_of(resolved, parameters)
     for name, value in {**values, "beta": as_float("beta", beta)}.items():
         if value.ndim or not np.isfinite(value):

@@ -4,7 +4,7 @@ Each level takes one round to solve and one for each comparison rule. All rounds
 loop, so that the kernel is compiled once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +28,14 @@ class _Changes(NamedTuple):
         v: Of each state's variables: (scalars, starts, points).
         f: Of each state's free energy.
         results: Of the equilibrium's results, relative to max(1, |result|).
+        faint: The same, with the size of f in place of 1 if that is smaller.
         error: Of those that stand for its state, in absolute terms.
     """
 
     v: Array
     f: Array
     results: Array
+    faint: Array
     error: Array
 
 
@@ -81,7 +83,7 @@ def search_refining(search: Search) -> Outcome:
     zero, none = jnp.zeros(points, jnp.int32), jnp.zeros((points, starts), bool)
     outcome = Outcome(found, zero + int(Status.INVALID), table[:, 0], zero, table, zero, none)
     grid = jnp.zeros((starts, points))
-    changes = _Changes(jnp.zeros((problem.size, starts, points)), grid, grid[0], grid[0])
+    changes = _Changes(jnp.zeros((problem.size, starts, points)), grid, *[grid[0]] * 3)
     first = _Round(Effort(zero[0], zero[0]), valid, none | valid[:, None], none, outcome, changes)
     return jax.lax.while_loop(lambda now: jnp.any(now.open), one, first).outcome
 
@@ -93,9 +95,10 @@ def _compare(search: Search, old: Outcome, new: Outcome) -> _Changes:
     v = jnp.where((a.end != 0) & (a.end == b.end), 0, jnp.abs(seen(b) / seen(a) - 1))
     v = jnp.where((a.end != b.end), jnp.minimum(v, 1), v)
 
-    def change(name: str, relative: bool) -> Array:
+    def change(name: str, unit: Any) -> Array:
         before, after = old.results.values[name], new.results.values[name]
-        gap = jnp.abs(after - before) / (jnp.maximum(1, jnp.abs(before)) if relative else 1)
+        size = 1 if unit is None else jnp.maximum(unit, jnp.abs(before).T).T
+        gap = jnp.abs(after - before) / size
         gap = jnp.where(~jnp.isfinite(before), 0, jnp.where(jnp.isnan(gap), jnp.inf, gap))
         return gap.reshape(len(gap), -1).max(1, initial=0)
 
@@ -103,13 +106,18 @@ def _compare(search: Search, old: Outcome, new: Outcome) -> _Changes:
     state = [name for name in state_names(problem) if name in old.results.values]
     checked = state if problem.model.facade else problem.results
     stands = new.status < Status.FAILED
-    relative = jnp.stack([none, *(change(n, True) for n in checked)]).max(0)
-    absolute = jnp.stack([none, *(change(n, False) for n in state)])
+
+    def largest(names: Any, unit: Any) -> Array:
+        return jnp.where(
+            stands, jnp.stack([none, *(change(n, unit) for n in names)]).max(0), jnp.inf
+        )
+
     return _Changes(
         jnp.where(b.exists, v, jnp.inf),
         jnp.where(b.exists, jnp.abs(b.f - a.f), jnp.inf),
-        jnp.where(stands, relative, jnp.inf),
-        jnp.where(stands, absolute.max(0), jnp.inf),
+        largest(checked, 1),
+        largest(checked, jnp.clip(100 * jnp.abs(old.results.f), 1e-300, 1)),
+        largest(state, None),
     )
 
 
@@ -136,25 +144,31 @@ def _conclude(search: Search, now: _Round) -> _Round:
     gap = jnp.abs(states.f - of_best(states.f)) - states.blur - of_best(states.blur)
     rival = distinct & ~is_best & (gap > 0) & (gap < SAFETY * (changes.f + of_best(changes.f)))
     rival &= jnp.isfinite(changes.f)
-    unsure = jnp.any(loose & (is_best | rival), 0)
+    rival &= gap > 1e-12 * jnp.abs(states.f)
+    unsure = jnp.any((loose & is_best) | rival, 0)
+    # A small f may be in small units, or near a zero. It gets a finer rule, but no warning.
+    drift = (SAFETY * changes.f - 1e3 * states.blur) / jnp.abs(states.f)
+    small = (of_best(drift) > 100 * of_best(floor)) | (SAFETY * changes.faint > of_best(floor))
+    small &= outcome.status < Status.FAILED
     blind = (outcome.status == Status.FAILED) & (level < BLIND_LEVELS)
-    more = unsure | blind | ((every > 0) & jnp.any(loose, 0))
+    more = unsure | small | blind | ((every > 0) & jnp.any(loose, 0))
     more &= now.open & (level < search.problem.demand.max_level)
 
     closing = now.open & ~more
-    flag = lambda bad, status: jnp.where(
-        bad & (status != Status.CRITICAL), int(Status.INEXACT), status
-    )
-    table = outcome.table.at[..., -1].set(flag(closing & loose, states.status).T)
+    # A zero pivot comes first among the statuses, unless it is itself an artefact of the rule.
+    critical = (states.status == Status.CRITICAL) & ~shifted
+    flagged = jnp.where(closing & loose & ~critical, Status.INEXACT, states.status)
+    table = outcome.table.at[..., -1].set(flagged.T)
     found = outcome.results
     error = jnp.where(closing, jnp.maximum(found.error, SAFETY * changes.error), found.error)
-    status = flag(closing & unsure, outcome.status)
+    status = jnp.where(closing & unsure & ~of_best(critical), int(Status.INEXACT), outcome.status)
     outcome = outcome._replace(
         results=Results(found.f, found.values, error), status=status, table=table
     )
 
     # A rule that is far off may have hidden states, so the whole search is repeated.
     afresh = blind | jnp.any(distinct & (is_best | rival) & (changes.v.max(0) > 1e-2), 0)
+    afresh |= of_best(drift) > 1e-2
     resume = outcome.distinct & more[:, None] & ~afresh[:, None]
     todo = resume | (more & afresh)[:, None]
     return _Round(Effort(level + 1, now.effort.probe * 0), more, todo, resume, outcome, changes)

@@ -1,6 +1,5 @@
 """What the simulations of real networks share: their result, and the checks on their sizes."""
 
-import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -63,18 +62,6 @@ def checked_loads(alpha: Any) -> Floats:
     if not loads.size or not (np.isfinite(loads) & (loads >= 0)).all():
         raise ValueError(f"alpha = {alpha!r} must hold one or more loads in the range [0, inf).")
     return loads
-
-
-def checked_count(name: str, value: Any, least: int) -> int:
-    """`value` as an integer of at least `least`."""
-    try:
-        whole: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
-        count = operator.index(whole)
-    except TypeError:
-        raise TypeError(f"{name} = {value!r} must be one whole number.") from None
-    if count < least:
-        raise ValueError(f"{name} = {count} is outside its range [{least}, inf).")
-    return count
 
 
 def require_room(what: str, numbers: float, advice: str) -> None:

@@ -101,3 +101,17 @@ def test_a_middle_variable_takes_its_own_extremum():
     x, y = np.linspace(-2, 2, 801)[:, None], np.linspace(-2, 2, 801)
     scan = [energy(x, y, np.maximum(a[3] * x + a[4] * y + a[5], 0), a).min(1).max() for a in c]
     assert_allclose(sol.free_energy, scan, atol=1e-4)
+
+
+def test_the_scale_of_f_does_not_matter_to_its_averages():
+    @sm.model(x=sm.Min(0, 1))
+    def peak(x, scale):
+        height = sm.expect(lambda z: 50 * (1 - jnp.tanh(50 * z) ** 2), mean=0.3)
+        return scale * (x * (height - 0.7) + x * (1 - x) + height), {"height": scale * height}
+
+    scale = np.array([1, 1e-8, 1e-21])
+    sol = sm.solve(peak, scale=scale)
+    z = np.linspace(-1, 1, 2001)
+    truth = np.sum(50 / np.cosh(50 * z) ** 2 * np.exp(-((z - 0.3) ** 2) / 2)) * 1e-3
+    assert_array_equal(sol["x"], 0)
+    assert_allclose(sol["height"] / scale, truth / np.sqrt(2 * np.pi), rtol=1e-10)
