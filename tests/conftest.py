@@ -1,8 +1,10 @@
-"""Settings for all tests."""
+"""Settings for all tests, made through the environment to reach the processes that they start."""
 
 import os
+from importlib.metadata import version
 
-# Through the environment, so that they reach the processes that tests start.
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Compilation is nearly all of a test's time. Set this to 0 to test the optimised kernels.
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+unoptimised = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+if unoptimised and version("jax").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")

@@ -1,10 +1,13 @@
 """The figures and tables of the two papers, by name."""
 
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
+
+import jax
 
 from statmech_jax.core.names import suggest
 
@@ -31,15 +34,23 @@ def select(names: Iterable[str] = ()) -> dict[str, list[str]]:
 def run(names: Iterable[str], out: Path | str) -> list[Path]:
     """Write the named figures and tables, or all of them, into `out`, and return their files.
 
-    Most of the time goes into tracing and compiling, which use one core, so each paper after the
-    first gets a process of its own. A script that calls this needs a `__main__` guard.
+    Most of the time goes into tracing and compiling, so each paper gets a process of its own, which
+    compiles without optimising. A script that calls this needs a `__main__` guard.
     """
-    first, *others = select(names).items()
+    papers = select(names)
     Path(out).mkdir(parents=True, exist_ok=True)
     # JAX has threads, so a fork is not safe.
-    with ProcessPoolExecutor(max(1, len(others)), get_context("spawn")) as pool:
-        futures = [pool.submit(_write, *paper, Path(out)) for paper in others]
-        return _write(*first, Path(out)) + [path for f in futures for path in f.result()]
+    with ProcessPoolExecutor(len(papers), get_context("spawn"), _compile_quickly) as pool:
+        futures = [pool.submit(_write, *paper, Path(out)) for paper in papers.items()]
+        return [path for future in futures for path in future.result()]
+
+
+def _compile_quickly() -> None:
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):  # later ones abort on this flag
+        os.environ["XLA_FLAGS"] = (
+            f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
+        )
 
 
 def _write(paper: str, names: list[str], out: Path) -> list[Path]:

@@ -60,7 +60,9 @@ def test_five_units_reach_the_site_symmetric_curve_from_the_other_phase(alpha, s
 
 
 def test_a_training_set_gives_the_errors_of_the_quenched_theory():
-    result = sm.scm.simulate(alpha=30, N=40, K=3, beta=5, samples=4, steps=240, start="specialised")
+    result = sm.scm.simulate(
+        alpha=30, N=40, K=3, beta=5, samples=12, steps=240, start="specialised"
+    )
     # The replica-symmetric state of sm.scm.quenched() at these controls.
     theory = {"eps_g": 0.021037, "eps_t": 0.017415, "R": 0.923582, "q": 0.857310}
     assert_allclose([result[name] for name in theory], list(theory.values()), rtol=0.05)
