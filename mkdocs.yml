@@ -4,6 +4,7 @@ strict: true
 validation:
   anchors: warn
   omitted_files: warn
+exclude_docs: "*.py"
 markdown_extensions: [tables, fenced_code]
 plugins:
   - search

@@ -1,8 +1,10 @@
 """Timing, and the record of one measurement."""
 
+import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -44,3 +46,11 @@ def timed(call: Callable[[], Any], repeats: int = 5) -> Timing:
         result = jax.block_until_ready(call())
         seconds.append(time.perf_counter() - start)
     return Timing(seconds[0], min(seconds[1:] or seconds), result)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count the parent's peak too
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -19,13 +19,14 @@ K = 3
 X, MU = 0.25, {"mu2": 0.3, "mu3": 0.5}
 
 _NINE = """
-import resource, statmech_jax as sm
+import statmech_jax as sm
+from benchmarks.measure import peak_memory
 mu = {f"mu{m}": 0.3 / m**2 * (-1) ** m for m in range(2, 10)}
 rule = sm.perceptrons.SphericalRadial(2**16)
 forward = sm.perceptrons.saturation(9, 0.2, rule=rule, **mu)
 state = sm.solve(sm.perceptrons.correlated(9, range(1, 10)), alpha=forward["alpha_c"], **mu)
 assert abs(state["x"] - 0.2) < 2e-3, state
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(peak_memory())
 """
 
 
@@ -147,7 +148,7 @@ def _rules(quick: bool) -> list[Row]:
 def _memory() -> list[Row]:
     start = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", _NINE], capture_output=True, text=True, check=True)
-    peak = int(done.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
+    peak = int(done.stdout.split()[-1])
     detail = f"saturation and correlated in one process, {time.perf_counter() - start:.0f} s"
     return [Row("peak memory at K = 9 with all μ", peak / 1e9, "GB", at_most=1, detail=detail)]
 

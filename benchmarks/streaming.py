@@ -3,8 +3,6 @@
 Each run has a process of its own, since a process's peak memory never falls.
 """
 
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import statmech_jax as sm
-from benchmarks.measure import Row
+from benchmarks.measure import Row, peak_memory
 
 
 class Run(NamedTuple):
@@ -39,18 +37,10 @@ def _sweep(points: int, to_disk: bool) -> Run:
         start = time.perf_counter()
         dataset = sweep("run.zarr", grid)
         rate = points / (time.perf_counter() - start)
-        peak = _peak_megabytes()
+        peak = peak_memory() / 1e6
         if (dataset["status"] > sm.Status.CRITICAL).any():
             raise AssertionError("Some points did not converge.")
         return Run(rate, peak, dataset["eps_g"][::7, ::101].values)
-
-
-def _peak_megabytes() -> float:
-    # On Linux getrusage counts the parent's memory too, from before the exec.
-    if (status := Path("/proc/self/status")).exists():
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def _apart(points: int, to_disk: bool) -> Run:

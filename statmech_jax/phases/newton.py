@@ -17,7 +17,8 @@ def inverse(matrix: np.ndarray, width: np.ndarray) -> np.ndarray | None:
     if not (np.isfinite(rows).all() and rows.all()):
         return None
     try:
-        result = np.linalg.inv(scaled / rows[:, None]) * width[:, None] / rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            result = np.linalg.inv(scaled / rows[:, None]) * width[:, None] / rows
     except np.linalg.LinAlgError:
         return None
     return result if np.isfinite(result).all() else None
