@@ -181,10 +181,6 @@ class Landscape:
         """How hard each held coordinate is pressed against its end; negative if it would leave."""
         return -self.chart.sense * point.held * point.grad[: self.n]
 
-    def controls_at(self, z: np.ndarray) -> Values:
-        """Every control at `z`."""
-        return self.params | dict(zip(self.names, map(np.asarray, z[self.n :]), strict=True))
-
     def slice(self, fixed: Mapping[str, float]) -> "Landscape":
         """The landscape with some of its controls fixed too."""
         kept = [i for i, name in enumerate(self.names) if name not in fixed]

@@ -1,6 +1,8 @@
 """The site-symmetric committee machine, against values from 90-digit arithmetic."""
 
+import json
 from math import inf
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -79,3 +81,22 @@ def test_the_derivative_in_K_agrees_with_differences_of_separate_diagrams():
     slope = jax.grad(lambda K: committee("relu", 5).transitions[1].at(K=K))(5.0)
     low, high = (committee("relu", K).transitions[1].value for K in (4.999, 5.001))
     assert slope == pytest.approx((high - low) / 0.002, rel=1e-6)
+
+
+STATES = json.loads((Path(__file__).parents[1] / "scm" / "reference.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in STATES["site_symmetric_branches"] if not row["stable_in_ansatz"]],
+    ids=lambda row: f"{row['activation']} {row['alpha']} {row['branch']}",
+)
+def test_an_unstable_state_lies_on_a_branch(row):
+    model = sm.scm.site_symmetric(row["activation"])
+    ends = [
+        (float(branch["eps_g"][i]), bool(branch.stable[i]))
+        for branch in sm.branches(model, "alpha", (1, row["alpha"]), K=row["K"]).branches
+        for i in (0, -1)
+        if abs(branch["alpha"][i] - row["alpha"]) + abs(branch["R"][i] - row["R"]) < 1e-9
+    ]
+    assert ends == [(pytest.approx(row["eps_g"], abs=1e-11), False)]
