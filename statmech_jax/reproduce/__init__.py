@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
@@ -39,9 +40,13 @@ def run(names: Iterable[str], out: Path | str) -> list[Path]:
     """
     papers = select(names)
     Path(out).mkdir(parents=True, exist_ok=True)
-    # JAX has threads, so a fork is not safe.
-    with ProcessPoolExecutor(len(papers), get_context("spawn"), _compile_quickly) as pool:
-        futures = [pool.submit(_write, *paper, Path(out)) for paper in papers.items()]
+    with ExitStack() as stack:
+        # JAX has threads, so a fork is not safe.
+        pool = lambda: ProcessPoolExecutor(1, get_context("spawn"), _compile_quickly)
+        futures = [
+            stack.enter_context(pool()).submit(_write, *paper, Path(out))
+            for paper in papers.items()
+        ]
         return [path for future in futures for path in future.result()]
 
 
