@@ -137,6 +137,7 @@ def _conclude(search: Search, now: _Round) -> _Round:
         moved &= ~is_best
     floor = jnp.maximum(tolerance, 100 * noise.max(0))
     shifted = SAFETY * changes.f > floor * jnp.maximum(1, jnp.abs(states.f)) + 1e3 * states.blur
+    shifted |= ~jnp.isfinite(changes.f)  # the state is gone, however large its own errors were
     loose = distinct & (moved | shifted)
     loose |= distinct & is_best & (SAFETY * changes.results > of_best(floor))
 

@@ -235,3 +235,14 @@ def test_mirror_images_tie_where_the_terms_of_f_cancel():
 
     sol = sm.solve(blume_capel, T=np.linspace(0.05, 0.75, 80)[:, None], D=np.linspace(0, 0.65, 80))
     assert (sol["m"] > -1e-10).all()
+
+
+def test_a_state_that_a_finer_rule_removes_is_not_critical():
+    @sm.model(t=sm.Min())
+    def legendre(t, a):
+        return jnp.log(sm.expect(lambda z: jnp.exp(t * z))) - a * t
+
+    with pytest.warns(sm.ConvergenceWarning):
+        sol = sm.solve(legendre, a=[3, 30])  # at t = 30 the integrand overflows
+    assert_array_equal(sol.converged, [True, False])
+    assert_allclose(sol["t"][0], 3, rtol=1e-10)
