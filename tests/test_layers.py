@@ -6,7 +6,14 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "statmech_jax"
-LAYERS = ["core", "solver", "gaussian special", "phases", "studies", "scm perceptrons classics"]
+LAYERS = [
+    "core lanes",
+    "solver",
+    "gaussian special",
+    "phases",
+    "studies",
+    "scm perceptrons classics",
+]
 LAYERS += ["plot reproduce cli", "__init__ __main__"]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 

@@ -13,7 +13,7 @@ from statmech_jax.solver.program import width
 
 
 class Plan(NamedTuple):
-    """The static sizes of a kernel, all powers of two but `starts`.
+    """The static sizes of a kernel. `block` divides `points`.
 
     Attributes:
         starts: Starts for each point.
@@ -47,7 +47,15 @@ def plan(problem: Problem, params: Values, starts: int, points: int | None = Non
     scalars = problem.size <= UNROLLED and not any(v.dims for v in problem.variables.values())
     # A sprint saves the cost of the safeguards, which matters only beside a cheap formula.
     sprints = starts == 1 and scalars and not averages and width(problem, params) <= 16
-    return Plan(starts, lanes, min(size, lanes, _power_below(4 * lanes / starts)), size, sprints)
+    block = min(size, lanes, _power_below(4 * lanes / starts))
+    if on_cpu and lanes == most:
+        # Rows whose length is a power of two would all fall into the same few sets of the cache.
+        longer = lambda n: n + n // 32
+        lanes, block, size = (
+            longer(lanes),
+            *(map(longer, (block, size)) if block == most else (block, size)),
+        )
+    return Plan(starts, lanes, block, size, sprints)
 
 
 def blockwise(function: Callable[..., Any], inputs: Any, wanted: Array, block: int) -> Any:

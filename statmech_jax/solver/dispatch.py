@@ -25,6 +25,7 @@ _COMPILER_OPTIONS: dict[str, Any] = (
     if jax.__version_info__ < (0, 12)
     else {}
 )
+_COMPILER_OPTIONS["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 
 
 class Located(NamedTuple):

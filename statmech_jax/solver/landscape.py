@@ -1,7 +1,7 @@
 """The free energy and its first two derivatives in the chart's local coordinates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -46,11 +46,13 @@ def expand(
     return f, gradient, hessian
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False)
 class Landscape:
     """A model over a block of lanes, each with controls of its own.
 
-    Positions have the shape (scalars, lanes), and the `varying` controls have the lanes first.
+    Positions have the shape (scalars, lanes). As a pytree it holds the `varying` controls alone,
+    which have the lanes last.
     """
 
     problem: Problem
@@ -58,9 +60,21 @@ class Landscape:
     shared: Values
     effort: Effort
 
+    @classmethod
+    def of(cls, problem: Problem, varying: Values, shared: Values, effort: Effort) -> "Landscape":
+        """The landscape at controls that have the lanes first."""
+        return cls(problem, {n: jnp.moveaxis(v, 0, -1) for n, v in varying.items()}, shared, effort)
+
+    def tree_flatten(self) -> tuple[tuple[Values], Any]:
+        return (self.varying,), self
+
+    @classmethod
+    def tree_unflatten(cls, whole: "Landscape", leaves: tuple[Values]) -> "Landscape":
+        return replace(whole, varying=leaves[0])
+
     def _map(self, function: Callable[[Values, Values], Any], r: Array) -> Any:
         lane = lambda r, varying: function(r, {**varying, **self.shared})
-        return jax.vmap(lane, (-1, 0), -1)(split(self.problem, r), self.varying)
+        return jax.vmap(lane, -1, -1)(split(self.problem, r), self.varying)
 
     def frame(self, r: Array) -> Frame:
         """The chart at `r`."""

@@ -6,17 +6,17 @@ A lane that finishes is refilled from a queue, so a slow start holds up no other
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.solver.chart import senses, turns
+from statmech_jax.lanes.fusion import fused
+from statmech_jax.lanes.packing import while_loop
+from statmech_jax.solver.chart import Frame, senses, turns
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.newton import Mode, Reading, Walk, advance, walls
-from statmech_jax.solver.sharing import shared
+from statmech_jax.solver.newton import Mode, Orders, Reading, Walk, advance, walls
 from statmech_jax.solver.starts import REDRAWS
 from statmech_jax.solver.states import either
 
@@ -37,12 +37,14 @@ class Queue(NamedTuple):
     start: Callable[[Array, Array], Array]
 
 
-class _Pool(NamedTuple):
+class _Busy(NamedTuple):
     lane: Lane
     slot: Array
     attempt: Array
-    taken: Array
-    table: Array
+
+
+_Pool = tuple[_Busy, tuple[Array, Array]]
+"""The lanes, then the number of starts that have been taken and the table."""
 
 
 def drain(
@@ -61,42 +63,44 @@ def drain(
     """
     sense = senses(problem)[:, None]
 
+    def refill(lane: Lane, fixed: tuple[Landscape, Array, Array]) -> Lane:
+        landscape, r, wanted = fixed
+        return either(wanted, launch(jnp.clip(r, *walls(landscape.frame(r), False)), steps), lane)
+
+    def serve(lane: Lane, reading: Reading, attempt: Array, frame: Frame) -> Any:
+        stillborn = lane.is_stillborn
+        lane, finished = review(lane, reading, frame, sense, tolerance, steps)
+        again = jnp.where(stillborn & (attempt < REDRAWS), attempt + 1, 0)
+        walk = lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
+        return lane._replace(walk=walk), finished, jnp.where(finished, again, attempt)
+
     def cycle(pool: _Pool) -> _Pool:
-        idle = pool.lane.walk.mode == Mode.IDLE
-        vacant = idle & (pool.attempt == 0)
-        turn = pool.taken + jnp.cumsum(vacant, dtype=jnp.int32) - 1
+        (lane, slot, attempt), (taken, table) = pool
+        idle = lane.walk.mode == Mode.IDLE
+        vacant = idle & (attempt == 0)
+        turn = taken + jnp.cumsum(vacant, dtype=jnp.int32) - 1
         fresh = vacant & (turn < queue.length)
-        slot = jnp.where(fresh, queue.slot(turn), pool.slot)
-        landscape = Landscape(problem, queue.controls(slot), constants, effort)
-
-        def refill(lane: Lane, r: Array) -> Lane:
-            r = jnp.clip(r, *walls(landscape.frame(r), False))
-            return either(fresh | (idle & ~vacant), launch(r, steps), lane)
-
-        def serve(lane: Lane, reading: Reading) -> tuple[Lane, Array, Array]:
-            frame, stillborn = landscape.frame(lane.walk.last), lane.is_stillborn
-            lane, finished = review(lane, reading, frame, sense, tolerance, steps)
-            again = jnp.where(stillborn & (pool.attempt < REDRAWS), pool.attempt + 1, 0)
-            walk = lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
-            return lane._replace(walk=walk), finished, jnp.where(finished, again, pool.attempt)
-
-        start = queue.start(slot, pool.attempt)
-        lane = shared(refill, pool.lane, start)(pool.lane, start)
+        slot = jnp.where(fresh, queue.slot(turn), slot)
+        landscape = Landscape.of(problem, queue.controls(slot), constants, effort)
+        job = landscape, queue.start(slot, attempt), fresh | (idle & ~vacant)
+        lane = fused(refill, lane, job)(lane)
         walk, reading = _walk(landscape, lane)
-        lane = lane._replace(walk=walk)
-        lane, finished, attempt = shared(serve, lane, reading)(lane, reading)
-        rows = jnp.where(finished, slot, len(pool.table))
-        table = pool.table.at[rows].set(lane.state.packed().T, mode="drop")
-        return _Pool(lane, slot, attempt, pool.taken + fresh.sum(dtype=jnp.int32), table)
+        served = lambda now, landscape: serve(*now, landscape.frame(now[0].walk.last))
+        now = lane._replace(walk=walk), reading, attempt
+        lane, finished, attempt = fused(served, now, landscape)(now)
+        table = table.at[jnp.where(finished, slot, len(table))].set(
+            lane.state.packed().T, mode="drop"
+        )
+        return _Busy(lane, slot, attempt), (taken + fresh.sum(dtype=jnp.int32), table)
 
     def has_work(pool: _Pool) -> Array:
-        busy = (pool.lane.walk.mode != Mode.IDLE) | (pool.attempt > 0)
-        return (pool.taken < queue.length) | jnp.any(busy)
+        (lane, _, attempt), (taken, _) = pool
+        return (taken < queue.length) | jnp.any((lane.walk.mode != Mode.IDLE) | (attempt > 0))
 
     lane = launch(jnp.ones((problem.size, lanes)), steps)
     lane = lane._replace(walk=lane.walk._replace(mode=jnp.full(lanes, float(Mode.IDLE))))
     zero = jnp.zeros(lanes, jnp.int32)
-    return jax.lax.while_loop(has_work, cycle, _Pool(lane, zero, zero, zero[0], table)).table
+    return while_loop(has_work, cycle, (_Busy(lane, zero, zero), (zero[0], table)))[1][1]
 
 
 def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
@@ -105,10 +109,15 @@ def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
         return landscape.energy(r)  # they share one sense, so any value of theirs is a bound
     outer = (jnp.arange(len(r)) < turn)[:, None]
     lane = launch(r, jnp.asarray(40.0))
-    orders = lane.orders._replace(deep=jnp.array(True), pinned=outer * jnp.ones_like(r))
-    step = shared(lambda walk: advance(landscape, walk, orders)[0], lane.walk)
-    walk = jax.lax.while_loop(lambda walk: jnp.any(walk.mode == Mode.RUN), step, lane.walk)
+    orders = lane.orders._replace(deep=jnp.ones(r.shape[1], bool), pinned=outer * jnp.ones_like(r))
+    step = fused(lambda walk, fixed: _step(walk, fixed)[0], lane.walk, (landscape, orders))
+    runs = lambda carry: jnp.any(carry[0].mode == Mode.RUN)
+    walk, _ = while_loop(runs, lambda carry: (step(carry[0]), ()), (lane.walk, ()))
     return jnp.where(walk.mode <= Mode.WAIT, walk.energy, jnp.nan)
+
+
+def _step(walk: Walk, fixed: tuple[Landscape, Orders]) -> tuple[Walk, Reading]:
+    return advance(fixed[0], walk, fixed[1])
 
 
 def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
@@ -118,9 +127,9 @@ def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
     busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
     few = busy * 7 // 8 if demand.probes or demand.cost else busy // 2
 
-    def goes_on(carry: tuple[Walk, Any]) -> Array:
-        return jnp.sum(carry[0].mode <= Mode.LOOK) > few
+    def goes_on(carry: Any) -> Array:
+        return jnp.sum(carry[0][0].mode <= Mode.LOOK) > few
 
     start = lane.walk, Reading(zero[0], zero, zero, zero, zero, zero)
-    step = shared(lambda walk: advance(landscape, walk, orders), lane.walk)
-    return jax.lax.while_loop(goes_on, lambda carry: step(carry[0]), start)
+    step = fused(_step, lane.walk, (landscape, orders))
+    return while_loop(goes_on, lambda carry: (step(carry[0][0]), ()), (start, ()))[0]

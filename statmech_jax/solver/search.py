@@ -117,7 +117,7 @@ class Search:
         def one(table: Array, varying: Values, wanted: Array) -> tuple[Array, Array]:
             states = State.unpacked(table.T)
             states = states._replace(status=jnp.where(wanted, states.status, Status.FAILED))
-            landscape = Landscape(self.problem, varying, self.request.shared, effort)
+            landscape = Landscape.of(self.problem, varying, self.request.shared, effort)
             best, distinct = choose(states, senses(self.problem), partial(attainable, landscape))
             return best, distinct.T
 

@@ -14,6 +14,8 @@ from jax import Array
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import CHEAPEST, Problem, Values
 from statmech_jax.core.solution import Status
+from statmech_jax.lanes.fusion import at_once, fused
+from statmech_jax.lanes.packing import while_loop
 from statmech_jax.solver import results
 from statmech_jax.solver.accuracy import FIRST_OFFSET, SINGLE, is_close
 from statmech_jax.solver.blocks import Plan, blockwise
@@ -23,7 +25,6 @@ from statmech_jax.solver.landscape import expand
 from statmech_jax.solver.newton import ARRIVED, CAP
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request
-from statmech_jax.solver.sharing import shared
 from statmech_jax.solver.starts import first_start
 from statmech_jax.solver.states import State
 
@@ -66,15 +67,17 @@ def sprint(
         return found, status.astype(jnp.int32), state.packed()
 
     def block(varying: Values, initial: Values, present: Array) -> tuple[Results, Array, Array]:
-        first = jax.vmap(start)(varying, initial, present)
+        varying, initial = jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), (varying, initial))
+        first = at_once(jax.vmap(start, -1, -1), varying, initial, present)
         step = lambda run, varying: _step(problem, run, varying | request.shared, tolerance)
-        trip = shared(lambda run: jax.vmap(step)(run, varying), first)
-        _, run = jax.lax.while_loop(
-            lambda carry: (carry[0] <= steps) & jnp.any(carry[1].mode < DONE),
-            lambda carry: (carry[0] + 1, trip(carry[1])),
-            (0, first),
+        trip = fused(jax.vmap(step, -1, -1), first, varying)
+        run, _ = while_loop(
+            lambda carry: (carry[1] <= steps) & jnp.any(carry[0].mode < DONE),
+            lambda carry: (trip(carry[0]), carry[1] + 1),
+            (first, 0),
         )
-        return jax.vmap(finish)(run, varying)
+        found = at_once(jax.vmap(finish, -1, -1), run, varying)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), found)
 
     present = jnp.arange(plan.points) < count
     return blockwise(block, (request.varying, request.initial, present), present, plan.block)

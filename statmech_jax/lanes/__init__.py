@@ -1,0 +1,1 @@
+"""Rewrites a function of many independent lanes so that XLA compiles it well for a CPU."""

@@ -1,0 +1,104 @@
+"""A traced function as a flat graph, in which each distinct operation appears once."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+# fmt: off
+_CALLS = {
+    "jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2",
+}
+# fmt: on
+
+
+@dataclass(eq=False)
+class Node:
+    """An equation, or with none, an argument or a `known` value."""
+
+    equation: Any = None
+    inputs: tuple["Value", ...] = ()
+    moving: bool = False
+    known: list[Any] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The name of its primitive."""
+        return self.equation.primitive.name if self.equation else ""
+
+
+Value = tuple[Node, int]
+"""One of the outputs of a node."""
+
+
+class Graph(NamedTuple):
+    """A function of the leaves of its arguments.
+
+    Attributes:
+        order: The equations that the outputs and the effects need. `moving` marks those that
+            depend on an argument.
+        shapes: What the function returns, as a pytree of shapes.
+    """
+
+    arguments: list[Node]
+    order: list[Node]
+    outputs: list[Value]
+    shapes: Any
+
+    @property
+    def effects(self) -> list[Node]:
+        """The equations that must run though nothing reads them."""
+        return [node for node in self.order if node.equation.effects]
+
+
+def flatten(function: Callable[..., Any], *example: Any) -> Graph:
+    """The graph of `function` for arguments like `example`. It has lost its derivative rules."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    arguments = [Node(moving=True) for _ in jax.tree.leaves(example)]
+    nodes: dict[Hashable, Node] = {}
+    outputs = _inline(traced, [(node, 0) for node in arguments], nodes)
+    effects = [node for node in nodes.values() if node.equation and node.equation.effects]
+    order = needed(nodes.values(), [node for node, _ in outputs] + effects)
+    return Graph(arguments, order, outputs, shapes)
+
+
+def needed(order: Iterable[Node], targets: list[Node]) -> list[Node]:
+    """The equations that must be evaluated for `targets`, in order."""
+    wanted, kept = set(targets), []
+    for node in reversed(list(order)):
+        if node in wanted and node.equation and not node.known:
+            wanted.update(source for source, _ in node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Node]) -> list[Value]:
+    """Add a program's equations to `nodes`, and return its outputs."""
+    jaxpr = getattr(program, "jaxpr", program)
+    constants = [(Node(known=[c]), 0) for c in getattr(program, "consts", ())]
+    scope = dict(zip((*jaxpr.constvars, *jaxpr.invars), constants + inputs, strict=True))
+
+    def read(atom: Any) -> Value:
+        if not isinstance(atom, Literal):
+            return scope[atom]
+        key = (atom.aval, np.asarray(atom.val).tobytes())
+        return nodes.setdefault(key, Node(known=[atom.val])), 0
+
+    for equation in jaxpr.eqns:
+        operands, params = [read(atom) for atom in equation.invars], equation.params
+        if equation.primitive.name in _CALLS:
+            results = _inline(params.get("jaxpr") or params["call_jaxpr"], operands, nodes)
+        else:
+            moving = bool(equation.effects) or any(node.moving for node, _ in operands)
+            node = Node(equation, tuple(operands), moving)
+            key = node if equation.effects else (equation.primitive, *operands, *params.items())
+            try:
+                node = nodes.setdefault(key, node)
+            except TypeError:  # a parameter that cannot be hashed
+                nodes[node] = node
+            results = [(node, i) for i in range(len(equation.outvars))]
+        scope.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]

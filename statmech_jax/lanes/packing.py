@@ -1,0 +1,72 @@
+"""Keeps many rows of lanes in one array.
+
+XLA copies each array that a loop carries in a task of its own, and on a CPU it deals such tasks
+out to other cores, which costs more than they do. One array needs one task.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from statmech_jax.lanes.kernel import cast
+
+
+def is_packed(lanes: int) -> bool:
+    """Whether so many lanes are packed and fused, which adds about 0.1 µs an operation to a call."""
+    return lanes >= 8 and jax.default_backend() == "cpu"
+
+
+def rows_of(array: Array) -> list[Array]:
+    """The rows of an array that has the lanes last."""
+    flat = array.reshape(-1, array.shape[-1])
+    return (
+        [array]
+        if array.ndim == 1
+        else [jax.lax.index_in_dim(flat, i, 0, False) for i in range(len(flat))]
+    )
+
+
+def from_rows(rows: list[Array], shape: tuple[int, ...]) -> Array:
+    """The inverse of `rows_of`. XLA cancels the one against the other."""
+    return jnp.reshape(rows[0] if len(rows) == 1 else jnp.stack(rows), shape)
+
+
+def side_by_side(rows: list[Array]) -> list[Array]:
+    """The same rows, stored in one array, so that a kernel does not compute them again."""
+    if not rows:
+        return []
+    return _unpack(jax.lax.optimization_barrier(_pack(rows)), [row.dtype for row in rows])
+
+
+def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], start: Any) -> Any:
+    """`lax.while_loop` over a pair: a pytree of arrays with the lanes last, and anything else."""
+    leaves, tree = jax.tree.flatten(start[0])
+    heights = [leaf.size // leaf.shape[-1] for leaf in leaves]
+    if not is_packed(leaves[0].shape[-1]) or max(heights) > 8:
+        return jax.lax.while_loop(goes_on, body, start)
+    dtypes = [leaf.dtype for leaf, n in zip(leaves, heights, strict=True) for _ in range(n)]
+
+    def pack(carry: Any) -> Any:
+        return _pack([row for leaf in jax.tree.leaves(carry[0]) for row in rows_of(leaf)]), carry[1]
+
+    def unpack(carry: Any) -> Any:
+        rows = iter(_unpack(carry[0], dtypes))
+        take = lambda leaf, height: from_rows([next(rows) for _ in range(height)], leaf.shape)
+        return tree.unflatten(map(take, leaves, heights)), carry[1]
+
+    test, step = lambda carry: goes_on(unpack(carry)), lambda carry: pack(body(unpack(carry)))
+    return unpack(jax.lax.while_loop(test, step, pack(start)))
+
+
+def _pack(rows: list[Array]) -> Array:
+    """Exact for all but integers above 2^53."""
+    return jax.lax.concatenate([cast(row, np.float64) for row in rows], 0)
+
+
+def _unpack(packed: Array, dtypes: list[Any]) -> list[Array]:
+    rows = jax.lax.split(packed, [len(packed) // len(dtypes)] * len(dtypes))
+    return [cast(row, dtype) for row, dtype in zip(rows, dtypes, strict=True)]
