@@ -22,7 +22,12 @@ def evaluate(order: list[Scalar], values: dict[Scalar, Any]) -> None:
         operands = [values[s] if s.value is None else s.value for s in scalar.operands]
         if shape := max(operand.shape for operand in operands):
             operands = [a if a.shape else lax.broadcast(a, shape) for a in operands]
-        values[scalar] = scalar.primitive.bind(*operands, **scalar.params)
+        if scalar.name in ("sqrt", "rsqrt"):
+            # XLA would turn a quotient into rsqrt, which it cannot vectorise.
+            root = lax.max(lax.sqrt(*operands), scalar.dtype.type(-1))
+            values[scalar] = root if scalar.name == "sqrt" else lax.div(scalar.dtype.type(1), root)
+        else:
+            values[scalar] = scalar.primitive.bind(*operands, **scalar.params)
 
 
 def run_together(order: list[Scalar], inputs: dict[Scalar, Array], outputs: list[Scalar]) -> Any:
@@ -46,9 +51,9 @@ def run_together(order: list[Scalar], inputs: dict[Scalar, Array], outputs: list
         values = {s: cast(right[1][i], s.dtype) for s, i in entrances.items()}
         evaluate(order, values)
         results = {i: cast(values[s], _carrier(s.dtype)) for s, i in exits.items()}
-        has_left = lax.gt(left[0], np.int32(0))
-        both = lax.bitwise_and(has_left, lax.gt(right[0], np.int32(0)))
-        merged = [lax.select(has_left, a, b) for a, b in zip(left[1], right[1], strict=True)]
+        has_right = lax.gt(right[0], np.int32(0))
+        both = lax.bitwise_and(has_right, lax.gt(left[0], np.int32(0)))
+        merged = [lax.select(has_right, b, a) for a, b in zip(left[1], right[1], strict=True)]
         merged = [lax.select(both, results.get(i, zeros[i]), a) for i, a in enumerate(merged)]
         return lax.add(left[0], right[0]), merged
 
