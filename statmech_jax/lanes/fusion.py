@@ -4,7 +4,7 @@ Every array has the lanes along its last axis, and no lane may depend on another
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from jax import Array
 from statmech_jax.lanes.graph import flatten
 from statmech_jax.lanes.kernel import evaluate, run_together
 from statmech_jax.lanes.packing import from_rows, is_packed, rows_of, side_by_side
-from statmech_jax.lanes.scalars import NotScalar, Program, Scalar
+from statmech_jax.lanes.scalars import NotScalar, Program, Scalar, downstream, needed
 from statmech_jax.lanes.sharing import shared
 
 LONGEST = 1500  # operations in a kernel; LLVM does not vectorise a much longer loop
@@ -66,9 +66,9 @@ def _fuse(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Call
     for scalars, value in program.closed:
         known |= {scalars[index]: value[index] for index in np.ndindex(scalars.shape)}
     outputs = [scalar for array in program.outputs for scalar in array.flat]
-    order = _needed(program.order, outputs, known)
-    moving = _downstream(order, (s for array in program.arguments[:count] for s in array.flat))
-    varies = _downstream(order, known) | moving
+    order = program.order
+    moving = downstream(order, (s for array in program.arguments[:count] for s in array.flat))
+    varies = downstream(order, known) | moving
     edge = [s for scalar in order if scalar in moving for s in scalar.operands] + outputs
     edge = [s for s in dict.fromkeys(edge) if s in varies and s not in moving]
     _compute(order, edge, known, varies)
@@ -87,34 +87,18 @@ def _fuse(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Call
     return call
 
 
-def _needed(order: list[Scalar], targets: Iterable[Scalar], known: Any) -> list[Scalar]:
-    """The operations between `known` and `targets`, in order."""
-    wanted, kept = set(targets), []
-    for scalar in reversed(order):
-        if scalar in wanted and scalar not in known:
-            wanted.update(scalar.operands)
-            kept.append(scalar)
-    return kept[::-1]
-
-
-def _downstream(order: list[Scalar], sources: Iterable[Scalar]) -> set[Scalar]:
-    reached = set(sources)
-    reached.update(s for s in order if any(operand in reached for operand in s.operands))
-    return reached
-
-
 def _compute(
     order: list[Scalar], targets: list[Scalar], values: dict[Scalar, Any], varies: set[Scalar]
 ) -> None:
     """Add `targets` to `values`. What does not vary is left for XLA to fold inside each kernel."""
-    while pending := [scalar for scalar in _needed(order, targets, values) if scalar in varies]:
+    while pending := [scalar for scalar in needed(order, targets, values) if scalar in varies]:
         calls = [scalar for scalar in pending if scalar.name not in _INLINE]
-        later = _downstream(pending, calls)
+        later = downstream(pending, calls)
         calls = [call for call in calls if not any(s in later for s in call.operands)]
         feeding = [s for call in calls for s in call.operands]
-        piece = _needed(pending, feeding, values) if calls else pending
+        piece = needed(pending, feeding, values) if calls else pending
         if not piece:
-            evaluate(_needed(order, calls, values), values)
+            evaluate(needed(order, calls, values), values)
             continue
         piece, ready = (
             piece[: math.ceil(len(piece) / math.ceil(len(piece) / LONGEST))],
@@ -128,9 +112,9 @@ def _compute(
             if max(len(inputs), len(outputs)) <= WIDEST:
                 break
             piece = piece[: len(piece) * 15 // 16]
-        piece = _needed(order, outputs, ready)
+        piece = needed(order, outputs, ready)
         if len(piece) < SHORTEST:
             evaluate(piece, values)
         else:
             values.update(zip(outputs, run_together(piece, inputs, outputs), strict=True))
-    evaluate(_needed(order, targets, values), values)
+    evaluate(needed(order, targets, values), values)

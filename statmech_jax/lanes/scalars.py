@@ -1,7 +1,7 @@
 """A graph of small arrays, written out as operations on single numbers."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import accumulate
@@ -59,6 +59,7 @@ class Program:
         arguments: An array for each argument.
         closed: An array for each traced value that the function closes over, with that value.
         outputs: An array for each output.
+        order: The operations that the outputs need, each after its operands.
 
     Raises:
         NotScalar: The graph cannot be written out.
@@ -78,11 +79,8 @@ class Program:
             if len(self._made) > MOST:
                 raise NotScalar(f"more than {MOST} operations")
         self.outputs = [self._read(*value) for value in graph.outputs]
-
-    @property
-    def order(self) -> list[Scalar]:
-        """Every operation, after its operands. The outputs may not need them all."""
-        return [scalar for scalar in self._made.values() if scalar.primitive]
+        operations = [scalar for scalar in self._made.values() if scalar.primitive]
+        self.order = needed(operations, (s for array in self.outputs for s in array.flat), ())
 
     def _read(self, node: Node, index: int) -> np.ndarray:
         if node not in self._arrays:
@@ -145,6 +143,23 @@ class Program:
             pairs = _paired(*operands, *params["dimension_numbers"])
             return [fold(lax.add_p, each(lax.mul_p, _plain(lax.mul_p), *pairs), (0,))]
         raise NotScalar(node.name)
+
+
+def needed(order: list[Scalar], targets: Iterable[Scalar], known: Any) -> list[Scalar]:
+    """The operations between `known` and `targets`, in order."""
+    wanted, kept = set(targets), []
+    for scalar in reversed(order):
+        if scalar in wanted and scalar not in known:
+            wanted.update(scalar.operands)
+            kept.append(scalar)
+    return kept[::-1]
+
+
+def downstream(order: list[Scalar], sources: Iterable[Scalar]) -> set[Scalar]:
+    """`sources`, and the operations that depend on them."""
+    reached = set(sources)
+    reached.update(s for s in order if any(operand in reached for operand in s.operands))
+    return reached
 
 
 def _is_small(shape: Any) -> bool:

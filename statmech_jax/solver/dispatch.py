@@ -43,11 +43,16 @@ def shapes_at_point(request: Request) -> Values:
     return own | {n: jax.ShapeDtypeStruct(v.shape, v.dtype) for n, v in request.shared.items()}
 
 
+def sprints(problem: Problem, request: Request, starts: int) -> bool:
+    """Whether `search_now` can be `quick`."""
+    return _plan(problem, request, starts).sprints
+
+
 def locate_now(
     problem: Problem, request: Request, starts: int, count: int, keep: Callable[[Located], Any]
 ) -> Any:
     """`keep(located)` for concrete controls, as NumPy arrays."""
-    if not _plan(problem, request, starts).sprints:
+    if not sprints(problem, request, starts):
         return search_now(problem, request, starts, count, lambda located, _: keep(located))
     with_status = lambda located, _: (keep(located), located.status)
     found, status = search_now(problem, request, starts, count, with_status, quick=True)

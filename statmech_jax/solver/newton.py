@@ -21,6 +21,7 @@ CAP = 2.0  # the first step changes a position by a factor of 3 at most
 WAIT = 0.2  # the inner step above which outer variables of the other sense stand still
 LEAP = 1e30
 ARRIVED = 2e-9  # a step whose square is rounding, even where f curves sharply
+NOISE = 1e-14  # a step whose sign is rounding
 
 
 class Mode(IntEnum):
@@ -154,7 +155,8 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
 
     size, heading = reach(newton, frame.tilt, LEAP), jnp.sign(newton)
     # Leave a point of the wrong curvature even if it is stationary, and a plateau for the centre.
-    heading = jnp.where(heading != 0, heading, jnp.where(wall > 0, -1, 1))
+    undecided = (heading == 0) | ((pivot < 0) & (size < NOISE))
+    heading = jnp.where(~undecided, heading, jnp.where(wall > 0, -1, 1))
     size = jnp.where(pivot < 0, jnp.maximum(size, 0.25), size)
     heading = jnp.where(plateau, jnp.where(outbound == (walk.r > 1), 1, -1), heading)
     to_centre = jnp.maximum(walk.r, 1 / walk.r) - 1

@@ -16,6 +16,7 @@ from statmech_jax.core.solution import Solution
 from statmech_jax.solver.dispatch import Located, locate_now, locate_traced
 from statmech_jax.solver.implicit import differentiable
 from statmech_jax.solver.inputs import Prepared, prepare
+from statmech_jax.solver.neighbours import locate_on_grid
 from statmech_jax.solver.report import report
 
 
@@ -43,22 +44,28 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
     return solution
 
 
-def solve_quietly(model: Model, options: Options | None, controls: Mapping[str, Any]) -> Solution:
-    """`solve`, without `report`."""
+def solve_quietly(
+    model: Model, options: Options | None, controls: Mapping[str, Any], on_grid: bool = False
+) -> Solution:
+    """`solve`, without `report`. With `on_grid`, points may learn from their neighbours."""
     call = prepare(model, options, controls)
     if is_traced(call.request):
         return assemble(call, locate(call))
+    if on_grid and (located := locate_on_grid(call)):
+        return assemble(call, located)
     # Copying out the states, which only derivatives need, would take a tenth of the time.
     stateless = lambda located: located._replace(state=None, level=None)
     count = math.prod(call.shape)
     return assemble(call, locate_now(call.problem, call.request, call.starts, count, stateless))
 
 
-def locate(call: Prepared) -> Located:
+def locate(call: Prepared, on_grid: bool = False) -> Located:
     """The equilibria, which have no derivatives yet. Under an eager `grad` they are concrete."""
     problem, request, starts, count = call.problem, call.request, call.starts, math.prod(call.shape)
     if is_traced(request):
         request = jax.lax.stop_gradient(request)
+    elif on_grid and (located := locate_on_grid(call)):
+        return located
     if is_traced(request):
         build = lambda: jax.jit(partial(locate_traced, problem), static_argnums=(1, 2))
         return problem.cached(locate_traced, build)(request, starts, count)

@@ -22,7 +22,7 @@ from statmech_jax.solver.blocks import Plan, blockwise
 from statmech_jax.solver.chart import place, reach, scaled, senses
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
-from statmech_jax.solver.newton import ARRIVED, CAP
+from statmech_jax.solver.newton import ARRIVED, CAP, NOISE
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.starts import first_start
@@ -91,7 +91,9 @@ def _step(problem: Problem, run: _Run, params: Values, tolerance: Array) -> _Run
     def pivoting(i: int, slope: Array, pivot: Array, size: Array) -> tuple[Array, list[Array]]:
         curvature = jnp.abs(pivot) + jnp.maximum(sense[i] * frames[i].bend * slope, 0)
         inverse = sense[i] / curvature
-        return inverse, [-slope * inverse, sense[i] * pivot > 1e3 * EPS * size]
+        own = -slope * inverse
+        own = jnp.where((sense[i] * pivot < 0) & (jnp.abs(own) < NOISE), 0.25, own)
+        return inverse, [own, sense[i] * pivot > 1e3 * EPS * size]
 
     multipliers, records = eliminate(gradient, hessian, pivoting)
     step = substitute(multipliers, [own for own, _ in records])

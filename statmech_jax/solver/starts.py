@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.solver.chart import place, position
+from statmech_jax.solver.chart import place, position, split
 
 REDRAWS = 3  # of a start at which f is not finite
+POSITION = "the position"  # in `initial`, gives the first start in the chart's own terms
 
 
 @lru_cache
@@ -44,6 +45,8 @@ def followers(problem: Problem) -> np.ndarray:
 
 def first_start(problem: Problem, params: Values, initial: Values) -> Values:
     """The position of the first start at one point: `initial`, else `start=`, else the centre."""
+    if POSITION in initial:
+        return split(problem, initial[POSITION])
     facade = problem.model.facade
     if facade and initial:
         initial = facade.seed(dict(initial), {n: params[n] for n in problem.model.controls})

@@ -27,13 +27,13 @@ Slopes = dict[tuple[str, str], Any]
 
 
 def differentiate(
-    model: Model, options: Options | None, controls: Values, pairs: Pairs
+    model: Model, options: Options | None, controls: Values, pairs: Pairs, on_grid: bool = False
 ) -> tuple[Solution, Slopes]:
     """`solve_quietly`, and the derivatives `pairs` at its states."""
     if not pairs:
-        return solve_quietly(model, options, controls), {}
+        return solve_quietly(model, options, controls, on_grid), {}
     call = prepare(model, options, controls)
-    problem, located, bare = call.problem, locate(call), call.request._replace(initial={})
+    problem, located, bare = call.problem, locate(call, on_grid), call.request._replace(initial={})
     kernel = problem.cached((_slopes, pairs), lambda: jax.jit(partial(_slopes, problem, pairs)))
     whole = is_traced(call.request) or not math.prod(call.shape)
     slopes = kernel(bare, located) if whole else _in_blocks(problem, kernel, bare, located)

@@ -61,7 +61,9 @@ class Job:
 
     def _solve(self, points: Points) -> dict[str, Any]:
         options = replace(self.options, initial=points.initial or None)
-        solution, slopes = differentiate(self.model, options, points.controls, self.pairs)
+        solution, slopes = differentiate(
+            self.model, options, points.controls, self.pairs, on_grid=True
+        )
         names = (*trace(self.model)[0].results, "free_energy", "status", "error")
         values = {name: solution[name] for name in names}
         return values | {gradient_name(*pair): slope for pair, slope in slopes.items()}
