@@ -7,7 +7,8 @@ solve, which must end between its ends. Any other cell is cut finer, and at last
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,40 +23,49 @@ from statmech_jax.solver.starts import POSITION
 from statmech_jax.solver.states import State
 
 FEWEST = 4096  # points; a smaller grid is searched faster than a local solve is compiled
-WIDTHS = (64, 16, 4)  # of the cells, in points
+WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points
+WORTHWHILE = 384  # points in cells of one width; fewer are searched in the time of one more call
 DRIFT = 0.05  # the most that the formula may change across a cell
 SHIFT = 0.2  # the most that a state's position may change, likewise
 MARGIN = 4  # a gap in f over its change across a cell
 MOST_STATES = 2**20  # held at once
 
 
-def locate_on_grid(call: Prepared) -> Located | None:
-    """The equilibria at concrete controls, or None if neighbours cannot help."""
+def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
+    """`keep(located)` at concrete controls, or None if neighbours cannot help."""
     count, demand = math.prod(call.shape), call.problem.demand
     if call.starts == 1 or count < FEWEST or demand.probes or demand.cost:
         return None
-    line = np.moveaxis(np.arange(count).reshape(call.shape), np.argmax(call.shape), -1).ravel()
-    if (steps := drift(call.problem, call.request, line)) is None:
+    if (calmest := _calmest_line(call)) is None:
         return None
-    grid, path = _Grid(call, line), np.concatenate([[0], np.cumsum(steps)])
-    trusted = np.zeros(count, bool)
-    cells: list[tuple[np.ndarray, int]] = []
+    grid, path = _Grid(call, calmest[0], keep), np.concatenate([[0], np.cumsum(calmest[1])])
+    trusted, seeds = np.zeros(count, bool), []
     for width in WIDTHS:
         firsts = np.arange(0, count - width, width)
         calm = ~trusted[firsts] & (path[firsts + width] - path[firsts] <= DRIFT)
-        if not 0 < calm.sum() * call.starts <= MOST_STATES:
+        if calm.sum() * width < WORTHWHILE or calm.sum() * call.starts > MOST_STATES:
             continue
         nodes = np.union1d(firsts[calm], firsts[calm] + width)
-        table, best = grid.search(nodes)
+        located, table, best = grid.search(nodes)
         ends = np.searchsorted(nodes, firsts[calm])
         calm[calm] = _agree(table[ends], table[ends + 1], best[ends], best[ends + 1])
         beside = np.pad(calm | trusted[firsts], 1)
         firsts = firsts[calm & beside[:-2] & beside[2:]]
         trusted[firsts[:, None] + np.arange(width)] = True
-        cells.append((firsts, width))
-    if cells:
-        grid.follow(cells)
+        seeds.append(_seeds(firsts, width, located, np.searchsorted(nodes, firsts)))
+    if seeds:
+        grid.follow(_Seeds(*(np.concatenate(field, -1) for field in zip(*seeds, strict=True))))
     return grid.finish()
+
+
+def _calmest_line(call: Prepared) -> tuple[np.ndarray, np.ndarray] | None:
+    """The points in their order along the axis of the least drift, and that drift."""
+    flat, lines = np.arange(math.prod(call.shape)).reshape(call.shape), []
+    for axis in (axis for axis, length in enumerate(call.shape) if length > 4 * WIDTHS[-1]):
+        line = np.moveaxis(flat, axis, -1).ravel()
+        if (steps := drift(call.problem, call.request, line)) is not None:
+            lines.append((line, steps))
+    return min(lines, key=lambda pair: np.minimum(pair[1], DRIFT / WIDTHS[-1]).sum(), default=None)
 
 
 def _agree(left: np.ndarray, right: np.ndarray, best: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -88,65 +98,78 @@ def _states(rows: np.ndarray) -> Any:
     return State(*np.split(rows.T[:-3], 4), *rows.T[-3:])
 
 
+class _Seeds(NamedTuple):
+    """What is expected at the inner points of cells, which run along the last axes.
+
+    Attributes:
+        room: How far from `r` the state may lie.
+    """
+
+    points: np.ndarray
+    r: np.ndarray
+    room: np.ndarray
+    end: np.ndarray
+    status: np.ndarray
+
+
+def _seeds(firsts: np.ndarray, width: int, located: Any, left: np.ndarray) -> _Seeds:
+    """For the cells that begin at `firsts`, whose ends are at `left` in `located` and after it."""
+    a, b, steps = _states(located.state[left]), _states(located.state[left + 1]), np.arange(1, width)
+    r = a.r[..., None] + (b.r - a.r)[..., None] * (steps / width)
+    room = np.where(a.end == 0, abs(b.r - a.r) + SAME * a.r, np.inf)
+    alike = (field.repeat(width - 1, -1) for field in (room, a.end, located.status[left]))
+    return _Seeds((firsts[:, None] + steps).ravel(), r.reshape(len(r), -1), *alike)
+
+
 class _Grid:
     """Collects the equilibria. Points are named by their place in `line`."""
 
-    def __init__(self, call: Prepared, line: np.ndarray) -> None:
-        self.call, self.line = call, line
+    def __init__(self, call: Prepared, line: np.ndarray, keep: Callable[[Located], Any]) -> None:
+        self.call, self.line, self.keep = call, line, keep
         self.known = np.zeros(len(line), bool)
         self.found: Any = None
 
-    def search(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states of all starts at `points`, and the best starts."""
+    def search(self, points: np.ndarray) -> tuple[Located, np.ndarray, np.ndarray]:
+        """The equilibria at `points`, the states of all starts, and the best starts."""
         keep = lambda located, rest: (located, *rest[:2])
-        located, table, best = self._run(self._at(points), self.call.starts, len(points), keep)
-        self._store(points, located)
-        return table, best
+        found = search_now(self.call.problem, self._at(points), self.call.starts, len(points), keep)
+        self._store(points, found[0])
+        return found
 
-    def follow(self, cells: list[tuple[np.ndarray, int]]) -> None:
-        """Solve the inner points of cells, given by their first points and their width."""
-        inner = [
-            (firsts.repeat(w - 1), np.tile(np.arange(1, w), len(firsts)), w) for firsts, w in cells
-        ]
-        first, last, points = (
-            np.concatenate([firsts + shift(steps, w) for firsts, steps, w in inner])
-            for shift in (lambda steps, w: 0, lambda steps, w: w, lambda steps, w: steps)
-        )
-        n, state = self.call.problem.size, self.found.state
-        left, right = state[self.line[first], :n], state[self.line[last], :n]
-        ends, status = state[self.line[first], 2 * n : 3 * n], self.found.status[self.line[first]]
-        seed = left + ((points - first) / (last - first))[:, None] * (right - left)
-        room = np.where(ends == 0, abs(right - left) + SAME * left, np.inf)
-        plain = ~ends.any(1) & sprints(self.call.problem, self.call.request, 1)
-        for quick in (True, False):
-            if not (part := np.flatnonzero(plain == quick)).size:
-                continue
-            request = self._at(points[part])._replace(initial={POSITION: seed[part]})
-            located = self._run(request, 1, len(part), lambda located, _: located, quick)
-            there = _states(located.state)
-            stays = (abs(there.r.T - seed[part]) <= room[part]) & (there.end.T == ends[part])
-            self._store(points[part], located)
-            self.known[points[part]] = stays.all(1) & (located.status == status[part])
+    def follow(self, seeds: _Seeds) -> None:
+        """Solve locally, and keep the states that are as expected."""
+        plain = ~seeds.end.any(0) & sprints(self.call.problem, self.call.request, 1)
+        for quick in np.unique(plain).tolist():
+            part = _Seeds(*(field.compress(plain == quick, -1) for field in seeds))
+            located = self._solve(part.points, 1, {POSITION: part.r.T}, quick)
+            state = _states(located.state)
+            stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)
+            self.known[part.points] = stays & (located.status == part.status)
 
-    def finish(self) -> Located:
-        """All equilibria, after a search at the points that have none yet."""
+    def finish(self) -> Any:
+        """What is kept of all equilibria, after a search at the points that have none yet."""
         if (points := np.flatnonzero(~self.known)).size:
-            keep = lambda located, _: located
-            self._store(points, self._run(self._at(points), self.call.starts, len(points), keep))
+            self._solve(points, self.call.starts)
         return self.found
 
     def _at(self, points: np.ndarray) -> Request:
         index = self.line[points]
         return self.call.request.mapped(lambda value: value[index])
 
-    def _run(self, request: Request, *arguments: Any) -> Any:
-        return search_now(self.call.problem, request, *arguments)
+    def _solve(
+        self, points: np.ndarray, starts: int, initial: Any = None, quick: bool = False
+    ) -> Any:
+        request, keep = self._at(points), lambda located, _: located
+        request = request._replace(initial=initial or request.initial)
+        located = search_now(self.call.problem, request, starts, len(points), keep, quick)
+        self._store(points, located)
+        return located
 
     def _store(self, points: np.ndarray, located: Located) -> None:
+        kept, index = self.keep(located), self.line[points]
         if self.found is None:
             blank = lambda a: np.empty((len(self.line), *a.shape[1:]), a.dtype)
-            self.found = jax.tree.map(blank, located)
-        index = self.line[points]
-        for whole, part in zip(jax.tree.leaves(self.found), jax.tree.leaves(located), strict=True):
+            self.found = jax.tree.map(blank, kept)
+        for whole, part in zip(jax.tree.leaves(self.found), jax.tree.leaves(kept), strict=True):
             whole[index] = part
         self.known[points] = True

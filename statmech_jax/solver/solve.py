@@ -1,7 +1,7 @@
 """`solve`: from controls to a `Solution`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -51,12 +51,9 @@ def solve_quietly(
     call = prepare(model, options, controls)
     if is_traced(call.request):
         return assemble(call, locate(call))
-    if on_grid and (located := locate_on_grid(call)):
-        return assemble(call, located)
     # Copying out the states, which only derivatives need, would take a tenth of the time.
     stateless = lambda located: located._replace(state=None, level=None)
-    count = math.prod(call.shape)
-    return assemble(call, locate_now(call.problem, call.request, call.starts, count, stateless))
+    return assemble(call, _locate_now(call, stateless, on_grid))
 
 
 def locate(call: Prepared, on_grid: bool = False) -> Located:
@@ -64,12 +61,17 @@ def locate(call: Prepared, on_grid: bool = False) -> Located:
     problem, request, starts, count = call.problem, call.request, call.starts, math.prod(call.shape)
     if is_traced(request):
         request = jax.lax.stop_gradient(request)
-    elif on_grid and (located := locate_on_grid(call)):
-        return located
     if is_traced(request):
         build = lambda: jax.jit(partial(locate_traced, problem), static_argnums=(1, 2))
         return problem.cached(locate_traced, build)(request, starts, count)
-    return locate_now(problem, jax.tree.map(np.asarray, request), starts, count, lambda at: at)
+    concrete = call._replace(request=jax.tree.map(np.asarray, request))
+    return _locate_now(concrete, lambda located: located, on_grid)
+
+
+def _locate_now(call: Prepared, keep: Callable[[Located], Located], on_grid: bool) -> Located:
+    if on_grid and (located := locate_on_grid(call, keep)):
+        return located
+    return locate_now(call.problem, call.request, call.starts, math.prod(call.shape), keep)
 
 
 def assemble(call: Prepared, located: Located) -> Solution:

@@ -129,7 +129,7 @@ def _chunk_size(problem: Problem, grid: Grid, columns: Mapping[str, Column], chu
         if not isinstance(chunk, Integral) or isinstance(chunk, bool) or int(chunk) < 1:
             raise ValueError(f"chunk = {chunk!r} must be an integer of at least 1.")
         return int(chunk)
-    least, most = (2**6, 2**12) if is_dear(problem) else (2**13, 2**17)
+    least, most = (2**6, 2**12) if is_dear(problem) else (2**16, 2**17)
     size = min(max(math.ceil(grid.size / 8), least), most)
     return max(1, min(size, 2**25 // _bytes_per_point(columns)))
 
