@@ -39,6 +39,11 @@ class Demand:
     sampled: bool = False
     cost: int = 0
 
+    @property
+    def averages(self) -> bool:
+        """Whether the model has an average, or declares a cost like that of one."""
+        return bool(self.probes or self.cost)
+
 
 # Unlike a context variable, this is part of the key of JAX's trace caches. Each Demand is a new
 # key, so a helper under the user's own jit is traced again and sees the effort too.

@@ -35,7 +35,7 @@ def plan(problem: Problem, params: Values, starts: int, points: int | None = Non
 
     `params` has the shapes at one point.
     """
-    on_cpu, averages = jax.default_backend() == "cpu", problem.demand.probes or problem.demand.cost
+    on_cpu, averages = jax.default_backend() == "cpu", problem.demand.averages
     most, numbers, rounds = (256, 2**12, 32) if on_cpu else (2**14, 2**22, 4)
     lanes = min(most, _power_below(numbers / width(problem, params)))
     size = _power_below(rounds * lanes / starts)

@@ -19,13 +19,11 @@ from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request, Search, rowwise, search_once
 from statmech_jax.solver.sprint import sprint
 
-# JAX 0.10 on a CPU hands some sums to a library (YNNPACK) that gets a few of them wrong.
-_COMPILER_OPTIONS: dict[str, Any] = (
-    {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    if jax.__version_info__ < (0, 12)
-    else {}
-)
-_COMPILER_OPTIONS["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+# The cores share whole calls, which is faster than sharing each kernel.
+_COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__ < (0, 12):
+    # On a CPU, XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
+    _COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
 class Located(NamedTuple):
@@ -46,6 +44,15 @@ def shapes_at_point(request: Request) -> Values:
 def sprints(problem: Problem, request: Request, starts: int) -> bool:
     """Whether `search_now` can be `quick`."""
     return _plan(problem, request, starts).sprints
+
+
+def locate_one(problem: Problem, request: Request, starts: int) -> Located:
+    """The equilibrium at one concrete point, without an axis of points."""
+    sizes = _plan(problem, request, starts, 1)
+    run = lambda quick: _compiled(problem, request, sizes, quick, single=True)(request)
+    if sizes.sprints and int((found := run(True)).status) != Status.FAILED:
+        return found
+    return run(False)
 
 
 def locate_now(
@@ -173,16 +180,23 @@ def _plan(problem: Problem, request: Request, starts: int, points: int | None = 
     return problem.cached((_plan, starts, points), make)
 
 
-def _compiled(problem: Problem, request: Request, sizes: Plan, quick: bool) -> Any:
+def _compiled(
+    problem: Problem, request: Request, sizes: Plan, quick: bool, single: bool = False
+) -> Any:
     """The kernel as an executable, which no transformation that is under way will trace."""
 
+    def one(request: Request) -> Located:
+        return jax.tree.map(lambda a: a[0], _kernel(problem, sizes, quick)(request, np.int32(1))[0])
+
     def build() -> Any:
+        if single:
+            return jax.jit(one).lower(request).compile(_COMPILER_OPTIONS)
         chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
         lowered = _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0))
         return lowered.compile(_COMPILER_OPTIONS)
 
     names = tuple(request.varying), tuple(request.initial)
-    return problem.cached((_compiled, sizes, quick, names, jax.default_device.value), build)
+    return problem.cached((_compiled, sizes, quick, single, names, jax.default_device.value), build)
 
 
 def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:

@@ -27,7 +27,7 @@ def expand(
 
     names, n = list(problem.variables), problem.size
     scalars = all(not variable.dims for variable in problem.variables.values())
-    if scalars and n <= UNROLLED and not (problem.demand.probes or problem.demand.cost):
+    if scalars and n <= UNROLLED and not problem.demand.averages:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
         # merges what the passes share. It would not merge the loops of an average.
         both = jax.value_and_grad(energy)

@@ -33,8 +33,8 @@ MOST_STATES = 2**20  # held at once
 
 def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
     """`keep(located)` at concrete controls, or None if neighbours cannot help."""
-    count, demand = math.prod(call.shape), call.problem.demand
-    if call.starts == 1 or count < FEWEST or demand.probes or demand.cost:
+    count = math.prod(call.shape)
+    if call.starts == 1 or count < FEWEST or call.problem.demand.averages:
         return None
     if (calmest := _calmest_line(call)) is None:
         return None
@@ -114,7 +114,11 @@ class _Seeds(NamedTuple):
 
 def _seeds(firsts: np.ndarray, width: int, located: Any, left: np.ndarray) -> _Seeds:
     """For the cells that begin at `firsts`, whose ends are at `left` in `located` and after it."""
-    a, b, steps = _states(located.state[left]), _states(located.state[left + 1]), np.arange(1, width)
+    a, b, steps = (
+        _states(located.state[left]),
+        _states(located.state[left + 1]),
+        np.arange(1, width),
+    )
     r = a.r[..., None] + (b.r - a.r)[..., None] * (steps / width)
     room = np.where(a.end == 0, abs(b.r - a.r) + SAME * a.r, np.inf)
     alike = (field.repeat(width - 1, -1) for field in (room, a.end, located.status[left]))

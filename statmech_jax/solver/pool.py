@@ -125,7 +125,7 @@ def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
     orders, zero = lane.orders, jnp.zeros_like(lane.walk.r)
     # Serving the lanes costs two steps of a plain formula, and nothing beside an average.
     busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
-    few = busy * 7 // 8 if demand.probes or demand.cost else busy // 2
+    few = busy * 7 // 8 if demand.averages else busy // 2
 
     def goes_on(carry: Any) -> Array:
         return jnp.sum(carry[0][0].mode <= Mode.LOOK) > few

@@ -13,7 +13,7 @@ from statmech_jax.core.controls import is_traced
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.dispatch import Located, locate_now, locate_traced
+from statmech_jax.solver.dispatch import Located, locate_now, locate_one, locate_traced
 from statmech_jax.solver.implicit import differentiable
 from statmech_jax.solver.inputs import Prepared, prepare
 from statmech_jax.solver.neighbours import locate_on_grid
@@ -51,6 +51,8 @@ def solve_quietly(
     call = prepare(model, options, controls)
     if is_traced(call.request):
         return assemble(call, locate(call))
+    if _is_single(call):
+        return assemble(call, locate_one(call.problem, call.request, call.starts))
     # Copying out the states, which only derivatives need, would take a tenth of the time.
     stateless = lambda located: located._replace(state=None, level=None)
     return assemble(call, _locate_now(call, stateless, on_grid))
@@ -65,7 +67,15 @@ def locate(call: Prepared, on_grid: bool = False) -> Located:
         build = lambda: jax.jit(partial(locate_traced, problem), static_argnums=(1, 2))
         return problem.cached(locate_traced, build)(request, starts, count)
     concrete = call._replace(request=jax.tree.map(np.asarray, request))
+    if _is_single(call):
+        found = locate_one(problem, concrete.request, starts)
+        return jax.tree.map(lambda a: np.asarray(a)[None], found)
     return _locate_now(concrete, lambda located: located, on_grid)
+
+
+def _is_single(call: Prepared) -> bool:
+    """Whether a kernel for one point pays. With averages it would take too long to compile."""
+    return not call.shape and not call.problem.demand.averages
 
 
 def _locate_now(call: Prepared, keep: Callable[[Located], Located], on_grid: bool) -> Located:
@@ -80,9 +90,11 @@ def assemble(call: Prepared, located: Located) -> Solution:
     f, results = differentiable(problem, call.request, located) if traced else located.results[:2]
     if model.facade and model.facade.free_energy:
         f = results[model.facade.free_energy]
-    shaped = lambda a: a.reshape(call.shape + a.shape[1:])
-    fields = [shaped(a) for a in (f, located.status, located.results.error)]
-    f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
+    status, error = located.status, located.results.error
+    shaped = lambda a: a.reshape(call.shape + a.shape[1:]) if located.status.ndim else a
+    if status.ndim:
+        fields = [shaped(a) for a in (f, status, error)]
+        f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
     shown = {name: shaped(results[name]) for name in problem.results}
     shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
     return Solution(f, status, error, shown, problem.results, tuple(model.controls))
