@@ -7,7 +7,7 @@ replaces the end. One that it cannot resolve is rounding noise.
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -66,11 +66,12 @@ class Lane(NamedTuple):
     drop: Array
     linear: Array
 
-    @property
-    def orders(self) -> Orders:
-        """The settings of the present walk."""
+    def orders(self, known: Any = jnp.nan) -> Orders:
+        """The settings of the present walk. Only the first one stops at the position `known`."""
+        deep = self.stage != Stage.SHALLOW
         offset = jnp.where(self.polishing, accuracy.LEAST_OFFSET, accuracy.FIRST_OFFSET)
-        return Orders(self.stage != Stage.SHALLOW, self.pinned, self.polishing, offset)
+        known = jnp.where(deep | self.polishing, jnp.nan, known + 0 * self.pinned)
+        return Orders(deep, self.pinned, self.polishing, offset, known)
 
     @property
     def is_stillborn(self) -> Array:

@@ -18,9 +18,8 @@ from statmech_jax.solver.dispatch import Located, search_now, sprints
 from statmech_jax.solver.drift import drift
 from statmech_jax.solver.inputs import Prepared
 from statmech_jax.solver.search import Request
-from statmech_jax.solver.selection import SAME
 from statmech_jax.solver.starts import POSITION
-from statmech_jax.solver.states import State
+from statmech_jax.solver.states import SAME, State
 
 FEWEST = 4096  # points; a smaller grid is searched faster than a local solve is compiled
 WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points

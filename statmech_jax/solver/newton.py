@@ -16,6 +16,7 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride, turns
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.states import SAME
 
 CAP = 2.0  # the first step changes a position by a factor of 3 at most
 WAIT = 0.2  # the inner step above which outer variables of the other sense stand still
@@ -31,7 +32,8 @@ class Mode(IntEnum):
     LOOK = 1  # evaluates a probe beside its state
     WAIT = 2  # has a probe's reading to be judged
     LOST = 3  # has run out of steps, or began where f is not finite
-    IDLE = 4
+    MET = 4  # has run into a state that is known
+    IDLE = 5
 
 
 class Walk(NamedTuple):
@@ -68,12 +70,14 @@ class Orders(NamedTuple):
         pinned: -1 or +1 where a variable is held at a wall whatever its gradient.
         polishing: Whether the walk goes on to rounding level, and may end by running out of steps.
         offset: How far from the state the first probe lies.
+        known: The position of a state that another start has found, or NaN.
     """
 
     deep: Array
     pinned: Array
     polishing: Array
     offset: Array
+    known: Array
 
 
 class Reading(NamedTuple):
@@ -211,6 +215,8 @@ def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Rea
         )
     )
     mode = jnp.where(arrived, Mode.LOOK, jnp.where(lost, Mode.LOST, Mode.RUN))
+    there = jnp.abs(moved - jnp.clip(orders.known, low, high)) <= SAME * moved
+    mode = jnp.where(good & jnp.all(there, 0), Mode.MET, mode)
     mode = jnp.where(running, mode, jnp.maximum(walk.mode, Mode.WAIT))
     return after._replace(left=walk.left - running, mode=mode), Reading(
         value, slope, pivot, terms, side, step

@@ -11,14 +11,15 @@ from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
+from statmech_jax.core.solution import Status
 from statmech_jax.lanes.fusion import fused
 from statmech_jax.lanes.packing import while_loop
-from statmech_jax.solver.chart import Frame, senses, turns
+from statmech_jax.solver.chart import senses, turns
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.newton import Mode, Orders, Reading, Walk, advance, walls
 from statmech_jax.solver.starts import REDRAWS
-from statmech_jax.solver.states import either
+from statmech_jax.solver.states import State, either
 
 
 class Queue(NamedTuple):
@@ -29,12 +30,16 @@ class Queue(NamedTuple):
         slot: `slot(i)` is the slot of the i-th of them.
         controls: `controls(slot)` are its varying controls.
         start: `start(slot, attempt)` is its position, and NaN if it has none.
+        leaders: If given, so many starts run first, and the others stop if they meet their leader.
+        leader: `leader(slot)` is the slot of that leader.
     """
 
     length: Array
     slot: Callable[[Array], Array]
     controls: Callable[[Array], Values]
     start: Callable[[Array, Array], Array]
+    leaders: Array | None
+    leader: Callable[[Array], Array]
 
 
 class _Busy(NamedTuple):
@@ -67,9 +72,11 @@ def drain(
         landscape, r, wanted = fixed
         return either(wanted, launch(jnp.clip(r, *walls(landscape.frame(r), False)), steps), lane)
 
-    def serve(lane: Lane, reading: Reading, attempt: Array, frame: Frame) -> Any:
-        stillborn = lane.is_stillborn
+    def serve(now: tuple[Lane, Reading, Array], landscape: Landscape) -> tuple[Lane, Array, Array]:
+        lane, reading, attempt = now
+        frame, stillborn = landscape.frame(lane.walk.last), lane.is_stillborn
         lane, finished = review(lane, reading, frame, sense, tolerance, steps)
+        finished |= lane.walk.mode == Mode.MET
         again = jnp.where(stillborn & (attempt < REDRAWS), attempt + 1, 0)
         walk = lane.walk._replace(mode=jnp.where(finished, Mode.IDLE, lane.walk.mode))
         return lane._replace(walk=walk), finished, jnp.where(finished, again, attempt)
@@ -80,17 +87,26 @@ def drain(
         vacant = idle & (attempt == 0)
         turn = taken + jnp.cumsum(vacant, dtype=jnp.int32) - 1
         fresh = vacant & (turn < queue.length)
+        if queue.leaders is not None:
+            # Were the others let in as lanes fall free, a point's result would depend on timing.
+            led = (taken > queue.leaders) | ((taken == queue.leaders) & jnp.all(vacant))
+            fresh &= led | (turn < queue.leaders)
         slot = jnp.where(fresh, queue.slot(turn), slot)
         landscape = Landscape.of(problem, queue.controls(slot), constants, effort)
         job = landscape, queue.start(slot, attempt), fresh | (idle & ~vacant)
         lane = fused(refill, lane, job)(lane)
-        walk, reading = _walk(landscape, lane)
-        served = lambda now, landscape: serve(*now, landscape.frame(now[0].walk.last))
+        known, leader = jnp.nan, table[queue.leader(slot)]
+        if queue.leaders is not None:
+            first = State.unpacked(leader.T)
+            sound = (slot != queue.leader(slot)) & (first.status <= Status.BOUNDARY)
+            known = jnp.where(sound, first.r, jnp.nan)
+        walk, reading = _walk(landscape, lane, known)
         now = lane._replace(walk=walk), reading, attempt
-        lane, finished, attempt = fused(served, now, landscape)(now)
-        table = table.at[jnp.where(finished, slot, len(table))].set(
-            lane.state.packed().T, mode="drop"
-        )
+        lane, finished, attempt = fused(serve, now, landscape)(now)
+        rows = lane.state.packed().T
+        if queue.leaders is not None:
+            rows = jnp.where(walk.mode[:, None] == Mode.MET, leader, rows)
+        table = table.at[jnp.where(finished, slot, len(table))].set(rows, mode="drop")
         return _Busy(lane, slot, attempt), (taken + fresh.sum(dtype=jnp.int32), table)
 
     def has_work(pool: _Pool) -> Array:
@@ -109,7 +125,9 @@ def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
         return landscape.energy(r)  # they share one sense, so any value of theirs is a bound
     outer = (jnp.arange(len(r)) < turn)[:, None]
     lane = launch(r, jnp.asarray(40.0))
-    orders = lane.orders._replace(deep=jnp.ones(r.shape[1], bool), pinned=outer * jnp.ones_like(r))
+    orders = lane.orders()._replace(
+        deep=jnp.ones(r.shape[1], bool), pinned=outer * jnp.ones_like(r)
+    )
     step = fused(lambda walk, fixed: _step(walk, fixed)[0], lane.walk, (landscape, orders))
     runs = lambda carry: jnp.any(carry[0].mode == Mode.RUN)
     walk, _ = while_loop(runs, lambda carry: (step(carry[0]), ()), (lane.walk, ()))
@@ -120,9 +138,9 @@ def _step(walk: Walk, fixed: tuple[Landscape, Orders]) -> tuple[Walk, Reading]:
     return advance(fixed[0], walk, fixed[1])
 
 
-def _walk(landscape: Landscape, lane: Lane) -> tuple[Walk, Reading]:
+def _walk(landscape: Landscape, lane: Lane, known: Array) -> tuple[Walk, Reading]:
     """Step until enough lanes have something to report."""
-    orders, zero = lane.orders, jnp.zeros_like(lane.walk.r)
+    orders, zero = lane.orders(known), jnp.zeros_like(lane.walk.r)
     # Serving the lanes costs two steps of a plain formula, and nothing beside an average.
     busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
     few = busy * 7 // 8 if demand.averages else busy // 2

@@ -104,7 +104,11 @@ class Search:
             point = jax.lax.div(slot, jnp.int32(starts))
             return {name: value[point] for name, value in self.request.varying.items()}
 
-        queue, (tolerance, steps, _) = Queue(length, slot, controls, start), self.request.settings
+        # In a single block of lanes, waiting for the first start would cost more than it saves.
+        led = todo is None and starts > 1 and points > 2 * self.plan.lanes // starts
+        leader = lambda slot: slot - jax.lax.rem(slot, jnp.int32(starts))
+        queue = Queue(length, slot, controls, start, self.count if led else None, leader)
+        tolerance, steps, _ = self.request.settings
         shared = self.request.shared
         rows = drain(self.problem, self.plan.lanes, queue, rows, shared, effort, tolerance, steps)
         return rows.reshape(table.shape)

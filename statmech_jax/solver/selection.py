@@ -10,9 +10,7 @@ from jax import Array
 
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import turns
-from statmech_jax.solver.states import State
-
-SAME = 1e-7  # in v, beyond the errors
+from statmech_jax.solver.states import SAME, State
 
 
 def choose(

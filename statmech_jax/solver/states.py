@@ -9,6 +9,8 @@ from jax import Array
 
 from statmech_jax.core.solution import Status
 
+SAME = 1e-7  # states that are closer in v, beyond their errors, are one
+
 
 class Hold(IntEnum):
     """How a variable responds to the controls."""
