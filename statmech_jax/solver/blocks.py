@@ -36,7 +36,10 @@ def plan(problem: Problem, params: Values, starts: int, points: int | None = Non
     `params` has the shapes at one point.
     """
     on_cpu, averages = jax.default_backend() == "cpu", problem.demand.averages
-    most, numbers, rounds = (256, 2**12, 32) if on_cpu else (2**14, 2**22, 4)
+    most, rounds = (256, 32) if on_cpu else (2**14, 4)
+    if on_cpu and not averages and (points or 0) * starts >= 2**15:
+        most, rounds = 2048, 8  # inside a trace the cores share each kernel, so it must be long
+    numbers = 16 * most if on_cpu else 2**22
     lanes = min(most, _power_below(numbers / width(problem, params)))
     size = _power_below(rounds * lanes / starts)
     if on_cpu and averages:
@@ -48,13 +51,11 @@ def plan(problem: Problem, params: Values, starts: int, points: int | None = Non
     # A sprint saves the cost of the safeguards, which matters only beside a cheap formula.
     sprints = starts == 1 and scalars and not averages and width(problem, params) <= 16
     block = min(size, lanes, _power_below(4 * lanes / starts))
-    if on_cpu and lanes == most:
+    if on_cpu and lanes >= 256:
         # Rows whose length is a power of two would all fall into the same few sets of the cache.
-        longer = lambda n: n + n // 32
-        lanes, block, size = (
-            longer(lanes),
-            *(map(longer, (block, size)) if block == most else (block, size)),
-        )
+        if block == lanes:
+            block, size = block + 8, size // block * (block + 8)
+        lanes += 8
     return Plan(starts, lanes, block, size, sprints)
 
 
