@@ -5,14 +5,18 @@ problem has no merit function, so each variable's own step has a cap, as in Rpro
 the variable turns round, which is a bisection, and grows while the variable keeps its direction.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.lanes.fusion import fused
+from statmech_jax.lanes.sharing import shared
 from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride, turns
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import Landscape
@@ -123,11 +127,25 @@ def weak_curvature(depth: Array, f: Array) -> Array:
     return 1e-7 * jnp.abs(f) * depth**2
 
 
-def advance(landscape: Landscape, walk: Walk, orders: Orders) -> tuple[Walk, Reading]:
-    """Evaluate every lane, and move those that run."""
+def stepper(
+    landscape: Landscape, walk: Walk, orders: Orders
+) -> Callable[[Walk], tuple[Walk, Reading]]:
+    """A function that evaluates every lane of a walk like `walk`, and moves those that run."""
+    if not landscape.problem.demand.averages:
+        whole = lambda walk, fixed: _advance(*fixed, walk, fixed[0].expansion(walk.r))
+        return fused(whole, walk, (landscape, orders))
+    expansion = shared(landscape.expansion, walk.r)
+    example = walk, jax.eval_shape(expansion, walk.r)
+    rest = fused(lambda now, fixed: _advance(*fixed, *now), example, (landscape, orders))
+    return lambda walk: rest((walk, expansion(walk.r)))
+
+
+def _advance(
+    landscape: Landscape, orders: Orders, walk: Walk, expansion: Any
+) -> tuple[Walk, Reading]:
     sense, frame = senses(landscape.problem), landscape.frame(walk.r)
     low, high = walls(frame, orders.deep)
-    f, gradient, hessian = landscape.expansion(walk.r)
+    f, gradient, hessian = expansion
     wall = jnp.where(walk.r <= low * 1.001, -1.0, jnp.where(walk.r * 1.001 >= high, 1.0, 0.0))
     # Where f underflows to a plateau, a variable that came downhill goes on to the end.
     outbound = walk.taken * (walk.r - 1) > 1e-6 * jnp.abs(walk.taken)

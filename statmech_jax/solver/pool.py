@@ -17,7 +17,7 @@ from statmech_jax.lanes.packing import while_loop
 from statmech_jax.solver.chart import senses, turns
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.newton import Mode, Orders, Reading, Walk, advance, walls
+from statmech_jax.solver.newton import Mode, Reading, Walk, stepper, walls
 from statmech_jax.solver.starts import REDRAWS
 from statmech_jax.solver.states import State, either
 
@@ -128,14 +128,10 @@ def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
     orders = lane.orders()._replace(
         deep=jnp.ones(r.shape[1], bool), pinned=outer * jnp.ones_like(r)
     )
-    step = fused(lambda walk, fixed: _step(walk, fixed)[0], lane.walk, (landscape, orders))
+    step = stepper(landscape, lane.walk, orders)
     runs = lambda carry: jnp.any(carry[0].mode == Mode.RUN)
-    walk, _ = while_loop(runs, lambda carry: (step(carry[0]), ()), (lane.walk, ()))
+    walk, _ = while_loop(runs, lambda carry: (step(carry[0])[0], ()), (lane.walk, ()))
     return jnp.where(walk.mode <= Mode.WAIT, walk.energy, jnp.nan)
-
-
-def _step(walk: Walk, fixed: tuple[Landscape, Orders]) -> tuple[Walk, Reading]:
-    return advance(fixed[0], walk, fixed[1])
 
 
 def _walk(landscape: Landscape, lane: Lane, known: Array) -> tuple[Walk, Reading]:
@@ -149,5 +145,5 @@ def _walk(landscape: Landscape, lane: Lane, known: Array) -> tuple[Walk, Reading
         return jnp.sum(carry[0][0].mode <= Mode.LOOK) > few
 
     start = lane.walk, Reading(zero[0], zero, zero, zero, zero, zero)
-    step = fused(_step, lane.walk, (landscape, orders))
+    step = stepper(landscape, lane.walk, orders)
     return while_loop(goes_on, lambda carry: (step(carry[0][0]), ()), (start, ()))[0]
