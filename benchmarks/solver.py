@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,10 @@ import statmech_jax as sm
 from benchmarks import peers, workloads
 from benchmarks.measure import Row, Timing, timed
 from benchmarks.workloads import Workload
+from statmech_jax.core.problem import CHEAPEST, trace
+from statmech_jax.lanes.fusion import fused
+from statmech_jax.solver.dispatch import COMPILER_OPTIONS, cores
+from statmech_jax.solver.landscape import Landscape
 
 LOCAL, GLOBAL = sm.Options(starts=1), sm.Options(starts=16)
 
@@ -35,9 +40,9 @@ def _solve(workload: Workload, options: sm.Options, points: int, repeats: int = 
 
 
 def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Timing, peers.Peer]:
-    local, searched = _solve(workload, LOCAL, points), _solve(workload, GLOBAL, points, 1)
+    local, searched = _solve(workload, LOCAL, points), _solve(workload, GLOBAL, points, 3)
     truth = np.asarray(searched.result[workload.result])
-    peer = peers.optimistix(workload, truth, 2)
+    peer = peers.optimistix(workload, truth, 3)
     agreed = np.abs(peer.timing.result - truth) <= peers.AGREE
     # Where they differ, the peer has one start and we have the lower free energy of sixteen.
     if agreed.mean() < 0.25 or np.mean(searched.result.converged) < 0.999:
@@ -45,7 +50,9 @@ def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Tim
     name, each = workload.name, lambda timing: f"{timing.warm / points * 1e6:.2g} µs"
     wrong = peers.count_wrong(local.result[workload.result], truth)
     grid = workload.controls(points)
-    swept = timed(lambda: sm.sweep(workload.model, grid, options=GLOBAL, progress=False), 1)
+    swept = timed(lambda: sm.sweep(workload.model, grid, options=GLOBAL, progress=False))
+    if peers.count_wrong(swept.result[workload.result], truth):
+        raise SystemExit(f"{workload.name}: the sweep does not agree with solve.")
     against = lambda ours: peer.timing.warm / ours.warm
     detail = f"{each(local)}, {wrong} not the equilibrium; {each(peer.timing)} ({peer})"
     rows = [
@@ -62,8 +69,30 @@ def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Tim
             at_least=8,
             detail=each(swept),
         ),
+        Row(
+            f"{name}: Optimistix against one evaluation",
+            against(once := _one_evaluation(workload, points)),
+            detail=each(once),
+        ),
     ]
     return rows, local, peer
+
+
+def _one_evaluation(workload: Workload, points: int) -> Timing:
+    """f, its gradient and its Hessian once at each point, if all cores shared the work evenly."""
+    problem, lanes = trace(workload.model)[0], 264 if jax.default_backend() == "cpu" else points
+    controls = {**workload.model.defaults, **workload.controls(lanes)}
+
+    def repeated(r: Any, varying: Any) -> Any:
+        # Each result feeds the next evaluation, so that the compiler cannot drop any.
+        nudged = lambda r, at: r + 1e-300 * sum(jax.tree.leaves(at.expansion(r)))
+        step = fused(nudged, r, Landscape(problem, varying, {}, CHEAPEST))
+        return jax.lax.fori_loop(0, points // lanes, lambda _, r: step(r), r)
+
+    given = np.full((problem.size, lanes), 1.5), {n: np.full(lanes, v) for n, v in controls.items()}
+    kernel = jax.jit(repeated).lower(*given).compile(COMPILER_OPTIONS)
+    timing = timed(lambda: kernel(*given))
+    return replace(timing, warm=timing.warm / (cores() if lanes < points else 1))
 
 
 def _headline(workload: Workload, points: int) -> Iterator[Row]:
@@ -83,6 +112,13 @@ def _headline(workload: Workload, points: int) -> Iterator[Row]:
     )
     yield Row(
         f"{name}: first call against SciPy", loop.timing.first / local.first, detail=firsts(loop)
+    )
+
+    plane = workload.controls(points // 100) | {"K": np.linspace(2, 20, 100)}
+    swept = timed(lambda: sm.sweep(workload.model, plane, progress=False), 3)
+    detail = f"{swept.warm / points * 1e6:.2g} µs"
+    yield Row(
+        f"{name}: sweep of a plane in alpha and K", peer.timing.warm / swept.warm, detail=detail
     )
 
     command = [sys.executable, "-m", "benchmarks.compiled", str(points)]
@@ -117,8 +153,11 @@ def _overheads(workload: Workload, points: int) -> Iterator[Row]:
     grid = jnp.asarray(workload.controls(points)[workload.along])
     total = lambda values: result(values).sum()
     value, both = jax.jit(total), jax.jit(jax.value_and_grad(total))
-    ratio = timed(lambda: both(grid)).warm / timed(lambda: value(grid)).warm
-    yield Row("value and gradient against value, in jit", ratio, at_most=1.5)
+    dearer, alone = timed(lambda: both(grid)).warm, timed(lambda: value(grid)).warm
+    detail = f"{dearer / points * 1e6:.2g} µs; {alone / points * 1e6:.2g} µs"
+    yield Row(
+        "value and gradient against value, in jit", dearer / alone, at_most=1.5, detail=detail
+    )
 
     # With gamma = 2 the free energy falls without limit toward an end.
     clean = workload.controls(points) | {"gamma": np.full(points, workload.fixed["gamma"])}
@@ -138,17 +177,21 @@ def _overheads(workload: Workload, points: int) -> Iterator[Row]:
         "ten times the points", _solve(workload, LOCAL, 10 * points).warm / good.warm, at_most=11
     )
 
-    one = lambda: sm.solve(workload.model, options=LOCAL, alpha=3.0, **workload.fixed)
-    jitted = jax.jit(
-        lambda alpha: sm.solve(workload.model, options=LOCAL, alpha=alpha, **workload.fixed)
-    )
-    outside, inside = timed(one, 200).warm * 1e6, timed(lambda: jitted(3.0), 200).warm * 1e6
-    detail = f"{outside:.0f} µs; {inside:.0f} µs"
-    yield Row(
-        "one point outside jit, over inside", outside - inside, "µs", at_most=200, detail=detail
-    )
+    yield from (_one_point(workload, options) for options in (LOCAL, GLOBAL))
     yield Row(
         "compilations for a new length", _compilations(lambda: result(np.ones(777))), "", at_most=0
+    )
+
+
+def _one_point(workload: Workload, options: sm.Options) -> Row:
+    one = lambda alpha: sm.solve(workload.model, options=options, alpha=alpha, **workload.fixed)
+    jitted = jax.jit(one)
+    # In turns, since the difference is smaller than the machine's changes of pace.
+    turns = [[timed(lambda c=c: c(3.0), 20).warm for c in (one, jitted)] for _ in range(20)]
+    outside, inside = 1e6 * np.min(turns, 0)
+    name, detail = f"one point, starts={options.starts}", f"{outside:.0f} µs; {inside:.0f} µs"
+    return Row(
+        f"{name}: outside jit, over inside", outside - inside, "µs", at_most=200, detail=detail
     )
 
 

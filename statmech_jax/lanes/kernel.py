@@ -30,7 +30,9 @@ def evaluate(order: list[Scalar], values: dict[Scalar, Any]) -> None:
             values[scalar] = scalar.primitive.bind(*operands, **scalar.params)
 
 
-def run_together(order: list[Scalar], inputs: dict[Scalar, Array], outputs: list[Scalar]) -> Any:
+def run_together(
+    order: list[Scalar], inputs: dict[Scalar, Array], outputs: list[Scalar]
+) -> dict[Scalar, Array]:
     """The `outputs` of the operations in `order`, from `inputs` of shape (lanes,) or ()."""
     lanes = np.broadcast_shapes(*(value.shape for value in inputs.values()))
     # An input and an output of one type share a place in the reduction.
@@ -63,12 +65,12 @@ def run_together(order: list[Scalar], inputs: dict[Scalar, Array], outputs: list
     reduced = lax.reduce(operands, (np.int32(0), zeros), reducer, (len(lanes),))
     # StableHLO takes exponential time to prune a reduction of which a result is unused.
     _, results = lax.optimization_barrier(reduced)
-    return [cast(results[exits[scalar]], scalar.dtype) for scalar in outputs]
+    return {scalar: cast(results[i], scalar.dtype) for scalar, i in exits.items()}
 
 
 def _carrier(dtype: Any) -> Any:
-    """Bytes among doubles would stop a loop from being vectorised well."""
-    return np.dtype(np.float64) if dtype == np.bool_ else np.dtype(dtype)
+    """A reduction may not mix precisions, and bytes among doubles vectorise badly."""
+    return dtype if dtype.kind == "i" else np.dtype(np.float64)
 
 
 def cast(value: Any, dtype: Any) -> Any:

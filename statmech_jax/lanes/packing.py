@@ -4,6 +4,7 @@ XLA copies each array that a loop carries in a task of its own, and on a CPU it 
 out to other cores, which costs more than they do. One array needs one task.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,19 +16,22 @@ from jax import Array
 from statmech_jax.lanes.kernel import cast
 
 
-def is_packed(lanes: int) -> bool:
-    """Whether so many lanes are packed and fused, which adds about 0.1 µs an operation to a call."""
-    return lanes >= 8 and jax.default_backend() == "cpu"
+def is_packed(arrays: Any) -> bool:
+    """Whether a pytree of arrays with the lanes last is best taken row by row.
+
+    XLA spends 0.1 µs of each call on each fused operation, which a few lanes do not earn back.
+    """
+    shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)]
+    is_flat = all(shape[-1] >= 8 >= math.prod(shape[:-1]) > 0 for shape in shapes)
+    return is_flat and jax.default_backend() == "cpu"
 
 
 def rows_of(array: Array) -> list[Array]:
     """The rows of an array that has the lanes last."""
+    if array.ndim == 1:
+        return [array]
     flat = array.reshape(-1, array.shape[-1])
-    return (
-        [array]
-        if array.ndim == 1
-        else [jax.lax.index_in_dim(flat, i, 0, False) for i in range(len(flat))]
-    )
+    return [jax.lax.index_in_dim(flat, i, keepdims=False) for i in range(len(flat))]
 
 
 def from_rows(rows: list[Array], shape: tuple[int, ...]) -> Array:
@@ -44,10 +48,10 @@ def side_by_side(rows: list[Array]) -> list[Array]:
 
 def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], start: Any) -> Any:
     """`lax.while_loop` over a pair: a pytree of arrays with the lanes last, and anything else."""
+    if not is_packed(start[0]):
+        return jax.lax.while_loop(goes_on, body, start)
     leaves, tree = jax.tree.flatten(start[0])
     heights = [leaf.size // leaf.shape[-1] for leaf in leaves]
-    if not is_packed(leaves[0].shape[-1]) or max(heights) > 8:
-        return jax.lax.while_loop(goes_on, body, start)
     dtypes = [leaf.dtype for leaf, n in zip(leaves, heights, strict=True) for _ in range(n)]
 
     def pack(carry: Any) -> Any:

@@ -17,7 +17,7 @@ from statmech_jax.lanes.graph import Graph, Node
 MOST = 8000  # operations; beyond that, arrays compile faster
 
 # fmt: off
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "abs", "acos", "acosh", "add", "add_any", "and", "asin", "asinh", "atan", "atan2", "atanh",
     "bessel_i0e", "bessel_i1e", "cbrt", "ceil", "clamp", "convert_element_type", "cos", "cosh",
     "digamma", "div", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt",
@@ -130,7 +130,7 @@ class Program:
             rows = np.moveaxis(array, axes, range(len(axes))).reshape(-1, *shape)
             return reduce(lambda a, b: each(primitive, _plain(primitive), a, b), rows)
 
-        if node.name in _ELEMENTWISE:
+        if node.name in ELEMENTWISE:
             return [each(equation.primitive, params, *operands)]
         if node.name in _MOVES:
             moved = _MOVES[node.name](*operands, **params)
@@ -168,6 +168,8 @@ def _is_small(shape: Any) -> bool:
 
 
 def _inputs(like: Any) -> np.ndarray:
+    if not _is_small(like):
+        raise NotScalar("a large input")
     scalars = [Scalar(np.dtype(like.dtype)) for _ in range(math.prod(like.shape))]
     return np.array(scalars, object).reshape(like.shape)
 

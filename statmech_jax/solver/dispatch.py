@@ -20,10 +20,10 @@ from statmech_jax.solver.search import Request, Search, rowwise, search_once
 from statmech_jax.solver.sprint import sprint
 
 # The cores share whole calls, which is faster than sharing each kernel.
-_COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 if jax.__version_info__ < (0, 12):
     # On a CPU, XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
-    _COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
 class Located(NamedTuple):
@@ -90,7 +90,7 @@ def search_now(
     """
     sizes = _plan(problem, request, starts)
     kernel = _compiled(problem, request, sizes, quick)
-    workers = _cores() if jax.default_backend() == "cpu" else 1
+    workers = cores() if jax.default_backend() == "cpu" else 1
     workers = max(1, min(workers, count // sizes.block, count))
     calls = workers * math.ceil(count / (workers * sizes.points)) or 1
     edges = [count * i // calls for i in range(calls + 1)]
@@ -190,10 +190,10 @@ def _compiled(
 
     def build() -> Any:
         if single:
-            return jax.jit(one).lower(request).compile(_COMPILER_OPTIONS)
+            return jax.jit(one).lower(request).compile(COMPILER_OPTIONS)
         chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
         lowered = _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0))
-        return lowered.compile(_COMPILER_OPTIONS)
+        return lowered.compile(COMPILER_OPTIONS)
 
     names = tuple(request.varying), tuple(request.initial)
     return problem.cached((_compiled, sizes, quick, single, names, jax.default_device.value), build)
@@ -218,5 +218,6 @@ def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:
     return problem.cached(("kernel", sizes, quick), lambda: jax.jit(equilibrium))
 
 
-def _cores() -> int:
+def cores() -> int:
+    """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -21,7 +21,7 @@ from statmech_jax.solver.search import Request
 from statmech_jax.solver.starts import POSITION
 from statmech_jax.solver.states import SAME, State
 
-FEWEST = 4096  # points; a smaller grid is searched faster than a local solve is compiled
+FEWEST = 2**14  # points; a smaller grid is not worth the compilation of a local solve
 WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points
 WORTHWHILE = 384  # points in cells of one width; fewer are searched in the time of one more call
 DRIFT = 0.05  # the most that the formula may change across a cell
@@ -68,7 +68,7 @@ def _calmest_line(call: Prepared) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _agree(left: np.ndarray, right: np.ndarray, best: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Whether two tables of shape (cells, starts, fields) show the same states in the same order."""
+    """Whether two tables of shape (cells, starts, fields) show the same states, ranked alike."""
     a, b = _states(left), _states(right)
     cells = np.arange(len(best))
     of = lambda states, start: State(*(field[..., None, start, cells] for field in states))

@@ -26,6 +26,7 @@ CAP = 2.0  # the first step changes a position by a factor of 3 at most
 WAIT = 0.2  # the inner step above which outer variables of the other sense stand still
 LEAP = 1e30
 ARRIVED = 2e-9  # a step whose square is rounding, even where f curves sharply
+SHORT = 0.01  # a step that is never taken back, since rounding may hide its descent
 NOISE = 1e-14  # a step whose sign is rounding
 
 
@@ -205,7 +206,7 @@ def _advance(
     finite = jnp.isfinite(f) & jnp.all(jnp.isfinite(step) & (jnp.isfinite(newton) | ~free), 0)
     good = finite
     if (sense == sense[0]).all():
-        far = jnp.any(jnp.abs(walk.r - walk.last) > 0.01 * walk.last, 0)
+        far = jnp.any(jnp.abs(walk.r - walk.last) > SHORT * walk.last, 0)
         good &= ~(far & (sense[0] * (f - walk.energy) > 1e-12 * jnp.abs(f)))
     enough = jnp.where(orders.polishing, 1e-14, ARRIVED) + 2 * frame.grain
     small = jnp.all(jnp.abs(move) < enough, 0)
@@ -234,7 +235,8 @@ def _advance(
     )
     mode = jnp.where(arrived, Mode.LOOK, jnp.where(lost, Mode.LOST, Mode.RUN))
     there = jnp.abs(moved - jnp.clip(orders.known, low, high)) <= SAME * moved
-    mode = jnp.where(good & jnp.all(there, 0), Mode.MET, mode)
+    # A long step, as onto a wall, may yet prove to be uphill, and be taken back.
+    mode = jnp.where(good & jnp.all(there & (jnp.abs(move) < SHORT), 0), Mode.MET, mode)
     mode = jnp.where(running, mode, jnp.maximum(walk.mode, Mode.WAIT))
     return after._replace(left=walk.left - running, mode=mode), Reading(
         value, slope, pivot, terms, side, step

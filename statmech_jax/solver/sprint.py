@@ -1,8 +1,8 @@
 """A local solve without the safeguards, for the points that need none.
 
 It takes capped Newton steps, checks the state with one probe, and gives up at the first sign of
-trouble. The points that it leaves `FAILED` go through the full search from their start. Since it
-has a tenth of the operations, it is that much quicker to compile and to run.
+trouble. The points that it leaves `FAILED` go through the full search from their start. It is
+several times quicker to compile and to run.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from statmech_jax.solver.blocks import Plan, blockwise
 from statmech_jax.solver.chart import place, reach, scaled, senses
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
-from statmech_jax.solver.newton import ARRIVED, CAP, NOISE
+from statmech_jax.solver.newton import ARRIVED, CAP, NOISE, SHORT
 from statmech_jax.solver.results import Results
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.starts import first_start
@@ -92,6 +92,7 @@ def _step(problem: Problem, run: _Run, params: Values, tolerance: Array) -> _Run
         curvature = jnp.abs(pivot) + jnp.maximum(sense[i] * frames[i].bend * slope, 0)
         inverse = sense[i] / curvature
         own = -slope * inverse
+        # Leave a stationary point of the wrong curvature, as the safeguarded step does.
         own = jnp.where((sense[i] * pivot < 0) & (jnp.abs(own) < NOISE), 0.25, own)
         return inverse, [own, sense[i] * pivot > 1e3 * EPS * size]
 
@@ -117,8 +118,7 @@ def _step(problem: Problem, run: _Run, params: Values, tolerance: Array) -> _Run
     verdict = jnp.where(run.mode == LOOK, jnp.where(clean, DONE, LEFT), run.mode)
     return _Run(
         [jnp.where(running & sound, new, old) for new, old in zip(moved, run.r, strict=True)],
-        # After a short step, rounding may hide the descent.
-        jnp.where(running & (largest < 0.01), sense[0] * jnp.inf, f),
+        jnp.where(running & (largest < SHORT), sense[0] * jnp.inf, f),
         run.long_steps + (largest > 0.4),
         jnp.where(running, onward, verdict),
         miss,

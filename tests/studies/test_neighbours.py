@@ -1,0 +1,108 @@
+"""A fine sweep, which follows states between searches, gives what `solve` gives at each point."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import statmech_jax as sm
+from statmech_jax.solver import neighbours
+
+POINTS = neighbours.FEWEST + 1
+T = np.linspace(1, 2, POINTS)
+# Halfway between two points that are searched first, and three points wide.
+AT, WIDTH = T[100 * neighbours.WIDTHS[0] + 34], 1.5 * (T[1] - T[0])
+
+
+@sm.model(x=sm.Min(-4, 4), t=sm.Control(0))
+def wells(x, t, bump=0.0, passing=0.0, tilt=0.0):
+    """Wells at x = ±1, of which the left is the deeper but where a term says otherwise."""
+    f = (x**2 - 1) ** 2 + (0.1 + tilt * (t - 1.5)) * x + 0.01 * t * x**2
+    f -= bump * x * jnp.exp(-(((t - AT) / WIDTH) ** 2))
+    # No function of t alone shows this well, which crosses the domain within a few points.
+    return f - passing * jnp.exp(-((x + t / WIDTH - AT / WIDTH) ** 2))
+
+
+@sm.model(x=sm.Min(-2, 2), y=sm.Min())
+def parabolas(x, y, t):
+    """f is WIDTH² - (t - AT)² in a well at x = -1, and 0 in one at x = 1."""
+    left = (2 - 3 * x + x**3) / 4
+    return 50 * (x**2 - 1) ** 2 + y**2 + left * (2 * AT * t - AT**2 + WIDTH**2 - 2 * y * t)
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The numbers of points that get the whole search."""
+    counts, search_now = [], neighbours.search_now
+
+    def counting(problem, request, starts, count, *rest):
+        counts.append(count * (starts > 1))
+        return search_now(problem, request, starts, count, *rest)
+
+    monkeypatch.setattr(neighbours, "search_now", counting)
+    return counts
+
+
+def swept_as_solved(model, grid, name):
+    swept = sm.sweep(model, grid)
+    solved = sm.solve(model, **{n: swept[n].broadcast_like(swept[name]).values for n in grid})
+    assert_array_equal(swept["status"], solved.status)
+    assert_allclose(swept[name], solved[name], rtol=1e-10, atol=1e-13)
+    assert_allclose(swept["free_energy"], solved.free_energy, rtol=1e-12, atol=1e-13)
+    return swept[name].values
+
+
+def test_a_first_order_transition_is_placed_to_the_point_with_few_searches(searched):
+    x = swept_as_solved(wells, {"t": T, "tilt": -1.0}, "x")
+    assert_array_equal(x > 0, T > 1.6)
+    assert 0 < sum(searched) < POINTS / 5
+
+
+@pytest.mark.parametrize("term", ["bump", "passing"])
+def test_a_phase_a_few_points_wide_is_found(term, searched):
+    x = swept_as_solved(wells, {"t": T, term: 2.0}, "x")
+    assert 0 < np.abs(T[x > 0] - AT).max() < 4 * WIDTH
+    assert 0 < sum(searched) < POINTS / 2
+
+
+def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched):
+    x = swept_as_solved(parabolas, {"t": T}, "x")
+    assert_array_equal(x > 0, np.abs(T - AT) < WIDTH)
+    assert 0 < sum(searched) < POINTS / 5
+
+
+def test_states_on_an_end_are_followed_too(searched):
+    T = np.linspace(0.2, 0.5, POINTS)
+    s = swept_as_solved(sm.classics.potts(), {"T": T}, "s")
+    assert_array_equal(s == 0, 1 / (4 * np.log(2)) < T)
+    assert 0 < sum(searched) < POINTS / 5
+
+
+def test_a_grid_is_followed_along_its_finer_axis_and_keeps_its_invalid_points(searched):
+    t = np.linspace(1, 1.1, 1000)
+    t[500] = -1
+    x = swept_as_solved(wells, {"t": t, "tilt": np.linspace(-1, 1, 17)}, "x")
+    assert_array_equal(np.isnan(x).any(1), t < 0)
+    assert 0 < sum(searched) < x.size / 3
+
+
+def test_values_in_no_order_are_all_searched(searched):
+    swept_as_solved(wells, {"t": np.random.default_rng(0).permutation(T), "tilt": -1.0}, "x")
+    assert sum(searched) == POINTS
+
+
+def test_gradients_are_taken_at_the_followed_states(searched):
+    swept = sm.sweep(wells, {"t": T, "tilt": -1.0}, gradients=["free_energy"])
+    assert_allclose(swept["d_free_energy_d_t"], 0.01 * swept["x"] ** 2 - swept["x"], rtol=1e-9)
+    assert 0 < sum(searched) < POINTS / 5
+
+
+def test_a_formula_with_a_loop_may_hide_a_phase_and_is_searched_everywhere(searched):
+    @sm.model(x=sm.Min(-4, 4))
+    def hidden(x, t):
+        bump = jax.lax.fori_loop(0, 1, lambda _, t: jnp.exp(-(((t - AT) / WIDTH) ** 2)), t)
+        return (x**2 - 1) ** 2 + (0.1 - bump) * x
+
+    assert sm.sweep(hidden, {"t": T}, options=sm.Options(starts=4))["x"].sel(t=AT) > 0
+    assert not searched
