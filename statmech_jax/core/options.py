@@ -1,7 +1,7 @@
 """What a caller may choose about a solve."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -45,7 +45,7 @@ def with_defaults(options: Options | None, defaults: Options) -> Options:
         return defaults
     if not isinstance(options, Options):
         raise TypeError(f"options = {options!r} must be an sm.Options, as in sm.Options(starts=1).")
-    given = {f.name: v for f in fields(Options) if (v := getattr(options, f.name)) is not None}
+    given = {name: value for name, value in vars(options).items() if value is not None}
     if options.initial:
         given.setdefault("starts", 1)
     return replace(defaults, **given)

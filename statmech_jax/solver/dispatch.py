@@ -48,9 +48,24 @@ def sprints(problem: Problem, request: Request, starts: int) -> bool:
 
 def locate_one(problem: Problem, request: Request, starts: int) -> Located:
     """The equilibrium at one concrete point, without an axis of points."""
-    sizes = _plan(problem, request, starts, 1)
-    run = lambda quick: _compiled(problem, request, sizes, quick, single=True)(request)
-    if sizes.sprints and int((found := run(True)).status) != Status.FAILED:
+    sizes, (leaves, tree) = _plan(problem, request, starts, 1), jax.tree.flatten(request)
+    flat = np.concatenate(leaves, axis=None)  # each argument costs more than a Newton step
+
+    def build(quick: bool) -> Any:
+        def one(flat: Array) -> Located:
+            parts = jax.lax.split(flat, [leaf.size for leaf in leaves])
+            given = tree.unflatten(p.reshape(a.shape) for p, a in zip(parts, leaves, strict=True))
+            return jax.tree.map(
+                lambda a: a[0], _kernel(problem, sizes, quick)(given, np.int32(1))[0]
+            )
+
+        return jax.jit(one).lower(flat).compile(COMPILER_OPTIONS)
+
+    def run(quick: bool) -> Located:
+        key = locate_one, sizes, quick, tree, jax.default_device.value
+        return problem.cached(key, lambda: build(quick))(flat)
+
+    if sizes.sprints and int(np.asarray((found := run(True)).status)) != Status.FAILED:
         return found
     return run(False)
 
@@ -180,23 +195,16 @@ def _plan(problem: Problem, request: Request, starts: int, points: int | None = 
     return problem.cached((_plan, starts, points), make)
 
 
-def _compiled(
-    problem: Problem, request: Request, sizes: Plan, quick: bool, single: bool = False
-) -> Any:
+def _compiled(problem: Problem, request: Request, sizes: Plan, quick: bool) -> Any:
     """The kernel as an executable, which no transformation that is under way will trace."""
 
-    def one(request: Request) -> Located:
-        return jax.tree.map(lambda a: a[0], _kernel(problem, sizes, quick)(request, np.int32(1))[0])
-
     def build() -> Any:
-        if single:
-            return jax.jit(one).lower(request).compile(COMPILER_OPTIONS)
         chunk = lambda a: jax.ShapeDtypeStruct((sizes.points, *a.shape[1:]), a.dtype)
         lowered = _kernel(problem, sizes, quick).lower(request.mapped(chunk), np.int32(0))
         return lowered.compile(COMPILER_OPTIONS)
 
     names = tuple(request.varying), tuple(request.initial)
-    return problem.cached((_compiled, sizes, quick, single, names, jax.default_device.value), build)
+    return problem.cached((_compiled, sizes, quick, names, jax.default_device.value), build)
 
 
 def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:

@@ -26,6 +26,7 @@ WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points
 WORTHWHILE = 384  # points in cells of one width; fewer are searched in the time of one more call
 DRIFT = 0.05  # the most that the formula may change across a cell
 SHIFT = 0.2  # the most that a state's position may change, likewise
+JUMP = 0.01  # a change of position that may be one to another state
 MARGIN = 4  # a gap in f over its change across a cell
 MOST_STATES = 2**20  # held at once
 
@@ -46,6 +47,8 @@ def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
             continue
         nodes = np.union1d(firsts[calm], firsts[calm] + width)
         located, table, best = grid.search(nodes)
+        if _flickers(grid.winners[grid.firm], path[grid.firm]):
+            return grid.complete(grid.firm)
         ends = np.searchsorted(nodes, firsts[calm])
         calm[calm] = _agree(table[ends], table[ends + 1], best[ends], best[ends + 1])
         beside = np.pad(calm | trusted[firsts], 1)
@@ -54,7 +57,9 @@ def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
         seeds.append(_seeds(firsts, width, located, np.searchsorted(nodes, firsts)))
     if seeds:
         grid.follow(_Seeds(*(np.concatenate(field, -1) for field in zip(*seeds, strict=True))))
-    return grid.finish()
+    grid.complete(grid.known)
+    erratic = _flickers(grid.winners[grid.firm], path[grid.firm])
+    return grid.complete(grid.firm) if erratic else grid.found
 
 
 def _calmest_line(call: Prepared) -> tuple[np.ndarray, np.ndarray] | None:
@@ -92,6 +97,19 @@ def _agree(left: np.ndarray, right: np.ndarray, best: np.ndarray, other: np.ndar
     )
 
 
+def _flickers(r: np.ndarray, path: np.ndarray) -> bool:
+    """Whether the equilibrium jumps away and back while the formula hardly changes.
+
+    The search then finds some state by luck, which it may do at any point.
+    """
+    u = np.log(r)
+    distance = lambda a, b: abs(u[a] - u[b]).max(1)
+    jumps = np.flatnonzero(distance(slice(-1), slice(1, None)) > JUMP)
+    before, after = jumps[:-1], jumps[1:] + 1
+    returns = distance(before, after) < distance(before, before + 1) / 2
+    return bool(np.any(returns & (path[after] - path[before] <= 2 * DRIFT)))
+
+
 def _states(rows: np.ndarray) -> Any:
     """`State.unpacked` in NumPy, with the fields last in `rows`."""
     return State(*np.split(rows.T[:-3], 4), *rows.T[-3:])
@@ -125,48 +143,54 @@ def _seeds(firsts: np.ndarray, width: int, located: Any, left: np.ndarray) -> _S
 
 
 class _Grid:
-    """Collects the equilibria. Points are named by their place in `line`."""
+    """Collects the equilibria. Points are named by their place in `line`.
+
+    Attributes:
+        known: Which points have their equilibrium.
+        firm: Which have a well-defined one from a search of their own.
+        winners: The positions of those.
+        found: What is kept of the equilibria, in the grid's own order.
+    """
 
     def __init__(self, call: Prepared, line: np.ndarray, keep: Callable[[Located], Any]) -> None:
         self.call, self.line, self.keep = call, line, keep
-        self.known = np.zeros(len(line), bool)
+        self.known, self.firm = np.zeros((2, len(line)), bool)
+        self.winners = np.empty((len(line), call.problem.size))
         self.found: Any = None
 
     def search(self, points: np.ndarray) -> tuple[Located, np.ndarray, np.ndarray]:
         """The equilibria at `points`, the states of all starts, and the best starts."""
-        keep = lambda located, rest: (located, *rest[:2])
-        found = search_now(self.call.problem, self._at(points), self.call.starts, len(points), keep)
-        self._store(points, found[0])
-        return found
+        return self._search(points, lambda located, rest: (located, *rest[:2]))
 
     def follow(self, seeds: _Seeds) -> None:
         """Solve locally, and keep the states that are as expected."""
         plain = ~seeds.end.any(0) & sprints(self.call.problem, self.call.request, 1)
         for quick in np.unique(plain).tolist():
             part = _Seeds(*(field.compress(plain == quick, -1) for field in seeds))
-            located = self._solve(part.points, 1, {POSITION: part.r.T}, quick)
+            request = self._at(part.points)._replace(initial={POSITION: part.r.T})
+            keep = lambda located, _: located
+            located = search_now(self.call.problem, request, 1, len(part.points), keep, quick)
+            self._store(part.points, located)
             state = _states(located.state)
             stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)
             self.known[part.points] = stays & (located.status == part.status)
 
-    def finish(self) -> Any:
-        """What is kept of all equilibria, after a search at the points that have none yet."""
-        if (points := np.flatnonzero(~self.known)).size:
-            self._solve(points, self.call.starts)
+    def complete(self, done: np.ndarray) -> Any:
+        """`found`, after a search at all points but those that are `done`."""
+        if not done.all():
+            self._search(np.flatnonzero(~done), lambda located, _: (located,))
         return self.found
 
     def _at(self, points: np.ndarray) -> Request:
         index = self.line[points]
         return self.call.request.mapped(lambda value: value[index])
 
-    def _solve(
-        self, points: np.ndarray, starts: int, initial: Any = None, quick: bool = False
-    ) -> Any:
-        request, keep = self._at(points), lambda located, _: located
-        request = request._replace(initial=initial or request.initial)
-        located = search_now(self.call.problem, request, starts, len(points), keep, quick)
-        self._store(points, located)
-        return located
+    def _search(self, points: np.ndarray, keep: Callable[[Located, Any], Any]) -> Any:
+        found = search_now(self.call.problem, self._at(points), self.call.starts, len(points), keep)
+        self._store(points, located := found[0])
+        self.known[points], self.firm[points] = True, located.status <= Status.BOUNDARY
+        self.winners[points] = _states(located.state).r.T
+        return found
 
     def _store(self, points: np.ndarray, located: Located) -> None:
         kept, index = self.keep(located), self.line[points]
@@ -175,4 +199,3 @@ class _Grid:
             self.found = jax.tree.map(blank, kept)
         for whole, part in zip(jax.tree.leaves(self.found), jax.tree.leaves(kept), strict=True):
             whole[index] = part
-        self.known[points] = True

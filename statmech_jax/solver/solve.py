@@ -75,7 +75,8 @@ def locate(call: Prepared, on_grid: bool = False) -> Located:
 
 def _is_single(call: Prepared) -> bool:
     """Whether a kernel for one point pays. With averages it would take too long to compile."""
-    return not call.shape and not call.problem.demand.averages
+    floats = all(value.dtype == np.float64 for value in call.request.shared.values())
+    return not call.shape and floats and not call.problem.demand.averages
 
 
 def _locate_now(call: Prepared, keep: Callable[[Located], Located], on_grid: bool) -> Located:
@@ -105,4 +106,5 @@ def _echo(value: Any, dims: tuple[int, ...], shape: tuple[int, ...]) -> Any:
     xp: Any = np if isinstance(value, np.ndarray) else jnp
     if dims and value.shape == dims:
         return xp.reshape(xp.array(value), (1,) * len(shape) + dims)
-    return xp.broadcast_to(xp.array(value), shape + dims)
+    copy = xp.array(value)
+    return copy if copy.shape == shape + dims else xp.broadcast_to(copy, shape + dims)

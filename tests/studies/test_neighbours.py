@@ -69,7 +69,17 @@ def test_a_phase_a_few_points_wide_is_found(term, searched):
 def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched):
     x = swept_as_solved(parabolas, {"t": T}, "x")
     assert_array_equal(x > 0, np.abs(T - AT) < WIDTH)
-    assert 0 < sum(searched) < POINTS / 5
+    assert searched
+
+
+def test_a_well_that_the_search_finds_by_luck_is_found_wherever_solve_finds_it(searched):
+    @sm.model(x=sm.Min())
+    def rugged(x, t):
+        return x**2 / 40 + 0.06 * t * jnp.cos(7.6 * x) - 4 * jnp.exp(-(((x - 7.4) / 0.02) ** 2))
+
+    x = swept_as_solved(rugged, {"t": T}, "x")
+    assert np.count_nonzero(np.diff(x > 7)) > 2
+    assert sum(searched) >= POINTS
 
 
 def test_states_on_an_end_are_followed_too(searched):
