@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.core.sealing import sealed
-from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, tied
+from statmech_jax.core.sealing import sealed, tied
+from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand
 from statmech_jax.gaussian.switches import Kind, Switch
 
 REACH = 37.5  # in standard deviations; the density underflows beyond

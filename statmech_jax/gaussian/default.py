@@ -11,10 +11,10 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax.core.refinement import Effort, request
-from statmech_jax.core.sealing import sealed
+from statmech_jax.core.sealing import sealed, tied
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.fixed import average_on_rule
-from statmech_jax.gaussian.integrand import Closed, by_closed, tied, trace_integrand
+from statmech_jax.gaussian.integrand import Closed, by_closed, trace_integrand
 from statmech_jax.gaussian.line import average_on_line
 from statmech_jax.gaussian.mesh import ORDER
 from statmech_jax.gaussian.rules import GaussHermite, Sobol

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from statmech_jax.core.sealing import sealed
+from statmech_jax.core.sealing import sealed, tied
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.integrand import (
     SHARP,
@@ -20,7 +20,6 @@ from statmech_jax.gaussian.integrand import (
     Integrand,
     by_closed,
     largest,
-    tied,
     trace_integrand,
     trusted,
 )

@@ -128,12 +128,6 @@ def by_closed(function: Function, index: int) -> Function:
     return jacobian
 
 
-def tied(value: Array, *inputs: Any) -> Array:
-    """`value`, batched wherever an input is, as JAX assumes of a `custom_jvp` and its tangent."""
-    anything = sum(jnp.sum(leaf != 0) for leaf in jax.tree.leaves(inputs))
-    return jnp.where(anything >= 0, value, value)
-
-
 @custom_vmap
 def largest(value: Array) -> Array:
     """A scalar, or under `vmap` the largest of the batch, on which `lax.cond` still branches."""

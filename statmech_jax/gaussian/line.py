@@ -23,7 +23,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import Effort
-from statmech_jax.core.sealing import sealed
+from statmech_jax.core.sealing import sealed, tied
 from statmech_jax.gaussian.breaks import Breaks, displacement, find_breaks
 from statmech_jax.gaussian.integrand import (
     SHARP,
@@ -31,7 +31,6 @@ from statmech_jax.gaussian.integrand import (
     Function,
     Integrand,
     by_closed,
-    tied,
     trusted,
 )
 from statmech_jax.gaussian.mesh import density

@@ -1,14 +1,15 @@
 """Fixed rules for an average over independent standard normal variables."""
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from statmech_jax.core.controls import whole
 
 Nodes = tuple[NDArray[np.float64], NDArray[np.float64]]
 """Points of shape (count, dim), and weights of shape (count,) that sum to 1."""
@@ -34,15 +35,7 @@ class Rule(ABC):
         self._require_integer("n", 1)
 
     def _require_integer(self, name: str, least: int) -> None:
-        given = getattr(self, name)
-        what = f"{name} of {type(self).__name__}"
-        try:
-            whole: Any = int(given) if isinstance(given, float) and given.is_integer() else given
-            value = operator.index(whole)
-        except TypeError:
-            raise TypeError(f"{what} must be a plain integer, not {given!r}.") from None
-        if value < least:
-            raise ValueError(f"{what} must be at least {least}, not {value}.")
+        value = whole(f"{name} of {type(self).__name__}", getattr(self, name), least)
         object.__setattr__(self, name, value)
 
     @abstractmethod

@@ -64,6 +64,19 @@ def join(problem: Problem, parts: Mapping[str, Any]) -> Array:
     )
 
 
+def unstacked(problem: Problem, parts: Values) -> list[Array]:
+    """The scalars of one point's variables, one by one."""
+    arrays = (parts[name] for name in problem.variables)
+    return [scalar for a in arrays for scalar in (jnp.unstack(a.ravel()) if a.ndim else [a])]
+
+
+def stacked(problem: Problem, scalars: list[Array]) -> Values:
+    """The inverse of `unstacked`."""
+    rest = iter(scalars)
+    take = lambda dims: jnp.stack([next(rest) for _ in np.ndindex(dims)]).reshape(dims)
+    return {name: take(v.dims) if v.dims else next(rest) for name, v in problem.variables.items()}
+
+
 def senses(problem: Problem) -> np.ndarray:
     """+1 for each minimised scalar and -1 for each maximised one."""
     declared = problem.variables.values()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import jax
@@ -11,13 +12,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.core.sealing import sealed
+from statmech_jax.core.sealing import sealed, tied
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.chart import join, place, split
+from statmech_jax.solver.chart import Frame, join, place, split, stacked, unstacked
 from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
-from statmech_jax.solver.poison import batched_zero, poison
+from statmech_jax.solver.poison import poison
 from statmech_jax.solver.program import width
 from statmech_jax.solver.results import shown
 from statmech_jax.solver.search import Request
@@ -86,15 +87,16 @@ def _tangents(
     masked = {n: jnp.where(bad, 0, dot) for n, dot in dots.items()}
     # Each derivative sharpens an integrand, so it gets a finer rule than the state needed.
     effort = Effort(jnp.minimum(level + 1, problem.demand.max_level), jnp.zeros_like(level))
-    r = _position(problem, state, jax.lax.stop_gradient(params))
+    # Each variable keeps an array of its own, since XLA is slow at joining and cutting them.
+    r, hold = _position(problem, state, jax.lax.stop_gradient(params)), split(problem, state.hold)
 
-    def outputs(v: Array, params: Values) -> tuple[Array, Values]:
-        x = place(problem, split(problem, r), params, split(problem, v))[0]
+    def outputs(v: Values, params: Values) -> tuple[Array, Values]:
+        x = place(problem, r, params, v)[0]
         f, observables = problem.evaluate(x, params, effort)
         return f, shown(problem, x, observables)
 
     shift = _shifter(problem)
-    v, v_dot = _push(lambda p: shift(p, r, state.hold, effort), params, masked)
+    v, v_dot = _push(lambda p: shift(p, r, hold, effort), params, masked)
     moving = {n: params[n] for n in masked}
     results = lambda v, p: outputs(v, params | p)[1]
     values = jax.jvp(results, (v, moving), (v_dot, masked))[1]
@@ -115,66 +117,82 @@ def _push(function: Callable[[Values], Any], params: Values, dots: Values) -> tu
     )
 
 
-def _position(problem: Problem, state: State, params: Values) -> Array:
+def _position(problem: Problem, state: State, params: Values) -> Values:
     """Where to differentiate: off an end by enough for its derivatives to be finite and clean."""
-    frames = place(problem, split(problem, state.r), params)[1]
-    low = join(problem, {n: frame.shallow_low for n, frame in frames.items()})
-    high = join(problem, {n: frame.shallow_high for n, frame in frames.items()})
-    wall = jnp.where(state.end < 0, low, high)
-    at_end = jnp.where(state.hold == Hold.FREE, wall, jnp.clip(state.r, 1e-40, 1e40))
-    return jnp.where(state.end == 0, state.r, at_end)
+    r, end, hold = (split(problem, field) for field in (state.r, state.end, state.hold))
+
+    def one(name: str, frame: Frame) -> Array:
+        wall = jnp.where(end[name] < 0, frame.shallow_low, frame.shallow_high)
+        at_end = jnp.where(hold[name] == Hold.FREE, wall, jnp.clip(r[name], 1e-40, 1e40))
+        return jnp.where(end[name] == 0, r[name], at_end)
+
+    return {name: one(name, frame) for name, frame in place(problem, r, params)[1].items()}
 
 
-def _shifter(problem: Problem) -> Callable[..., Array]:
+def _shifter(problem: Problem) -> Callable[..., Values]:
     """The local coordinates of a state as a function of the controls: zero, with derivatives."""
 
     @jax.custom_jvp
-    def shift(params: Values, r: Array, hold: Array, effort: Effort) -> Array:
-        return jnp.zeros_like(r) + batched_zero((params, r))
+    def shift(params: Values, r: Values, hold: Values, effort: Effort) -> Values:
+        return {name: tied(jnp.zeros_like(own), params, r) for name, own in r.items()}
 
-    def rule(primals: Any, dots: Any) -> tuple[Array, Array]:
-        params, flat, hold, effort = primals
-        v, moving, r = sealed(shift)(*primals), _perturbed(dots[0]), split(problem, flat)
+    def rule(primals: Any, dots: Any) -> tuple[Values, Values]:
+        params, r, hold, effort = primals
+        v, moving = sealed(shift)(*primals), _perturbed(dots[0])
 
-        def gradient(params: Values) -> Array:
-            x = lambda v: place(problem, r, params, split(problem, v))[0]
-            return jax.grad(lambda v: problem.evaluate(x(v), params, effort)[0])(v)
+        def gradient(params: Values) -> Values:
+            energy = lambda v: problem.evaluate(place(problem, r, params, v)[0], params, effort)[0]
+            return jax.grad(energy)(v)
 
-        hessian = expand(problem, r, split(problem, v), params, effort)[2]
-        force = jnp.where(hold == Hold.FREE, _push(gradient, params, moving)[1], 0)
-        singular = _coupled(jax.lax.stop_gradient(hessian), hold)
-        taint = _push(lambda p: poison(singular, {n: p[n] for n in moving}), params, moving)[1]
-        return v, _solve(hessian, force, (hold == Hold.FREE) & ~singular) + taint
+        hessian = expand(problem, r, v, params, effort)[2]
+        respond = _respond_unrolled if isinstance(hessian, list) else _respond
+        step, singular = respond(problem, hessian, _push(gradient, params, moving)[1], hold)
+        taint = lambda p: {n: poison(bad, {k: p[k] for k in moving}) for n, bad in singular.items()}
+        return v, jax.tree.map(jnp.add, step, _push(taint, params, moving)[1])
 
     shift.defjvp(rule, symbolic_zeros=True)
     return sealed(shift)
 
 
-def _solve(hessian: Any, force: Array, free: Array) -> Array:
-    """The step that cancels `force` in the free variables."""
+def _respond(
+    problem: Problem, hessian: Array, force: Values, hold: Values
+) -> tuple[Values, Values]:
+    """The step that cancels `force` in the free variables, and the mask of the singular ones.
 
-    def pivoting(i: Any, slope: Array, pivot: Array, _: Array) -> tuple[Array, Array]:
-        inverse = jnp.where(free[i], 1 / jnp.where(free[i], pivot, 1), 0)
-        return inverse, -inverse * jnp.where(free[i], slope, 0)
-
-    if isinstance(hessian, list):
-        return jnp.stack(substitute(*eliminate(list(force), hessian, pivoting)))
+    Those are the critical variables, and the free ones that the Hessian links to them.
+    """
+    free, singular = (join(problem, hold) == kind for kind in (Hold.FREE, Hold.CRITICAL))
+    for _ in range(min(len(free) - 1, 8)):
+        singular |= free & jnp.any((hessian != 0) & singular, 1)
+    free &= ~singular
     # Reverse mode through the loops of a large elimination would store every stage.
     matrix = jnp.where(free[:, None] & free, hessian, jnp.eye(len(free)))
     scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(matrix)) ** -0.5)
     scale = jnp.where(jnp.isfinite(scale), scale, 1)
-    return -scale * jnp.linalg.solve(
-        scale[:, None] * matrix * scale, scale * jnp.where(free, force, 0)
+    pull = scale * jnp.where(free, join(problem, force), 0)
+    step = -scale * jnp.linalg.solve(scale[:, None] * matrix * scale, pull)
+    return split(problem, step), split(problem, singular)
+
+
+def _respond_unrolled(
+    problem: Problem, hessian: list[Any], force: Values, hold: Values
+) -> tuple[Values, Values]:
+    """`_respond` for a small system."""
+    holds, scalars = unstacked(problem, hold), range(problem.size)
+    singular = [own == Hold.CRITICAL for own in holds]
+    for _ in scalars[1:]:
+        for i, j in permutations(scalars, 2):
+            singular[i] |= (
+                (holds[i] == Hold.FREE) & (hessian[max(i, j)][min(i, j)] != 0) & singular[j]
+            )
+
+    def pivoting(i: int, slope: Array, pivot: Array, _: Array) -> tuple[Array, Array]:
+        free = (holds[i] == Hold.FREE) & ~singular[i]
+        inverse = jnp.where(free, 1 / jnp.where(free, pivot, 1), 0)
+        return inverse, -inverse * jnp.where(free, slope, 0)
+
+    held = lambda own, slope: jnp.where(own == Hold.FREE, slope, 0)
+    step = substitute(
+        *eliminate(list(map(held, holds, unstacked(problem, force))), hessian, pivoting)
     )
-
-
-def _coupled(hessian: Any, hold: Array) -> Array:
-    """The critical variables, and the free ones that the Hessian links to them."""
-    if isinstance(hessian, list):
-        n = len(hessian)
-        hessian = jnp.array([[hessian[max(i, j)][min(i, j)] for j in range(n)] for i in range(n)])
-    linked = (hessian != 0) & (hold == Hold.FREE)[:, None]
-    singular = hold == Hold.CRITICAL
-    for _ in range(min(len(hold) - 1, 8)):
-        singular |= jnp.any(linked & singular, 1)
-    return singular
+    return stacked(problem, step), stacked(problem, singular)

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from statmech_jax.core.sealing import tied
+
 
 @jax.custom_jvp
 def poison(bad: Array, controls: Any) -> Array:
     """Zeros in the shape of `bad`, whose derivatives of every order are NaN where it is true."""
-    return jnp.where(bad, batched_zero(controls), 0.0)
+    return tied(jnp.zeros(bad.shape), bad, controls)
 
 
 @poison.defjvp
@@ -32,15 +34,10 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _ramp(controls: Any) -> Array:
-    return batched_zero(controls)
+    return tied(jnp.zeros(()), controls)
 
 
 _ramp.defjvp(lambda primals, tangents: (_ramp(*primals), _mixed(*tangents)))
-
-
-def batched_zero(controls: Any) -> Array:
-    """A zero that is batched when the controls are, as `vmap` needs of a value and its tangent."""
-    return jnp.where(_mixed(controls) > 0, 0.0, 0.0).astype(float)
 
 
 def _mixed(tangents: Any) -> Array:

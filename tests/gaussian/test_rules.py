@@ -61,7 +61,7 @@ def test_a_fixed_rule_warns_at_the_first_order_that_a_moving_kink_spoils():
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: sm.GaussHermite(0), ValueError, "at least 1"),
+        (lambda: sm.GaussHermite(0), ValueError, r"n of GaussHermite = 0 .* \[1, inf"),
         (lambda: sm.Sobol(2.5), TypeError, "plain integer"),
         (lambda: sm.MonteCarlo(10, -1), ValueError, "seed"),
         (lambda: sm.expect(jnp.sum, np.zeros(9), 1, sm.GaussHermite(60)), ValueError, "sm.Sobol"),
