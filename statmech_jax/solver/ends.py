@@ -29,7 +29,8 @@ from statmech_jax.solver.newton import (
 )
 from statmech_jax.solver.states import Hold, State, either, nothing
 
-POLISH_STEPS = 12
+POLISH_STEPS, BRIEF_STEPS = 12, 25
+COARSE = 1e-7  # a grain at which the deep wall lies only a few decades beyond the shallow one
 
 
 class Stage(IntEnum):
@@ -146,7 +147,12 @@ def review(
     state = either(over & released, either(inside, new, _unresolved(lane, frame)), state)
 
     dives = found & shallow & jnp.any(held, 0)
-    releases = over & pinned & jnp.any(inward, 0)
+    # Where f falls without limit toward an end that floats cannot approach, the other variables
+    # wander in its noise for as long as they may. The push against the deep wall is still clear.
+    brief = dives & ~admissible & jnp.all(~held | (frame.grain > COARSE), 0)
+    pushed = (lane.pinned == 0) | ((slope * lane.pinned < 0) & (frame.grain > COARSE))
+    hopeless = ~known & (walk.mode == Mode.LOST) & jnp.all(pushed, 0)
+    releases = over & pinned & jnp.any(inward, 0) & ~hopeless
     # Where the gradient is linear, Newton's step from the end lands on the state if there is one.
     jump = jnp.abs(slope / reading.pivot)
     direct = lane.linear & found & jnp.all(~inward | (reading.pivot > 0) & (jump > 1e3), 0)
@@ -158,9 +164,10 @@ def review(
     deep = jnp.where(side < 0, frame.deep_low, jnp.where(side > 0, frame.deep_high, walk.last))
 
     polishes = waiting & ~over & ~lane.polishing
+    budget = jnp.where(brief, jnp.minimum(steps, BRIEF_STEPS), steps)
     again = begin(
         jnp.where(dives, deep, jnp.where(releases, back, walk.last)),
-        jnp.where(polishes, POLISH_STEPS, jnp.where(releases & direct, 4, steps)),
+        jnp.where(polishes, POLISH_STEPS, jnp.where(releases & direct, 4, budget)),
         jnp.where(
             polishes, 1e-6 + 4 * frame.grain, jnp.where(releases & inward & ~adrift, 1e6, CAP)
         ),

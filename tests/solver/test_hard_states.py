@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import statmech_jax as sm
 from statmech_jax import Status
 
+LOCAL = sm.Options(starts=1)
+
 
 @sm.model(
     R=sm.Min(lambda K: -jnp.sqrt(K), lambda K: jnp.sqrt(K)),
@@ -246,3 +248,33 @@ def test_a_state_that_a_finer_rule_removes_is_not_critical():
         sol = sm.solve(legendre, a=[3, 30])  # at t = 30 the integrand overflows
     assert_array_equal(sol.converged, [True, False])
     assert_allclose(sol["t"][0], 3, rtol=1e-10)
+
+
+def test_f_that_falls_without_limit_toward_a_coarse_end_has_no_state():
+    with pytest.warns(sm.ConvergenceWarning, match="40 of 40 points are FAILED"):
+        sm.solve(equation_17, alpha=np.linspace(0.5, 20, 40), K=10, gamma=2, options=LOCAL)
+
+
+def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
+    @sm.model(y=sm.Min(), q=sm.Min(0, 1))
+    def barrier(y, q, gap):
+        return jnp.log1p(-q) + gap / (1 - q) + (y - q) ** 2
+
+    gap = np.geomspace(1e-14, 1e-9, 11)
+    sol = sm.solve(barrier, gap=gap, options=LOCAL)
+    assert_allclose(sol["q"], 1 - gap, rtol=0, atol=1e-15)
+
+
+def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
+    @sm.model(x=sm.Min(0, start=1e-12))
+    def ledge(x, at):
+        return 0.01 * jnp.log1p(x) - jnp.exp(-(jnp.log(x / at) ** 2))
+
+    at = np.geomspace(1e-6, 1e3, 600)
+    assert_allclose(sm.solve(ledge, at=at)["x"], at, rtol=0.01)
+
+
+def test_a_local_solve_from_a_maximum_goes_to_the_larger_value_whatever_the_rounding():
+    alpha = np.linspace(8, 12, 200)
+    sol = sm.solve(sm.scm.site_symmetric(), alpha=alpha, K=5, options=LOCAL)
+    assert (sol["R"] > sol["S"]).all()
