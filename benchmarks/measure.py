@@ -38,10 +38,13 @@ class Timing:
     result: Any
 
 
-def timed(call: Callable[[], Any], repeats: int = 5) -> Timing:
-    """Call once cold and `repeats` times warm, waiting for JAX each time."""
+def timed(call: Callable[[], Any], repeats: int = 5, span: float = 3) -> Timing:
+    """Call once cold, then at least `repeats` times and for `span` seconds, waiting for JAX.
+
+    A shared machine changes its pace, so a quick call gets as long as a slow one to meet the best.
+    """
     seconds, result = [], None
-    for _ in range(1 + repeats):
+    while len(seconds) <= repeats or (repeats and sum(seconds[1:]) < span):
         start = time.perf_counter()
         result = jax.block_until_ready(call())
         seconds.append(time.perf_counter() - start)

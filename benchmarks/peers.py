@@ -84,7 +84,7 @@ def optimistix(workload: Workload, truth: Any, repeats: int) -> Peer:
     if not problem.is_saddle:
         solvers["BFGS"] = mapped(optx.minimise, problem.energy, optx.BFGS(1e-8, 1e-8))
     every = max(len(grid) // 2000, 1)
-    trials = {name: timed(lambda s=s: s(grid[::every]), 1) for name, s in solvers.items()}
+    trials = {name: timed(lambda s=s: s(grid[::every]), 2, 0) for name, s in solvers.items()}
     wrong = {name: count_wrong(trial.result, truth[::every]) for name, trial in trials.items()}
     # A few wrong answers in a thousand do not disqualify a faster solver.
     eligible = [name for name in solvers if wrong[name] <= min(wrong.values()) + 10]

@@ -187,7 +187,7 @@ def _one_point(workload: Workload, options: sm.Options) -> Row:
     one = lambda alpha: sm.solve(workload.model, options=options, alpha=alpha, **workload.fixed)
     jitted = jax.jit(one)
     # In turns, since the difference is smaller than the machine's changes of pace.
-    turns = [[timed(lambda c=c: c(3.0), 20).warm for c in (one, jitted)] for _ in range(20)]
+    turns = [[timed(lambda c=c: c(3.0), 20, 0).warm for c in (one, jitted)] for _ in range(20)]
     outside, inside = 1e6 * np.min(turns, 0)
     name, detail = f"one point, starts={options.starts}", f"{outside:.0f} µs; {inside:.0f} µs"
     return Row(
