@@ -79,7 +79,7 @@ def _capacity_map(quick: bool) -> list[Row]:
         (inside,) = np.nonzero(status[i] == sm.Status.OK)
         inside, found = inside[::-1], ours.result
         start = np.array([np.log(found["x"][i, inside[0]]), found["mu3"][i, inside[0]]])
-        peer = timed(lambda i=i, j=inside, v=start: _scipy_row(c1[i], c3[j], v), repeats=1)
+        peer = timed(lambda i=i, j=inside, v=start: _scipy_row(c1[i], c3[j], v), 1, 1)
         seconds, count = seconds + peer.warm, count + len(inside)
         wrong += np.sum(~(abs(peer.result / alpha[i, inside] - 1) < 1e-8))
     assert wrong < count / 4, "SciPy's answers disagree"

@@ -48,9 +48,9 @@ def _fuse(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Call
         pairs = zip(scalars, jax.tree.leaves(given), strict=True)
         return {s: row for own, a in pairs for s, row in zip(own.flat, rows_of(a), strict=True)}
 
-    known = bind(program.arguments[count:], fixed)
+    known: dict[Any, Array] = bind(program.arguments[count:], fixed)
     for scalars, value in program.closed:
-        known |= {scalars[index]: value[index] for index in np.ndindex(scalars.shape)}
+        known |= {scalar: value[index] for index, scalar in np.ndenumerate(scalars)}
     outputs = [scalar for array in program.outputs for scalar in array.flat]
     order = program.order
     moving = downstream(order, (s for array in program.arguments[:count] for s in array.flat))

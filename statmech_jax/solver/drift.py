@@ -60,7 +60,7 @@ def _build(problem: Problem, request: Request) -> Any:
     def kernel(varying: Values, initial: Values, shared: Values) -> Array:
         spread = lambda a: jnp.broadcast_to(a, (BLOCK + 1, *a.shape))
         given = spread(position), varying, initial, jax.tree.map(spread, shared)
-        values = {
+        values: dict[Any, Array] = {
             scalars[index]: array[:, *index]
             for scalars, array in zip(program.arguments, jax.tree.leaves(given), strict=True)
             for index in np.ndindex(scalars.shape)

@@ -145,7 +145,7 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
             return jax.grad(energy)(v)
 
         hessian = expand(problem, r, v, params, effort)[2]
-        respond = _respond_unrolled if isinstance(hessian, list) else _respond
+        respond: Any = _respond_unrolled if isinstance(hessian, list) else _respond
         step, singular = respond(problem, hessian, _push(gradient, params, moving)[1], hold)
         taint = lambda p: {n: poison(bad, {k: p[k] for k in moving}) for n, bad in singular.items()}
         return v, jax.tree.map(jnp.add, step, _push(taint, params, moving)[1])
@@ -154,9 +154,7 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
     return sealed(shift)
 
 
-def _respond(
-    problem: Problem, hessian: Array, force: Values, hold: Values
-) -> tuple[Values, Values]:
+def _respond(problem: Problem, hessian: Any, force: Values, hold: Values) -> tuple[Values, Values]:
     """The step that cancels `force` in the free variables, and the mask of the singular ones.
 
     Those are the critical variables, and the free ones that the Hessian links to them.

@@ -133,17 +133,16 @@ def stepper(
 ) -> Callable[[Walk], tuple[Walk, Reading]]:
     """A function that evaluates every lane of a walk like `walk`, and moves those that run."""
     if not landscape.problem.demand.averages:
-        whole = lambda walk, fixed: _advance(*fixed, walk, fixed[0].expansion(walk.r))
+        whole = lambda walk, fixed: _advance(fixed, walk, fixed[0].expansion(walk.r))
         return fused(whole, walk, (landscape, orders))
     expansion = shared(landscape.expansion, walk.r)
     example = walk, jax.eval_shape(expansion, walk.r)
-    rest = fused(lambda now, fixed: _advance(*fixed, *now), example, (landscape, orders))
+    rest = fused(lambda now, fixed: _advance(fixed, *now), example, (landscape, orders))
     return lambda walk: rest((walk, expansion(walk.r)))
 
 
-def _advance(
-    landscape: Landscape, orders: Orders, walk: Walk, expansion: Any
-) -> tuple[Walk, Reading]:
+def _advance(fixed: tuple[Landscape, Orders], walk: Walk, expansion: Any) -> tuple[Walk, Reading]:
+    landscape, orders = fixed
     sense, frame = senses(landscape.problem), landscape.frame(walk.r)
     low, high = walls(frame, orders.deep)
     f, gradient, hessian = expansion

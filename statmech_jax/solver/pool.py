@@ -134,10 +134,10 @@ def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
     return jnp.where(walk.mode <= Mode.WAIT, walk.energy, jnp.nan)
 
 
-def _walk(landscape: Landscape, lane: Lane, known: Array) -> tuple[Walk, Reading]:
+def _walk(landscape: Landscape, lane: Lane, known: Any) -> tuple[Walk, Reading]:
     """Step until enough lanes have something to report."""
     orders, zero = lane.orders(known), jnp.zeros_like(lane.walk.r)
-    # Serving the lanes costs two steps of a plain formula, and nothing beside an average.
+    # Serving the lanes costs two or three steps of a plain formula, and nothing beside an average.
     busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
     few = busy * 7 // 8 if demand.averages else busy // 2
 

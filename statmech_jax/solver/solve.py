@@ -74,7 +74,7 @@ def locate(call: Prepared, on_grid: bool = False) -> Located:
 
 
 def _is_single(call: Prepared) -> bool:
-    """Whether a kernel for one point pays. With averages it would take too long to compile."""
+    """Whether the call goes to `locate_one`. With averages, a second kernel is too dear."""
     floats = all(value.dtype == np.float64 for value in call.request.shared.values())
     return not call.shape and floats and not call.problem.demand.averages
 
