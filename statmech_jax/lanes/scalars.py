@@ -107,7 +107,7 @@ class Program:
             return first
         if primitive is lax.convert_element_type_p and first.value is not None:
             if np.can_cast(first.dtype, dtype):
-                return self._constants(np.asarray(first.value, dtype))[()]
+                return self._constants(np.asarray(first.value, dtype)).item()
         elif primitive is lax.select_n_p and first.value is not None and first.dtype == bool:
             return operands[1 + int(first.value)]
         elif primitive is lax.select_n_p and len(set(operands[1:])) == 1:

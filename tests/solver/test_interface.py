@@ -89,9 +89,9 @@ def test_a_closed_over_value_has_a_derivative():
 
 
 def test_other_values_and_other_lengths_do_not_compile_again(caplog):
-    x_of(1.0)
+    x_of(1.0), x_of([1.0, 2.0])
     with caplog.at_level(logging.WARNING), jax.log_compiles():
-        values = [x_of(a) for a in (*map(float, range(1, 11)), np.ones(7), np.ones(3000))]
+        values = [x_of(a) for a in (*map(float, range(1, 11)), [1.0], np.ones(3000))]
     assert not [record for record in caplog.records if "Compiling" in record.message]
     assert_allclose(values[9], 0.1)
 
