@@ -266,12 +266,13 @@ def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
 
 
 def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
-    @sm.model(x=sm.Min(0, start=1e-12))
+    @sm.model(x=sm.Min(0, start=1e13))
     def ledge(x, at):
-        return 0.01 * jnp.log1p(x) - jnp.exp(-(jnp.log(x / at) ** 2))
+        u = x / at  # a well near u = 3e-5 and a ridge, from which f falls to 1 at infinity
+        return 1e-3 / u**0.1 + u / (1 + u) * (1 + 9 / (1 + u))
 
-    at = np.geomspace(1e-6, 1e3, 600)
-    assert_allclose(sm.solve(ledge, at=at)["x"], at, rtol=0.01)
+    sol = sm.solve(ledge, at=np.geomspace(1e6, 1e10, 600), options=sm.Options(starts=2))
+    assert (sol.free_energy < 0.01).all()
 
 
 def test_a_local_solve_from_a_maximum_goes_to_the_larger_value_whatever_the_rounding():

@@ -7,12 +7,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
-from statmech_jax.solver import neighbours
+from statmech_jax.solver import cells, neighbours
 
 POINTS = 4097
 T = np.linspace(1.4, 1.7, POINTS)
 # Halfway between two points that are searched first, and three points wide.
-AT, WIDTH = T[20 * neighbours.WIDTHS[0] + 34], 1.5 * (T[1] - T[0])
+AT, WIDTH = T[20 * neighbours.WIDTHS[0] + 33], 1.5 * (T[1] - T[0])
 
 
 @sm.model(x=sm.Min(-4, 4), t=sm.Control(0))
@@ -73,7 +73,7 @@ def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched)
     assert searched
 
 
-def test_a_well_that_the_search_finds_by_luck_is_found_wherever_solve_finds_it(searched):
+def test_a_rugged_landscape_gives_the_states_of_solve_even_where_those_are_erratic(searched):
     @sm.model(x=sm.Min())
     def rugged(x, t):
         return x**2 / 40 + 0.06 * t * jnp.cos(7.6 * x) - 4 * jnp.exp(-(((x - 7.4) / 0.02) ** 2))
@@ -81,6 +81,19 @@ def test_a_well_that_the_search_finds_by_luck_is_found_wherever_solve_finds_it(s
     x = swept_as_solved(rugged, {"t": T}, "x")
     assert np.count_nonzero(np.diff(x > 7)) > 2
     assert sum(searched) >= POINTS
+
+
+@pytest.mark.parametrize(
+    ("r", "step", "erratic"),
+    [
+        ([1, 1, 2, 2, 1, 1], 0.01, True),
+        ([1, 1, 2, 2, 1, 1], 0.1, False),  # a phase
+        ([1, 1, 2, 2, 2, 2], 0.01, False),  # a transition
+        ([1e-100, 1e-4, 2e-4, 3e-4, 4e-4, 5e-4], 0.01, False),  # a continuous one, at an end
+    ],
+)
+def test_only_a_quick_jump_there_and_back_shows_an_erratic_search(r, step, erratic):
+    assert cells.flickers(np.array(r)[:, None], step * np.arange(6)) == erratic
 
 
 def test_states_on_an_end_are_followed_too(searched):
