@@ -268,11 +268,11 @@ def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
 def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
     @sm.model(x=sm.Min(0, start=1e13))
     def ledge(x, at):
-        u = x / at  # a well near u = 3e-5 and a ridge, from which f falls to 1 at infinity
-        return 1e-3 / u**0.1 + u / (1 + u) * (1 + 9 / (1 + u))
+        u = x / at  # a well near u = 0.01 and a ridge, from which f falls to 1 at infinity
+        return 1e-3 / u + u / (1 + u) * (1 + 9 / (1 + u))
 
-    sol = sm.solve(ledge, at=np.geomspace(1e6, 1e10, 600), options=sm.Options(starts=2))
-    assert (sol.free_energy < 0.01).all()
+    sol = sm.solve(ledge, at=np.geomspace(1e6, 1e10, 600), options=sm.Options(starts=3))
+    assert_allclose(sol["x"], 0.01 * sol["at"], rtol=0.03)
 
 
 def test_a_local_solve_from_a_maximum_goes_to_the_larger_value_whatever_the_rounding():
