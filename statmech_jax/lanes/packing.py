@@ -15,14 +15,14 @@ from jax import Array
 
 from statmech_jax.lanes.kernel import cast
 
+FEWEST = 8  # lanes; fewer do not earn back the 0.1 µs that XLA adds to a call for each operation
+TALLEST = 6  # rows of an array; more compile faster as they are
+
 
 def is_packed(arrays: Any) -> bool:
-    """Whether a pytree of arrays with the lanes last is best taken row by row.
-
-    XLA spends 0.1 µs of each call on each fused operation, which a few lanes do not earn back.
-    """
+    """Whether a pytree of arrays with the lanes last is best taken row by row."""
     shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)]
-    is_flat = all(shape[-1] >= 8 >= math.prod(shape[:-1]) > 0 for shape in shapes)
+    is_flat = all(shape[-1] >= FEWEST and 0 < math.prod(shape[:-1]) <= TALLEST for shape in shapes)
     return is_flat and jax.default_backend() == "cpu"
 
 

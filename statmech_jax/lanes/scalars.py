@@ -139,7 +139,8 @@ class Program:
             return [fold(_FOLDS[node.name], operands[0], params["axes"])]
         if node.name == "iota":
             return [self._constants(np.indices(shape, dtype)[params["dimension"]])]
-        if node.name == "dot_general" and all(a.flat[0].dtype == dtype for a in operands):
+        is_plain = dtype.kind != "b" and all(a.flat[0].dtype == dtype for a in operands)
+        if node.name == "dot_general" and is_plain:
             pairs = _paired(*operands, *params["dimension_numbers"])
             return [fold(lax.add_p, each(lax.mul_p, _plain(lax.mul_p), *pairs), (0,))]
         raise NotScalar(node.name)

@@ -29,10 +29,10 @@ def agree(left: np.ndarray, right: np.ndarray, best: np.ndarray, other: np.ndarr
         winners = of(a, best), of(b, best)
         gaps = [states.f - winner.f for states, winner in zip((a, b), winners, strict=True)]
         blur = a.blur + b.blur + winners[0].blur + winners[1].blur
-        tied = np.maximum(abs(gaps[0]), abs(gaps[1])) <= blur
-        apart = np.minimum(abs(gaps[0]), abs(gaps[1])) > MARGIN * abs(gaps[0] - gaps[1]) + blur
         copy, still = near(a, winners[0], SAME), near(b, winners[1], SAME)
-        same = near(a, b, SHIFT) & (copy == still) & (copy | tied | apart)
+        tied = np.maximum(abs(gaps[0]), abs(gaps[1])) <= np.where(copy, 1e3, 1) * blur
+        apart = np.minimum(abs(gaps[0]), abs(gaps[1])) > MARGIN * abs(gaps[0] - gaps[1]) + blur
+        same = near(a, b, SHIFT) & (copy == still) & (tied | apart)
         alike = np.all((a.exists == b.exists) & (same | ~a.exists), 0) & still[other, cells]
     return alike & (np.maximum(winners[0].status[0], winners[1].status[0]) <= Status.BOUNDARY)
 

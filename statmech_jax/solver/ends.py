@@ -7,7 +7,7 @@ replaces the end. One that it cannot resolve is rounding noise.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -67,12 +67,13 @@ class Lane(NamedTuple):
     drop: Array
     linear: Array
 
-    def orders(self, known: Any = jnp.nan) -> Orders:
-        """The settings of the present walk. Only the first one stops at the position `known`."""
+    def orders(self, known: State | None = None) -> Orders:
+        """The settings of the present walk. Only the first one stops at the state `known`."""
         deep = self.stage != Stage.SHALLOW
         offset = jnp.where(self.polishing, accuracy.LEAST_OFFSET, accuracy.FIRST_OFFSET)
-        known = jnp.where(deep | self.polishing, jnp.nan, known + 0 * self.pinned)
-        return Orders(deep, self.pinned, self.polishing, offset, known)
+        known = known or nothing(self.pinned)
+        r = jnp.where(deep | self.polishing | (known.status > Status.BOUNDARY), jnp.nan, known.r)
+        return Orders(deep, self.pinned, self.polishing, offset, r, known.f)
 
     @property
     def is_stillborn(self) -> Array:

@@ -4,6 +4,7 @@ The grid is read as one line, which is cut into cells. A cell is trusted if the 
 changes across it, the searches at its two ends agree start by start, no other state comes near the
 equilibrium in f, and the same holds in the cells beside it. Its inner points then need only a local
 solve, which must end between its ends. Any other cell is cut finer, and at last searched in full.
+So is the whole grid, at any sign that the search misses states.
 """
 
 import math
@@ -19,6 +20,7 @@ from statmech_jax.solver.dispatch import Located, search_now, sprints
 from statmech_jax.solver.drift import drift
 from statmech_jax.solver.inputs import Prepared
 from statmech_jax.solver.search import Request
+from statmech_jax.solver.soundings import undercut
 from statmech_jax.solver.starts import POSITION
 
 FEWEST = 2**14  # points; a smaller grid is not worth the compilation of a local solve
@@ -27,7 +29,7 @@ WORTHWHILE = 384  # points in cells of one width; fewer are searched in the time
 MOST_STATES = 2**20  # held at once
 
 
-def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
+def locate_on_grid(call: Prepared, keep: Callable[[Located], Located]) -> Located | None:
     """`keep(located)` at concrete controls, or None if neighbours cannot help."""
     count = math.prod(call.shape)
     if call.starts == 1 or count < FEWEST or call.problem.demand.averages:
@@ -35,6 +37,7 @@ def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
     if (calmest := _calmest_line(call)) is None:
         return None
     grid, path = _Grid(call, calmest[0], keep), np.concatenate([[0], np.cumsum(calmest[1])])
+    is_beaten = undercut(call.problem, call.request, count)
     trusted, seeds = np.zeros(count, bool), []
     for width in WIDTHS:
         firsts = np.arange(0, count - width, width)
@@ -55,7 +58,7 @@ def locate_on_grid(call: Prepared, keep: Callable[[Located], Any]) -> Any:
         grid.follow(Seeds(*(np.concatenate(field, -1) for field in zip(*seeds, strict=True))))
     grid.complete(grid.known)
     erratic = flickers(grid.winners[grid.firm], path[grid.firm])
-    return grid.complete(grid.firm) if erratic else grid.found
+    return grid.complete(grid.firm) if erratic or is_beaten(grid.found.results.f) else grid.found
 
 
 def _calmest_line(call: Prepared) -> tuple[np.ndarray, np.ndarray] | None:

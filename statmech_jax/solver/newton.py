@@ -20,7 +20,7 @@ from statmech_jax.lanes.sharing import shared
 from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride, turns
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.states import SAME
+from statmech_jax.solver.states import SAME, SAME_F
 
 CAP = 2.0  # the first step changes a position by a factor of 3 at most
 WAIT = 0.2  # the inner step above which outer variables of the other sense stand still
@@ -76,6 +76,7 @@ class Orders(NamedTuple):
         polishing: Whether the walk goes on to rounding level, and may end by running out of steps.
         offset: How far from the state the first probe lies.
         known: The position of a state that another start has found, or NaN.
+        known_f: Its f.
     """
 
     deep: Array
@@ -83,6 +84,7 @@ class Orders(NamedTuple):
     polishing: Array
     offset: Array
     known: Array
+    known_f: Array
 
 
 class Reading(NamedTuple):
@@ -234,6 +236,7 @@ def _advance(fixed: tuple[Landscape, Orders], walk: Walk, expansion: Any) -> tup
     )
     mode = jnp.where(arrived, Mode.LOOK, jnp.where(lost, Mode.LOST, Mode.RUN))
     there = jnp.abs(moved - jnp.clip(orders.known, low, high)) <= SAME * moved
+    there &= jnp.abs(value - orders.known_f) <= SAME_F * jnp.abs(value)
     # A long step, as onto a wall, may yet prove to be uphill, and be taken back.
     mode = jnp.where(good & jnp.all(there & (jnp.abs(move) < SHORT), 0), Mode.MET, mode)
     mode = jnp.where(running, mode, jnp.maximum(walk.mode, Mode.WAIT))

@@ -11,7 +11,6 @@ from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import Effort
-from statmech_jax.core.solution import Status
 from statmech_jax.lanes.fusion import fused
 from statmech_jax.lanes.packing import while_loop
 from statmech_jax.solver.chart import senses, turns
@@ -95,11 +94,10 @@ def drain(
         landscape = Landscape.of(problem, queue.controls(slot), constants, effort)
         job = landscape, queue.start(slot, attempt), fresh | (idle & ~vacant)
         lane = fused(refill, lane, job)(lane)
-        known, leader = jnp.nan, table[queue.leader(slot)]
+        known, leader = None, table[queue.leader(slot)]
         if queue.leaders is not None:
-            first = State.unpacked(leader.T)
-            sound = (slot != queue.leader(slot)) & (first.status <= Status.BOUNDARY)
-            known = jnp.where(sound, first.r, jnp.nan)
+            known = State.unpacked(leader.T)
+            known = known._replace(f=jnp.where(slot == queue.leader(slot), jnp.nan, known.f))
         walk, reading = _walk(landscape, lane, known)
         now = lane._replace(walk=walk), reading, attempt
         lane, finished, attempt = fused(serve, now, landscape)(now)
@@ -134,7 +132,7 @@ def attainable(landscape: Landscape, turn: int, r: Array) -> Array:
     return jnp.where(walk.mode <= Mode.WAIT, walk.energy, jnp.nan)
 
 
-def _walk(landscape: Landscape, lane: Lane, known: Any) -> tuple[Walk, Reading]:
+def _walk(landscape: Landscape, lane: Lane, known: State | None) -> tuple[Walk, Reading]:
     """Step until enough lanes have something to report."""
     orders, zero = lane.orders(known), jnp.zeros_like(lane.walk.r)
     # Serving the lanes costs two or three steps of a plain formula, and nothing beside an average.

@@ -10,7 +10,7 @@ from jax import Array
 
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import turns
-from statmech_jax.solver.states import SAME, State
+from statmech_jax.solver.states import SAME, SAME_F, State
 
 
 def choose(
@@ -30,10 +30,14 @@ def choose(
     low, high = _extent(states)
     overlap = (low[:, :, None] <= high[:, None]) & (low[:, None] <= high[:, :, None])
     both = states.exists[:, None] & states.exists[None]
-    same = both & jnp.all(overlap, 0)
     # The most accurate copy speaks for a state.
     fault = jnp.where(states.end != 0, 0, jnp.maximum(states.error, 1e-12)).max(0)
     fault += states.status == Status.INEXACT
+    # In a domain far wider than the wells, f alone tells them apart.
+    sharp = (fault < 1e-9) & jnp.all(states.end == 0, 0)
+    margin = jnp.where(sharp, 1e3 * states.blur + SAME_F * jnp.abs(states.f), jnp.inf)
+    differ = jnp.abs(states.f[:, None] - states.f[None]) > margin[:, None] + margin[None]
+    same = both & jnp.all(overlap, 0) & ~differ
     earlier = np.tri(starts, k=-1, dtype=bool)[:, :, None]
     ahead = (fault[None] < fault[:, None]) | ((fault[None] == fault[:, None]) & earlier)
     distinct = states.exists & ~jnp.any(same & ahead, 1)

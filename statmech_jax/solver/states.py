@@ -9,7 +9,8 @@ from jax import Array
 
 from statmech_jax.core.solution import Status
 
-SAME = 1e-7  # states that are closer in v, beyond their errors, are one
+SAME = 1e-7  # states that are closer in v, beyond their errors, are one unless their f differ
+SAME_F = 1e-9  # relative to f
 
 
 class Hold(IntEnum):

@@ -113,8 +113,9 @@ def test_fixed_arguments_and_closed_over_values_reach_every_lane_of_a_loop():
         lambda x: lax.fori_loop(0, 3, lambda _, y: jnp.cos(y), x),
         lambda x: jnp.tanh(x * jnp.linspace(0, 1, 1000)).sum(),
         lambda x: jnp.exp(1j * x).real,
+        lambda x: x * jnp.dot(x > MATRIX[0], x < MATRIX[1]),
     ],
-    ids=["lookup", "loop", "large", "complex"],
+    ids=["lookup", "loop", "large", "complex", "boolean"],
 )
 def test_what_cannot_be_written_out_runs_as_written(function):
     together = jax.jit(lambda x: at_once(jax.vmap(function), x))

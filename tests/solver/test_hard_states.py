@@ -279,3 +279,11 @@ def test_a_local_solve_from_a_maximum_goes_to_the_larger_value_whatever_the_roun
     alpha = np.linspace(8, 12, 200)
     sol = sm.solve(sm.scm.site_symmetric(), alpha=alpha, K=5, options=LOCAL)
     assert (sol["R"] > sol["S"]).all()
+
+
+def test_two_wells_in_a_far_wider_domain_are_told_apart():
+    tilted = lambda x, h: (x**2 - 1) ** 2 + h * x**3 - 0.3 * h * x
+    h = np.linspace(-0.1, 0.1, 100)
+    wide, snug = (sm.solve(sm.model(x=sm.Min(-b, b))(tilted), h=h) for b in (1e8, 2))
+    assert_allclose(wide.free_energy, snug.free_energy, rtol=1e-9)
+    assert_array_equal(np.sign(wide["x"]), -np.sign(h))

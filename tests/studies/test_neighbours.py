@@ -83,6 +83,16 @@ def test_a_rugged_landscape_gives_the_states_of_solve_even_where_those_are_errat
     assert sum(searched) >= POINTS
 
 
+def test_a_well_that_solve_meets_only_between_two_searches_is_kept(searched):
+    @sm.model(x=sm.Min(-5, 5))
+    def needle(x, h):
+        return 0.15 * (x - h) ** 2 / 2 + 0.1 * x**4 - 8 * jnp.exp(-(((x + 0.45) / 0.0182) ** 2))
+
+    x = swept_as_solved(needle, {"h": np.linspace(0.96, 3.48, 20000)[:POINTS]}, "x")
+    assert 0 < np.count_nonzero(x < 0) < neighbours.WIDTHS[0]
+    assert sum(searched) >= POINTS
+
+
 @pytest.mark.parametrize(
     ("r", "step", "erratic"),
     [
