@@ -68,7 +68,7 @@ def _scipy_row(c1: float, c3: np.ndarray, start: np.ndarray) -> np.ndarray:
 def _capacity_map(quick: bool) -> list[Row]:
     side = 50 if quick else 200
     c1, c3 = np.linspace(0, 1, side), np.linspace(-1, 1, side)
-    ours = timed(lambda: sm.solve(sm.perceptrons.capacity(K), c1=c1[:, None], c3=c3), repeats=1)
+    ours = timed(lambda: sm.solve(sm.perceptrons.capacity(K), c1=c1[:, None], c3=c3), 3, 6)
     alpha, status = np.asarray(ours.result["alpha_c"]), np.asarray(ours.result.status)
     feasible = status != sm.Status.INVALID
     assert np.array_equal(ours.result.converged, feasible)

@@ -98,8 +98,6 @@ def review(
     verdict, doubt, probe = accuracy.judge(
         walk, reading, frame, lane.polishing, lane.doubt, tolerance
     )
-    found = waiting & verdict.found
-    over = found | (waiting & verdict.refuted) | (walk.mode == Mode.LOST)
     shallow, pinned, released = (lane.stage == stage for stage in Stage)
     side, slope, held = reading.side, reading.slope, reading.side != 0
 
@@ -115,6 +113,11 @@ def review(
     old, known = lane.state, lane.state.exists
     admissible = jnp.all(~held | levels_off | (known & (lane.sides != 0)), 0)
     extrapolated = new._replace(f=new.f - jnp.sum(sense * drop, 0))
+    # Where f falls without limit toward an end that floats cannot approach, the other variables
+    # wander in its noise for as long as they may. Only the push against the deep wall matters.
+    noisy = shallow & ~admissible & jnp.all(~held | (frame.grain > COARSE), 0)
+    found = waiting & (verdict.found | (noisy & jnp.isfinite(reading.value)))
+    over = found | (waiting & verdict.refuted) | (walk.mode == Mode.LOST)
     state = either(found & shallow & admissible, extrapolated, old)
 
     # Far beyond the shallow wall f can be all rounding, or fall without limit after all.
@@ -148,9 +151,6 @@ def review(
     state = either(over & released, either(inside, new, _unresolved(lane, frame)), state)
 
     dives = found & shallow & jnp.any(held, 0)
-    # Where f falls without limit toward an end that floats cannot approach, the other variables
-    # wander in its noise for as long as they may. The push against the deep wall is still clear.
-    brief = dives & ~admissible & jnp.all(~held | (frame.grain > COARSE), 0)
     pushed = (lane.pinned == 0) | ((slope * lane.pinned < 0) & (frame.grain > COARSE))
     hopeless = ~known & (walk.mode == Mode.LOST) & jnp.all(pushed, 0)
     releases = over & pinned & jnp.any(inward, 0) & ~hopeless
@@ -165,7 +165,7 @@ def review(
     deep = jnp.where(side < 0, frame.deep_low, jnp.where(side > 0, frame.deep_high, walk.last))
 
     polishes = waiting & ~over & ~lane.polishing
-    budget = jnp.where(brief, jnp.minimum(steps, BRIEF_STEPS), steps)
+    budget = jnp.where(noisy, jnp.minimum(steps, BRIEF_STEPS), steps)
     again = begin(
         jnp.where(dives, deep, jnp.where(releases, back, walk.last)),
         jnp.where(polishes, POLISH_STEPS, jnp.where(releases & direct, 4, budget)),
