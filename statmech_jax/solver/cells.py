@@ -18,7 +18,7 @@ def agree(left: np.ndarray, right: np.ndarray, best: np.ndarray, other: np.ndarr
 
     `best` and `other` are the starts that found the equilibria on the left and on the right.
     """
-    a, b = unpacked(left), unpacked(right)
+    a, b = State.unpacked(left.T), State.unpacked(right.T)
     cells = np.arange(len(best))
     of = lambda states, start: states._make(field[..., None, start, cells] for field in states)
 
@@ -50,12 +50,6 @@ def flickers(r: np.ndarray, path: np.ndarray) -> bool:
     return bool(np.any(returns & (path[after] - path[before] <= 2 * DRIFT)))
 
 
-def unpacked(rows: np.ndarray) -> Any:
-    """`State.unpacked` in NumPy, with the fields last in `rows`."""
-    fields: Any = *np.split(rows.T[:-3], 4), *rows.T[-3:]
-    return State(*fields)
-
-
 class Seeds(NamedTuple):
     """What is expected at the inner points of cells, which run along the last axes.
 
@@ -72,9 +66,9 @@ class Seeds(NamedTuple):
 
 def seeds_between(firsts: np.ndarray, width: int, located: Any, left: np.ndarray) -> Seeds:
     """For the cells that begin at `firsts`, whose ends are at `left` in `located` and after it."""
-    a, b = unpacked(located.state[left]), unpacked(located.state[left + 1])
+    a, b = State.unpacked(located.state[left].T), State.unpacked(located.state[left + 1].T)
     steps = np.arange(1, width)
-    r = a.r[..., None] + (b.r - a.r)[..., None] * (steps / width)
+    r = np.asarray(a.r[..., None] + (b.r - a.r)[..., None] * (steps / width))
     room = np.where(a.end == 0, abs(b.r - a.r) + SAME * a.r, np.inf)
-    alike = (field.repeat(width - 1, -1) for field in (room, a.end, located.status[left]))
+    alike = (np.repeat(field, width - 1, -1) for field in (room, a.end, located.status[left]))
     return Seeds((firsts[:, None] + steps).ravel(), r.reshape(len(r), -1), *alike)

@@ -15,13 +15,14 @@ import jax
 import numpy as np
 
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.cells import DRIFT, Seeds, agree, flickers, seeds_between, unpacked
+from statmech_jax.solver.cells import DRIFT, Seeds, agree, flickers, seeds_between
 from statmech_jax.solver.dispatch import Located, search_now, sprints
 from statmech_jax.solver.drift import drift
 from statmech_jax.solver.inputs import Prepared
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.soundings import undercut
 from statmech_jax.solver.starts import POSITION
+from statmech_jax.solver.states import State
 
 FEWEST = 2**14  # points; a smaller grid is not worth the compilation of a local solve
 WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points
@@ -100,7 +101,7 @@ class _Grid:
             keep = lambda located, _: located
             located = search_now(self.call.problem, request, 1, len(part.points), keep, quick)
             self._store(part.points, located)
-            state = unpacked(located.state)
+            state = State.unpacked(located.state.T)
             stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)
             self.known[part.points] = stays & (located.status == part.status)
 
@@ -118,7 +119,7 @@ class _Grid:
         found = search_now(self.call.problem, self._at(points), self.call.starts, len(points), keep)
         self._store(points, located := found[0])
         self.known[points], self.firm[points] = True, located.status <= Status.BOUNDARY
-        self.winners[points] = unpacked(located.state).r.T
+        self.winners[points] = State.unpacked(located.state.T).r.T
         return found
 
     def _store(self, points: np.ndarray, located: Located) -> None:

@@ -11,6 +11,7 @@ from statmech_jax.core.problem import CHEAPEST, Problem, Values
 from statmech_jax.solver.chart import senses
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.search import Request
+from statmech_jax.solver.states import SAME_F
 
 BLOCK = 4096
 POWERS = (1, 1, 1, 1, 1, 2, 2, 4)  # a position for each: 1 is uniform on an interval, 4 reaches far
@@ -43,6 +44,6 @@ def undercut(problem: Problem, request: Request, count: int) -> Callable[[np.nda
 
     def beats(f: np.ndarray) -> bool:
         lowest = np.concatenate(parts)[:count]
-        return bool(np.any(lowest < sense[0] * f - 1e-9 * abs(f)))
+        return bool(np.any(lowest < sense[0] * f - SAME_F * abs(f)))
 
     return beats

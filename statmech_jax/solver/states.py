@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from statmech_jax.core.solution import Status
@@ -52,9 +53,10 @@ class State(NamedTuple):
         return jnp.concatenate([*self[:4], jnp.stack(self[4:])])
 
     @staticmethod
-    def unpacked(rows: Array) -> "State":
-        """The inverse of `packed`."""
-        return State(*jnp.split(rows[:-3], 4), *rows[-3:])
+    def unpacked(rows: Any) -> "State":
+        """The inverse of `packed`. NumPy arrays stay in NumPy."""
+        xp: Any = np if isinstance(rows, np.ndarray) else jnp
+        return State(*xp.split(rows[:-3], 4), *rows[-3:])
 
 
 def nothing(r: Array) -> State:
