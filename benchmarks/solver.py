@@ -16,8 +16,8 @@ import statmech_jax as sm
 from benchmarks import peers, workloads
 from benchmarks.measure import Row, Timing, timed
 from benchmarks.workloads import Workload
+from statmech_jax._jax.fusion.fuse import fused
 from statmech_jax.core.problem import CHEAPEST, trace
-from statmech_jax.lanes.fusion import fused
 from statmech_jax.solver.dispatch import COMPILER_OPTIONS, cores
 from statmech_jax.solver.landscape import Landscape
 

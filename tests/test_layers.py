@@ -7,7 +7,8 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "statmech_jax"
 LAYERS = [
-    "core lanes",
+    "_jax",
+    "core",
     "solver",
     "gaussian special",
     "phases",

@@ -55,7 +55,7 @@ def check_names(model: Model, names: Mapping[str, Any] | list[str] | tuple[str, 
     for name in names:
         if name in model.controls:
             continue
-        if name in (model.facade.state if model.facade else model.variables):
+        if name in (model.reparametrization.state if model.reparametrization else model.variables):
             raise TypeError(
                 f"{name!r} is a result of {model.name}, not a control. To start from it, pass "
                 f"options=sm.Options(initial={{{name!r}: ...}})."

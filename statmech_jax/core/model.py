@@ -13,7 +13,7 @@ RESERVED = ("valid", "options", "status", "error", "free_energy")
 
 
 @dataclass(frozen=True)
-class Facade:
+class Reparametrization:
     """What a model shows in place of its working variables.
 
     Attributes:
@@ -56,7 +56,7 @@ class Model:
     defaults: Mapping[str, Any]
     valid: Callable[..., Any] | None
     options: Options
-    facade: Facade | None = None
+    reparametrization: Reparametrization | None = None
     # Traces and compiled kernels live here so that they are freed with the model.
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
@@ -71,7 +71,7 @@ class Model:
 
     def __repr__(self) -> str:
         nesting = " ".join(f"{type(v).__name__.lower()}_{n}" for n, v in self.variables.items())
-        state = ", ".join(self.facade.state) if self.facade else nesting
+        state = ", ".join(self.reparametrization.state) if self.reparametrization else nesting
         controls = (f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.controls)
         return f"<Model {self.name}: {state}; controls {', '.join(controls) or 'none'}>"
 
@@ -113,7 +113,7 @@ def model(
     return build
 
 
-def behind(
+def reparametrize(
     state: tuple[str, ...],
     seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]],
     *,
@@ -121,9 +121,9 @@ def behind(
     boundary: str | None = None,
     followers: tuple[str, ...] = (),
 ) -> Callable[[Model], Model]:
-    """Decorate a model to keep its working variables private. See `Facade`."""
-    facade = Facade(state, seed, free_energy, boundary, followers)
-    return lambda inner: replace(inner, facade=facade)
+    """Decorate a model to keep its working variables private. See `Reparametrization`."""
+    reparametrization = Reparametrization(state, seed, free_energy, boundary, followers)
+    return lambda inner: replace(inner, reparametrization=reparametrization)
 
 
 def require_model(value: Any) -> None:

@@ -15,12 +15,12 @@ from jax.core import Tracer, eval_jaxpr
 from statmech_jax.core.domains import Bound, Variable, arguments
 from statmech_jax.core.model import RESERVED, Model, require_model
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import Demand, Effort, tracing
+from statmech_jax.core.refinement import QuadratureLevel, QuadratureSpec, tracing
 
 Values = dict[str, Any]
 """Arrays by name, for one point."""
 
-CHEAPEST = Effort(np.int32(0), np.int32(0))
+CHEAPEST = QuadratureLevel(np.int32(0), np.int32(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,24 +31,24 @@ class Problem:
     own the traced values that the model closes over, so that those can be differentiated too.
 
     Attributes:
-        evaluate: `evaluate(x, params, effort)` is f and the observables.
+        evaluate: `evaluate(x, params, quadrature)` is f and the observables.
         lower: `lower[name](x, params)` is an end of a domain. It is a NumPy array, with no need
             of `x` or `params`, where the declaration is a constant.
         upper: Likewise.
         start: Likewise, for the order parameters that declare a start.
         is_valid: `is_valid(params)`.
         observables: Their shapes, in the order in which the model gives them.
-        demand: What the model's averages have declared.
+        averages: What the model's averages have declared.
     """
 
     model: Model
-    evaluate: Callable[[Values, Values, Effort], tuple[Array, Values]]
+    evaluate: Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
     lower: Mapping[str, Callable[[Values, Values], Any]]
     upper: Mapping[str, Callable[[Values, Values], Any]]
     start: Mapping[str, Callable[[Values, Values], Any]]
     is_valid: Callable[[Values], Array]
     observables: Mapping[str, tuple[int, ...]]
-    demand: Demand
+    averages: QuadratureSpec
     _kernels: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -64,7 +64,7 @@ class Problem:
     @property
     def results(self) -> tuple[str, ...]:
         """The names that a solution shows beside the controls."""
-        if not self.model.facade:
+        if not self.model.reparametrization:
             return (*self.variables, *self.observables)
         return tuple(n for n in self.observables if n not in self.model.controls and n[0] != "_")
 
@@ -104,11 +104,11 @@ class _Tracing:
 
     def problem(self) -> Problem:
         model = self.model
-        demands: list[Demand] = []
+        demands: list[QuadratureSpec] = []
         shapes: dict[str, tuple[int, ...]] = {}
 
-        def function(values: Values, effort: Effort) -> tuple[Array, Values]:
-            with tracing(effort) as demand:
+        def function(values: Values, quadrature: QuadratureLevel) -> tuple[Array, Values]:
+            with tracing(quadrature) as demand:
                 f, observables = _checked(model, model.function(**values))
             demands.append(demand)
             shapes.update({n: o.shape for n, o in observables.items()})
@@ -220,8 +220,8 @@ def _checked(model: Model, returned: Any) -> tuple[Array, Values]:
             "Write it for one point, since solve maps it over the controls, and add up terms with "
             "jnp.sum."
         )
-    # Behind a facade an observable may restate a working variable or a control.
-    taken = RESERVED if model.facade else (*RESERVED, *model.variables, *model.controls)
+    # Behind a reparametrization an observable may restate a working variable or a control.
+    taken = RESERVED if model.reparametrization else (*RESERVED, *model.variables, *model.controls)
     for name in observables:
         if not isinstance(name, str) or name in taken:
             raise TypeError(

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.core.precision import EPS
-from statmech_jax.core.sealing import sealed, tied
 from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand
 from statmech_jax.gaussian.switches import Kind, Switch
 
@@ -111,7 +111,7 @@ def steepest_bend(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Array
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def displacement(f: Integrand, x: Array, margin: Array, closed: Closed) -> Array:
     """How far the break at x has moved with the closed-over values: 0, but with derivatives."""
-    return tied(jnp.zeros_like(x), x, margin, closed)
+    return batch_like(jnp.zeros_like(x), x, margin, closed)
 
 
 @displacement.defjvp
@@ -122,7 +122,7 @@ def _displacement_jvp(f: Integrand, primals: tuple, tangents: tuple) -> tuple[Ar
     flipped = f.labels(switches, x - margin, fixed) != f.labels(switches, x + margin, fixed)
     # Of several that flip together, the first in the program is the cause of the others.
     cause = lambda x, closed: f.values(switches, x, closed)[flipped.argmax()]
-    moved = sealed(partial(displacement, f))(x, margin, closed)
+    moved = preserve_custom_jvp(partial(displacement, f))(x, margin, closed)
     slope = jax.jvp(lambda x: cause(x, closed), (x + moved,), (jnp.ones_like(x),))[1]
     push = jax.jvp(lambda closed: cause(x + moved, closed), (closed,), (tangents[2],))[1]
     moves = flipped.any() & (slope != 0)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from statmech_jax.core.refinement import Effort, request
-from statmech_jax.core.sealing import sealed, tied
+from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
+from statmech_jax.core.refinement import QuadratureLevel, request
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.fixed import average_on_rule
 from statmech_jax.gaussian.integrand import Closed, by_closed, trace_integrand
@@ -23,11 +23,15 @@ NESTED = 3
 _GRIDS = {4: 16, 5: 9, 6: 6}  # Gauss–Hermite nodes along each axis, by dimension
 _breadth = ContextVar("breadth", default=1)  # the nodes that enclosing averages hold at once
 
-_Average = Callable[[Array, Closed, Array, Effort], Array]  # of a mean, and with a covariance
+_Average = Callable[
+    [Array, Closed, Array, QuadratureLevel], Array
+]  # of a mean, and with a covariance
 
 
-def average_by_default(fn: Callable[[Array], Any], mean: Array, var: Array, effort: Effort) -> Any:
-    """The average at this effort. A negative probe stands for the positive one."""
+def average_by_default(
+    fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
+) -> Any:
+    """The average at this quadrature. A negative probe stands for the positive one."""
     if mean.ndim == 0:
         request(cost=_breadth.get() * ORDER)
         outer = _breadth.set(_breadth.get() * 4 * ORDER)
@@ -36,42 +40,46 @@ def average_by_default(fn: Callable[[Array], Any], mean: Array, var: Array, effo
         finally:
             _breadth.reset(outer)
         f.restate(mean, closed)
-        return f.unflatten(average_on_line(f, mean, var, closed, effort))
+        return f.unflatten(average_on_line(f, mean, var, closed, quadrature))
     if mean.size > NESTED:
         rule = GaussHermite(_GRIDS[mean.size]) if mean.size in _GRIDS else Sobol(2**14)
         request(probes=rule.probes)
-        return average_on_rule(fn, mean, var, rule, jnp.abs(effort.probe))
+        return average_on_rule(fn, mean, var, rule, jnp.abs(quadrature.probe))
     if var.ndim == 1:
-        return _axis_by_axis(fn, mean, var, effort)
+        return _axis_by_axis(fn, mean, var, quadrature)
     f, closed = trace_integrand(fn, mean.shape)
 
-    def average(mean: Array, closed: Closed, cov: Array, effort: Effort) -> Array:
+    def average(mean: Array, closed: Closed, cov: Array, quadrature: QuadratureLevel) -> Array:
         lower, pivots = factor(cov)
         at = lambda u: f.function(mean + (lower * u).sum(axis=1), closed)
-        return _axis_by_axis(at, jnp.zeros(len(mean)), pivots, effort)
+        return _axis_by_axis(at, jnp.zeros(len(mean)), pivots, quadrature)
 
     f.restate(mean, closed)
-    return f.unflatten(sealed(partial(_correlated, average))(mean, closed, var, effort))
+    return f.unflatten(
+        preserve_custom_jvp(partial(_correlated, average))(mean, closed, var, quadrature)
+    )
 
 
-def _axis_by_axis(fn: Callable[[Array], Any], mean: Array, var: Array, effort: Effort) -> Any:
+def _axis_by_axis(
+    fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
+) -> Any:
     means, variances = list(mean), list(var)
 
     def given(*known: Array) -> Any:
         i = len(known)
         if i == len(means):
             return fn(jnp.stack(known))
-        return average_by_default(partial(given, *known), means[i], variances[i], effort)
+        return average_by_default(partial(given, *known), means[i], variances[i], quadrature)
 
     return given()
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _correlated(
-    average: _Average, mean: Array, closed: Closed, cov: Array, effort: Effort
+    average: _Average, mean: Array, closed: Closed, cov: Array, quadrature: QuadratureLevel
 ) -> Array:
     """`average`, with d/dcov = ½ d²/dmean²: the factors of a singular `cov` have no derivative."""
-    return tied(average(mean, closed, cov, effort), mean, closed, cov)
+    return batch_like(average(mean, closed, cov, quadrature), mean, closed, cov)
 
 
 @partial(_correlated.defjvp, symbolic_zeros=True)
@@ -84,10 +92,10 @@ def _correlated_jvp(average: _Average, primals: tuple, tangents: tuple) -> tuple
     parts = [(jax.jacfwd(average), tangents[0], 1.0)]
     parts += [(by_value(i), t, 1.0) for i, t in enumerate(tangents[1])]
     parts += [(jax.jacfwd(jax.jacfwd(average)), tangents[2], 0.5)]
-    value = sealed(partial(_correlated, average))(*primals)
+    value = preserve_custom_jvp(partial(_correlated, average))(*primals)
     change = jnp.zeros_like(value)
     for derivative, t, weight in parts:
         if not isinstance(t, SymbolicZero):
-            slopes = sealed(partial(_correlated, derivative))(*primals)
+            slopes = preserve_custom_jvp(partial(_correlated, derivative))(*primals)
             change += weight * jnp.tensordot(slopes, t, t.ndim)
     return value, change

@@ -12,7 +12,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import SAFETY, Effort, request, tracing
+from statmech_jax.core.refinement import SAFETY, QuadratureLevel, request, tracing
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.covariance import checked_moments
 from statmech_jax.gaussian.default import NESTED, average_by_default
@@ -61,37 +61,37 @@ def expect(
         )
     m, v = checked_moments(mean, var)
 
-    def average(effort: Effort) -> Any:
+    def average(quadrature: QuadratureLevel) -> Any:
         if rule is None:
-            return average_by_default(fn, m, v, effort)
-        return average_on_rule(fn, m, v, rule, effort.probe)
+            return average_by_default(fn, m, v, quadrature)
+        return average_on_rule(fn, m, v, rule, quadrature.probe)
 
     if rule is None:
-        effort = request(max_level=ADAPTIVE if m.size <= NESTED else 0, cost=1)
+        quadrature = request(max_level=ADAPTIVE if m.size <= NESTED else 0, cost=1)
     else:
-        effort = request(probes=rule.probes, sampled=rule.sampled)
-    if effort is not None:
-        return average(effort)
+        quadrature = request(probes=rule.probes, sampled=rule.sampled)
+    if quadrature is not None:
+        return average(quadrature)
     if rule is not None:
-        with tracing(_effort(0, 0)) as inside:
+        with tracing(_quadrature(0, 0)) as inside:
             jax.eval_shape(lambda: trace_integrand(fn, m.shape)[1])
         if not inside.cost:  # no default rule is nested in it, so there is nothing to check
             return average_on_rule(fn, m, v, rule, None)
     return _checked(average, fn, m, v)
 
 
-def _effort(level: int, probe: int) -> Effort:
-    return Effort(np.int32(level), np.int32(probe))
+def _quadrature(level: int, probe: int) -> QuadratureLevel:
+    return QuadratureLevel(np.int32(level), np.int32(probe))
 
 
 def _checked(
-    average: Callable[[Effort], Any], fn: Callable[[Array], Any], mean: Array, var: Array
+    average: Callable[[QuadratureLevel], Any], fn: Callable[[Array], Any], mean: Array, var: Array
 ) -> Any:
     """The average at the finest level, with a warning if its probes disagree."""
 
     def at(level: Array, probe: ArrayLike) -> Any:
-        with tracing(Effort(level, probe)):
-            return average(Effort(level, probe))
+        with tracing(QuadratureLevel(level, probe)):
+            return average(QuadratureLevel(level, probe))
 
     @jax.jit
     def compare(level: Array) -> tuple[Any, Array]:
@@ -99,7 +99,7 @@ def _checked(
         probes = -np.arange(2 if mean.size <= NESTED else 4, dtype=np.int32)
         values = jax.vmap(at, (None, 0))(level, probes)
         sd = jnp.sqrt(jnp.diag(var) if var.ndim == 2 else var)
-        with tracing(_effort(0, 0)):
+        with tracing(_quadrature(0, 0)):
             sample = lambda z: fn(mean + z * sd)
             typical = jax.vmap(sample)(np.array([-0.83, 0.61]))
         # A NaN that came in is not this average's fault.

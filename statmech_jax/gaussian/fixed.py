@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from statmech_jax.core.sealing import sealed, tied
+from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.integrand import (
     SHARP,
@@ -89,7 +89,10 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
         return total + _zero_unless(spread, pivots).sum()
 
     # Each form sees its arguments only where it is chosen, so no other can leak a NaN into it.
-    forms = [moving_nodes, lambda *args: sealed(partial(_price, f.function))(*args, z, w)]
+    forms = [
+        moving_nodes,
+        lambda *args: preserve_custom_jvp(partial(_price, f.function))(*args, z, w),
+    ]
     forms += [moving_weights] if f.along_x(*SHARP, Kind.HIDDEN) else []
     return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
 
@@ -121,7 +124,7 @@ def _zero_unless(known: Array, value: Array) -> Array:
 
 @jax.custom_jvp
 def _zero(slope: Array, value: Array) -> Array:
-    return tied(jnp.zeros_like(value), slope, value)
+    return batch_like(jnp.zeros_like(value), slope, value)
 
 
 _zero.defjvp(lambda x, dx: (_zero(*x), x[0] * dx[1]))
@@ -147,7 +150,7 @@ def _price(
 ) -> Array:
     lower, pivots = factor(cov)
     total = _sum(function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
-    return tied(total, mean, cov, closed)
+    return batch_like(total, mean, cov, closed)
 
 
 @partial(_price.defjvp, symbolic_zeros=True)
@@ -156,9 +159,11 @@ def _price_jvp(function: Function, primals: tuple, tangents: tuple) -> tuple[Arr
     half_curvature = lambda x, closed: jax.jacfwd(slope)(x, closed) / 2
     parts = [(slope, tangents[0]), (half_curvature, tangents[1])]
     parts += [(by_closed(function, i), t) for i, t in enumerate(tangents[2])]
-    value = sealed(partial(_price, function))(*primals)
+    value = preserve_custom_jvp(partial(_price, function))(*primals)
     change = jnp.zeros_like(value)
     for derivative, t in parts:
         if not isinstance(t, SymbolicZero):
-            change += jnp.tensordot(sealed(partial(_price, derivative))(*primals), t, t.ndim)
+            change += jnp.tensordot(
+                preserve_custom_jvp(partial(_price, derivative))(*primals), t, t.ndim
+            )
     return value, change

@@ -21,9 +21,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.core.precision import EPS
-from statmech_jax.core.refinement import Effort
-from statmech_jax.core.sealing import sealed, tied
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.breaks import Breaks, displacement, find_breaks
 from statmech_jax.gaussian.integrand import (
     SHARP,
@@ -50,13 +50,17 @@ class _Sums(NamedTuple):
     least_slope: dict[tuple[int, ...], Array]
 
 
-def average_on_line(f: Integrand, mean: Array, var: Array, closed: Closed, effort: Effort) -> Array:
+def average_on_line(
+    f: Integrand, mean: Array, var: Array, closed: Closed, quadrature: QuadratureLevel
+) -> Array:
     """The average of `f` over a scalar x."""
     advice = "It is inside a loop: write that out in Python, or move the value into mean= or var=."
     hidden = f.movers(Kind.HIDDEN)
     closed = tuple(trusted(0, advice, c) if i in hidden else c for i, c in enumerate(closed))
-    level, probe = (jnp.asarray(e, np.int32) for e in effort)
-    return sealed(partial(_moments, f, (((), 0),)))(mean, var, closed, level, probe)[0][0]
+    level, probe = (jnp.asarray(e, np.int32) for e in quadrature)
+    return preserve_custom_jvp(partial(_moments, f, (((), 0),)))(mean, var, closed, level, probe)[
+        0
+    ][0]
 
 
 def _deviation(var: Array) -> Array:
@@ -118,7 +122,7 @@ def _moments(
         lambda x: jnp.concatenate([_derivative(f, by)(x, closed).ravel() for by in watched]),
         sum(math.prod(shapes[by]) for by in watched),
         (mean, sd, closed),
-        Effort(level, probe),
+        QuadratureLevel(level, probe),
         breaks,
     )
 
@@ -165,7 +169,7 @@ def _moments(
         agree = jnp.isfinite(direct) & (jnp.abs(direct - by_parts) <= rounding)
         return jnp.where(agree | ~jnp.isfinite(by_parts), direct, by_parts)
 
-    return [tied(moment(*term), mean, var, closed) for term in terms], breaks
+    return [batch_like(moment(*term), mean, var, closed) for term in terms], breaks
 
 
 def _jumps(
@@ -192,7 +196,7 @@ def _moments_jvp(f: Integrand, terms: tuple[Term, ...], primals: tuple, tangents
     wanted = {(by, k + shift) for by, k in terms for shift in (0, *shifts)}
     wanted |= {(tuple(sorted((*by, i))), k) for by, k in terms for i in pushes}
     more = tuple(sorted(wanted))
-    values, breaks = sealed(partial(_moments, f, more))(*primals)
+    values, breaks = preserve_custom_jvp(partial(_moments, f, more))(*primals)
     moments = dict(zip(more, values, strict=True))
 
     def change(by: tuple[int, ...], k: int) -> Array:
@@ -228,7 +232,7 @@ def _swept(
 
         def place(pushed: dict[int, Array]) -> Array:
             now = tuple(pushed.get(i, c) for i, c in enumerate(closed))
-            return sealed(partial(displacement, f))(x, margin, now)
+            return preserve_custom_jvp(partial(displacement, f))(x, margin, now)
 
         moved, speed = jax.jvp(place, ({i: closed[i] for i in pushes},), (pushes,))
         z = (sd0 * z + (mean0 - mean) + moved) / sd

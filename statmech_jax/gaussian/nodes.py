@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
 from statmech_jax.gaussian.integrand import Closed, Integrand, largest
 from statmech_jax.gaussian.mesh import NODES, ORDER, WEIGHTS, Mesh, build_mesh
@@ -24,7 +24,7 @@ def choose_nodes(
     watched: Callable[[Array], Array],
     size: int,
     at: tuple[Array, Array, Closed],
-    effort: Effort,
+    quadrature: QuadratureLevel,
     breaks: Breaks | None,
 ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
     """The number of chunks, and a function for a chunk's standard normal nodes and widths.
@@ -36,7 +36,7 @@ def choose_nodes(
         breaks: Those of an integrand that may have kinks or jumps, which gets panels at any level.
     """
     mean, sd, _ = at
-    level, probe = jnp.asarray(effort.level), jnp.asarray(effort.probe) != 0
+    level, probe = jnp.asarray(quadrature.level), jnp.asarray(quadrature.probe) != 0
 
     def adapt() -> Mesh:
         edges = find_breaks(f, *at) if breaks is None else breaks

@@ -14,30 +14,30 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from statmech_jax.core.refinement import Effort, request
-from statmech_jax.core.sealing import sealed
+from statmech_jax._jax.derivatives import preserve_custom_jvp
+from statmech_jax.core.refinement import QuadratureLevel, request
 from statmech_jax.perceptrons.rays import BEYOND, Rays
 
 
-def declare(rays: Rays) -> Effort:
-    """Declare the average to the solver, and get the effort that it asks for."""
-    effort = request(
+def declare(rays: Rays) -> QuadratureLevel:
+    """Declare the average to the solver, and get the quadrature that it asks for."""
+    quadrature = request(
         max_level=len(rays.chunks) - 1,
         probes=rays.probes,
         sampled=rays.sampled,
         cost=int(rays.chunks[0, 0]) * rays.table[0, 0].size * 8,
     )
-    return Effort(0, 0) if effort is None else effort
+    return QuadratureLevel(0, 0) if quadrature is None else quadrature
 
 
-def averages(rays: Rays, v: Array, effort: Effort) -> tuple[Array, Array]:
+def averages(rays: Rays, v: Array, quadrature: QuadratureLevel) -> tuple[Array, Array]:
     """The mean squared move of a pattern, and the probabilities of the states."""
-    probe = jnp.minimum(effort.probe, rays.probes)
-    chunks = jnp.asarray(rays.chunks)[jnp.minimum(effort.level, len(rays.chunks) - 1), probe]
+    probe = jnp.minimum(quadrature.probe, rays.probes)
+    chunks = jnp.asarray(rays.chunks)[jnp.minimum(quadrature.level, len(rays.chunks) - 1), probe]
     v = jnp.minimum(v - v[jnp.argmin(v)], 10 * BEYOND)
     distance, *known = _moments(rays, jax.lax.stop_gradient(v), (probe, chunks))
-    p = sealed(partial(_derivative, rays, 1))(v, (probe, chunks), known)
-    return sealed(_distance)(distance, v, p), p
+    p = preserve_custom_jvp(partial(_derivative, rays, 1))(v, (probe, chunks), known)
+    return preserve_custom_jvp(_distance)(distance, v, p), p
 
 
 def _chi_squared(K: int, y: Array) -> tuple[Array, Array, Array]:
@@ -114,7 +114,9 @@ def _derivative(rays: Rays, order: int, v: Array, which: Any, known: list[Array]
 
 @_derivative.defjvp
 def _derivative_jvp(rays: Rays, order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    value, slope = (sealed(partial(_derivative, rays, k))(*primals) for k in (order, order + 1))
+    value, slope = (
+        preserve_custom_jvp(partial(_derivative, rays, k))(*primals) for k in (order, order + 1)
+    )
     return value, slope @ tangents[0]
 
 
@@ -126,4 +128,4 @@ def _distance(known: Array, v: Array, p: Array) -> Array:
 @_distance.defjvp
 def _distance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A pattern changes state where its cost is the same in both.
-    return sealed(_distance)(*primals), -primals[1] @ tangents[2]
+    return preserve_custom_jvp(_distance)(*primals), -primals[1] @ tangents[2]

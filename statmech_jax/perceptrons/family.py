@@ -17,8 +17,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erf, erfc
 
+from statmech_jax._jax.derivatives import preserve_custom_jvp
 from statmech_jax.core.refinement import request
-from statmech_jax.core.sealing import sealed
 from statmech_jax.perceptrons.quadrature import divided, legendre
 from statmech_jax.perceptrons.states import HUGE, Orders
 
@@ -211,7 +211,7 @@ def _recall(K: int, middle: Orders, slopes: bool, at: Thresholds, rule: Array, k
 
 @cache
 def _recalled(K: int, middle: Orders, slopes: bool) -> Any:
-    return sealed(partial(_recall, K, middle, slopes))
+    return preserve_custom_jvp(partial(_recall, K, middle, slopes))
 
 
 @_recall.defjvp
@@ -229,8 +229,8 @@ def _recall_jvp(K: int, middle: Orders, slopes: bool, primals: Any, tangents: An
 
 def declare(K: int) -> Any:
     """Declare the integral to the solver, and get the probe that it asks for."""
-    effort = request(cost=_rules(K).shape[-1])
-    return 0 if effort is None else effort.probe
+    quadrature = request(cost=_rules(K).shape[-1])
+    return 0 if quadrature is None else quadrature.probe
 
 
 def averages(K: int, orders: Orders, at: Thresholds, probe: Any) -> dict[str, Array]:

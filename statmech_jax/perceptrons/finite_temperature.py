@@ -11,7 +11,7 @@ from jax import Array
 
 from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.options import Options
 from statmech_jax.core.refinement import request
 from statmech_jax.gaussian.rules import Rule
@@ -48,7 +48,7 @@ def _thermal(K: int, potentials: Orders, rule: Rule | None) -> Model:
     shown = states.reported(K, potentials)
     averages = _by_series(K, shown) if rule is None else _on_nodes(K, shown, rule)
 
-    @behind(
+    @reparametrize(
         ("q", *(f"c{m}" for m in shown)),
         lambda initial, _: {"odds": initial["q"] / (1 - initial["q"])} if "q" in initial else {},
         free_energy="_f",
@@ -78,8 +78,10 @@ def _thermal(K: int, potentials: Orders, rule: Rule | None) -> Model:
 
 def _by_series(K: int, shown: Orders) -> Averages:
     def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
-        effort = request()
-        return series.averages(K, shown, spread, beta, mu.get(K), effort.probe if effort else 0)
+        quadrature = request()
+        return series.averages(
+            K, shown, spread, beta, mu.get(K), quadrature.probe if quadrature else 0
+        )
 
     return averages
 
@@ -95,8 +97,8 @@ def _on_nodes(K: int, shown: Orders, rule: Rule) -> Averages:
     nodes = nodes.swapaxes(1, 2)
 
     def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
-        effort = request(probes=rule.probes, sampled=rule.sampled)
-        probe = jnp.minimum(effort.probe if effort else 0, rule.probes)
+        quadrature = request(probes=rule.probes, sampled=rule.sampled)
+        probe = jnp.minimum(quadrature.probe if quadrature else 0, rule.probes)
         ups, downs = series.log_sides(spread * jnp.asarray(nodes)[probe])
         # The logarithm of the probability of each count of negative units, one unit at a time.
         counts = jnp.stack([ups[0], downs[0]])

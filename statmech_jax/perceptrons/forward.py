@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from statmech_jax.core.controls import as_float, grid_shape, is_traced, whole
 from statmech_jax.core.precision import EPS, require_float64
-from statmech_jax.core.refinement import SAFETY, Effort
+from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.rules import Rule
 from statmech_jax.perceptrons import envelope, family, states
@@ -53,21 +53,25 @@ class Saturated:
         exact = self.rule is None and set(self.potentials) <= {self.K}
         return None if exact else rays(self.K, self.rule)
 
-    def declare(self) -> Effort:
-        """Declare the average to the solver, and get the effort that it asks for."""
+    def declare(self) -> QuadratureLevel:
+        """Declare the average to the solver, and get the quadrature that it asks for."""
         table = self.rays
-        return Effort(0, family.declare(self.K)) if table is None else envelope.declare(table)
+        return (
+            QuadratureLevel(0, family.declare(self.K)) if table is None else envelope.declare(table)
+        )
 
-    def __call__(self, x: Array, mu: Mapping[int, Array], effort: Effort) -> tuple[Array, Array]:
+    def __call__(
+        self, x: Array, mu: Mapping[int, Array], quadrature: QuadratureLevel
+    ) -> tuple[Array, Array]:
         """The mean squared move of a pattern, which is 1/α_c, and the shown correlations."""
         K, table, sign = self.K, self.rays, jnp.where(x < 0, -1.0, 1.0)
         if table is not None:
             v = 2 * jnp.minimum(sign * x, HUGE) * states.excitations(K, mu, sign)
-            distance, p = envelope.averages(table, v, effort)
+            distance, p = envelope.averages(table, v, quadrature)
             return distance, jnp.dot(states.correlations(K, self.shown), p)
         # Reversing every output turns a negative x positive.
         at = family.thresholds(sign * x, sign ** (K + 1) * mu.get(K, 0.0))
-        found = family.averages(K, self.shown, at, effort.probe)
+        found = family.averages(K, self.shown, at, quadrature.probe)
         return found["distance"], jnp.stack([sign**m * found[f"c{m}"] for m in self.shown])
 
 
@@ -153,7 +157,7 @@ def _at_point(method: Saturated, x: Array, mu: dict[int, Array]) -> tuple[dict[s
     tolerance = _TOLERANCE["one integral" if table is None else "rays"]
 
     def results(x: Array, mu: dict[int, Array], level: Any, probe: Any) -> Array:
-        distance, c = method(x, mu, Effort(level, probe))
+        distance, c = method(x, mu, QuadratureLevel(level, probe))
         free = x == 0  # nothing is asked of the units
         alpha = 1 / jnp.where(free, 1.0, distance)
         return jnp.append(jnp.where(free, 0.0, alpha), jnp.where(free, c - stop_gradient(c), c))

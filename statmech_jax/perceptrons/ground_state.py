@@ -10,7 +10,7 @@ from jax import Array
 
 from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.options import Options
 from statmech_jax.gaussian.rules import Rule
 from statmech_jax.perceptrons import states
@@ -61,7 +61,7 @@ def _symmetric(K: int, potentials: Orders, rule: Rule | None) -> Model:
     rows = np.array([shown.index(m) for m in (1, *potentials)])
     terms = states.multiplicities(K, (1, *potentials))
 
-    @behind(
+    @reparametrize(
         ("x", "g", *(f"c{m}" for m in shown)),
         lambda initial, _: {"y": 0.5 / initial["x"]} if "x" in initial else {},
     )

@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 
 from statmech_jax.core.controls import whole
 from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.options import Options
 from statmech_jax.gaussian.rules import Rule
 from statmech_jax.perceptrons import envelope, states
@@ -74,7 +74,7 @@ def _dual(K: int, orders: Orders, rule: Rule | None) -> Model:
         origin = jnp.all(c == 0)
         return jnp.where(origin, 0.25 * pure[:, 0], c), origin
 
-    @behind(
+    @reparametrize(
         ("alpha_c", *(f"c{m}" for m in shown if m not in orders)),
         lambda initial, controls: {},
         free_energy="_distance",

@@ -16,10 +16,10 @@ from jax import Array
 from jax.lax import erf_inv, stop_gradient
 from jax.scipy.special import erf, erfc
 
+from statmech_jax._jax.derivatives import preserve_custom_jvp
 from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.options import Options
-from statmech_jax.core.sealing import sealed
 from statmech_jax.perceptrons import family, states
 from statmech_jax.perceptrons.family import FAR, Thresholds
 from statmech_jax.perceptrons.region import EDGE, region
@@ -115,7 +115,9 @@ def _misfit(u: Array, residuals: Array, jacobian: Array) -> Array:
 @_misfit.defjvp
 def _misfit_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, residuals, jacobian = primals
-    return sealed(_misfit)(*primals), -jnp.sum(residuals[:, None] * jacobian * tangents[0][None])
+    return preserve_custom_jvp(_misfit)(*primals), -jnp.sum(
+        residuals[:, None] * jacobian * tangents[0][None]
+    )
 
 
 def _least_squares(residuals: Callable[[Array], Any], u: Array) -> tuple[Array, Any]:
@@ -124,7 +126,7 @@ def _least_squares(residuals: Callable[[Array], Any], u: Array) -> tuple[Array, 
         return values, (values, extra)
 
     jacobian, (values, extra) = jax.jacfwd(with_values, has_aux=True)(u)
-    return sealed(_misfit)(u, values, stop_gradient(jacobian)), extra
+    return preserve_custom_jvp(_misfit)(u, values, stop_gradient(jacobian)), extra
 
 
 @cache
@@ -133,7 +135,7 @@ def family_capacity(K: int, orders: Orders) -> Model:
     feasible, shown = region(K, orders), states.reported(K)
     coupled = K > 1 and K in orders
 
-    @behind(
+    @reparametrize(
         ("alpha_c", *(f"c{m}" for m in shown if m not in orders)),
         lambda initial, controls: {},
         free_energy="_distance",

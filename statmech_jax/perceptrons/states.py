@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from statmech_jax._jax.derivatives import preserve_custom_jvp
 from statmech_jax.core.controls import as_float, whole
 from statmech_jax.core.domains import Control
-from statmech_jax.core.sealing import sealed
 
 Orders = tuple[int, ...]
 
@@ -114,7 +114,7 @@ def at_minimum(weights: Array, averages: Array) -> Array:
 
     Their own change then cancels, so that a Hessian takes only their first derivatives.
     """
-    return sealed(_at_minimum)(weights, averages)
+    return preserve_custom_jvp(_at_minimum)(weights, averages)
 
 
 @jax.custom_jvp

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 
 
 class Layout:
@@ -75,25 +75,33 @@ class Chart:
             x[name] = value
         return x
 
-    def results(self, y: Array, params: Values, effort: Effort) -> Array:
-        """What a solution shows, flat. Its "status" is not zero on an end that a facade hides."""
+    def results(self, y: Array, params: Values, quadrature: QuadratureLevel) -> Array:
+        """What a solution shows, flat. Its "status" is not zero on a hidden end."""
         x = self.order_parameters(y, params)
-        f, observables = self.problem.evaluate(x, params, effort)
-        facade, values = self.problem.model.facade, {**x, **observables}
-        values["free_energy"] = values[facade.free_energy] if facade and facade.free_energy else f
-        values["status"] = values[facade.boundary] if facade and facade.boundary else 0.0
+        f, observables = self.problem.evaluate(x, params, quadrature)
+        reparametrization, values = self.problem.model.reparametrization, {**x, **observables}
+        values["free_energy"] = (
+            values[reparametrization.free_energy]
+            if reparametrization and reparametrization.free_energy
+            else f
+        )
+        values["status"] = (
+            values[reparametrization.boundary]
+            if reparametrization and reparametrization.boundary
+            else 0.0
+        )
         return self.shown.join(values, jnp)
 
     def derivatives(
-        self, y: Array, params: Values, names: tuple[str, ...], effort: Effort
+        self, y: Array, params: Values, names: tuple[str, ...], quadrature: QuadratureLevel
     ) -> tuple[Array, Array, Array]:
         """f, its gradient and its Hessian in the coordinates followed by the controls `names`."""
 
         def energy(z: Array) -> Array:
             moved = params | {n: z[y.size + i] for i, n in enumerate(names)}
-            return self.problem.evaluate(self.order_parameters(z[: y.size], moved), moved, effort)[
-                0
-            ]
+            return self.problem.evaluate(
+                self.order_parameters(z[: y.size], moved), moved, quadrature
+            )[0]
 
         def gradient(z: Array) -> tuple[Array, tuple[Array, Array]]:
             f, grad = jax.value_and_grad(energy)(z)
@@ -109,8 +117,8 @@ class Chart:
         One array each way keeps a call at a few tens of microseconds.
         """
 
-        def kernel(y: Array, params: Values, effort: Effort) -> Array:
-            f, grad, hess = self.derivatives(y, params, names, effort)
+        def kernel(y: Array, params: Values, quadrature: QuadratureLevel) -> Array:
+            f, grad, hess = self.derivatives(y, params, names, quadrature)
             return jnp.concatenate([f[None], grad, hess.ravel()])
 
         return self._compiled(names, kernel)
@@ -163,8 +171,8 @@ class Chart:
     def _compiled(self, key: Any, kernel: Callable[..., Array]) -> Callable[[np.ndarray], Array]:
         def flat(vector: Array) -> Array:
             n = self.variables.size
-            effort = Effort(*vector[-2:].astype(np.int32))
-            return kernel(vector[:n], self.controls.split(vector[n:-2]), effort)
+            quadrature = QuadratureLevel(*vector[-2:].astype(np.int32))
+            return kernel(vector[:n], self.controls.split(vector[n:-2]), quadrature)
 
         if key not in self._kernels:
             self._kernels[key] = jax.jit(flat)

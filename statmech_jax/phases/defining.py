@@ -11,7 +11,7 @@ from jax import Array
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Values
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.phases.chart import Chart
 from statmech_jax.phases.conditions import Condition
 from statmech_jax.phases.landscape import Gauge, Landscape
@@ -122,7 +122,13 @@ class Equations:
         return self.conditions[0].holding(np.zeros(self.chart.sense.size, int))
 
     def read(
-        self, origin: Origin, u: Array, params: Values, effort: Effort, pressed: Array, decide: Any
+        self,
+        origin: Origin,
+        u: Array,
+        params: Values,
+        quadrature: QuadratureLevel,
+        pressed: Array,
+        decide: Any,
     ) -> Reading:
         """The reading with the coordinates `pressed` held, or if `decide` those that press now."""
         condition, sense = self._loose, self.chart.sense
@@ -130,7 +136,7 @@ class Equations:
         params, ys = params | {self.name: u[-1]}, u[:-1].reshape(count, n)
 
         def expand(y: Array) -> tuple[Array, Array, Array]:
-            expansion = self.chart.derivatives(y, params, (self.name,), effort)
+            expansion = self.chart.derivatives(y, params, (self.name,), quadrature)
             return origin.gauge.apply(jnp.append(y, u[-1]), *expansion, jnp)
 
         chord = ys[-1] - ys[0]
@@ -163,31 +169,31 @@ class Equations:
             near = jnp.all(jnp.abs(chord) <= 0.02 * size.min(axis=0))
             parts.append(jnp.where(near, integral, fs[1] - fs[0])[None])
         elif condition.kind == "level":
-            result = self.chart.results(ys[0], params, effort)[condition.result]
+            result = self.chart.results(ys[0], params, quadrature)[condition.result]
             parts.append(result[None] - origin.target)
         imperfection = jnp.abs(grads[0, pivots] / size[0, pivots]).sum() * (
             condition.kind == "branch"
         )
-        f, facade = fs[0], self.chart.problem.model.facade
-        if facade and facade.free_energy:
-            f = self.chart.shown.split(self.chart.results(ys[0], params, effort))["free_energy"]
+        f, reparametrization = fs[0], self.chart.problem.model.reparametrization
+        if reparametrization and reparametrization.free_energy:
+            f = self.chart.shown.split(self.chart.results(ys[0], params, quadrature))["free_energy"]
         return Reading(jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection, drift)
 
     def linearise(
-        self, origin: Origin, u: Array, params: Values, effort: Effort
+        self, origin: Origin, u: Array, params: Values, quadrature: QuadratureLevel
     ) -> tuple[Reading, Array]:
         """The reading at `u` and its Jacobian, without compiling a third derivative."""
         nothing = jnp.zeros((len(self.conditions), self.chart.sense.size), bool)
         if self._loose.kind not in ("fold", "branch"):
 
             def residual(u: Array) -> tuple[Array, Reading]:
-                reading = self.read(origin, u, params, effort, nothing, True)
+                reading = self.read(origin, u, params, quadrature, nothing, True)
                 return reading.residual, reading
 
             return jax.jacfwd(residual, has_aux=True)(u)[::-1]
 
         def shifted(pressed: Array, step: Array) -> tuple[Array, Reading]:
-            reading = self.read(origin, u + step, params, effort, pressed, ~step.any())
+            reading = self.read(origin, u + step, params, quadrature, pressed, ~step.any())
             return reading.pressed, reading
 
         steps = jnp.append(origin.reach(u)[1], 1.0) * (1e-7 * origin.size(u) + 8 * EPS * jnp.abs(u))
@@ -203,8 +209,8 @@ class Equations:
 
         def residual(u: Array, moving: Values, rest: Any) -> Array:
             origin, fixed, pressed, level = rest
-            effort = Effort(level, np.int32(0))
-            return self.read(origin, u, fixed | moving, effort, pressed, False).residual
+            quadrature = QuadratureLevel(level, np.int32(0))
+            return self.read(origin, u, fixed | moving, quadrature, pressed, False).residual
 
         @jax.custom_jvp
         def root(moving: Values, u: Array, rest: Any) -> Array:

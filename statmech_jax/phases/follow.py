@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.core.controls import complete, grid_shape, is_traced, why_invalid
 from statmech_jax.core.problem import Values
 from statmech_jax.core.solution import ConvergenceWarning
@@ -17,7 +18,6 @@ from statmech_jax.phases.defining import Equations, Origin
 from statmech_jax.phases.equilibrium import Event
 from statmech_jax.phases.homotopy import Arrival, walk
 from statmech_jax.phases.landscape import Landscape
-from statmech_jax.solver.poison import poison
 from statmech_jax.solver.solve import solve_quietly
 
 
@@ -76,13 +76,15 @@ def _is_equilibrium(land: Landscape, arrival: Arrival, goals: Values) -> Any:
     best = solve_quietly(problem.model, land.options, goals | {land.names[0]: value})
     lead = sense[0] * (arrival.f - xp.asarray(best.free_energy))
     # A state that the search missed is no reason to give up, where f alone orders the states.
-    facade = problem.model.facade
-    is_ordered = (sense == sense[0]).all() and not (facade and facade.free_energy)
+    reparametrization = problem.model.reparametrization
+    is_ordered = (sense == sense[0]).all() and not (
+        reparametrization and reparametrization.free_energy
+    )
     lead = lead if is_ordered else xp.abs(lead)
     rounding = xp.where(
         arrival.pressed.any(axis=(1, 2)), 1e-12, 1e-14
     )  # a wall is not quite its end
-    noise = 10 * land.tolerance if problem.demand.probes else rounding
+    noise = 10 * land.tolerance if problem.averages.probes else rounding
     return arrival.reached & ~(lead > noise * xp.maximum(1.0, xp.abs(arrival.f)))
 
 
@@ -111,6 +113,6 @@ def _attach(
         safe = lambda values: {n: jnp.where(ok, v, origin.params[n]) for n, v in values.items()}
         u = jnp.where(ok, arrival.u, origin.u)
         value = equations.attach(origin, safe(moving), safe(fixed), u, arrival.pressed, level)[-1]
-        return jnp.where(ok, value, jnp.nan) + poison(~ok, moving)
+        return jnp.where(ok, value, jnp.nan) + nan_tangent(~ok, moving)
 
     return jax.vmap(one)(moving, fixed, arrival)

@@ -9,7 +9,7 @@ from jax import Array
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Values
-from statmech_jax.core.refinement import SAFETY, Effort
+from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.phases.defining import Equations, Origin, Reading
 
 _NEWTON_STEPS, _MOST_STEPS, _SHORTEST = 9, 2000, 1e-9
@@ -106,7 +106,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         good = settled & (first | same & (smooth | leaps & (miss[-1] < 1e-4)))
 
         refine = good & (new.error > origin.tolerance * size[-1])
-        refine &= state.level < problem.demand.max_level
+        refine &= state.level < problem.averages.max_level
         slope = jnp.where(first | ~smooth, 0.0, (new.u - old.u) / (t - state.t))
         growth = jnp.where(first, 1.0, jnp.clip(jnp.sqrt(0.4 * room / miss.max()), 0.5, 2.0))
         moved = _Walk(t, state.length * growth, state.steps + 1, state.level, slope, new)
@@ -130,10 +130,10 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
 
 def _newton(equations: Equations, origin: Origin, u: Array, params: Values, level: Array) -> Fix:
     """Newton's steps and then one look with each comparison rule, in one loop to compile once."""
-    probes = equations.chart.problem.demand.probes
+    probes = equations.chart.problem.averages.probes
 
     def look(u: Array, probe: Array) -> Fix:
-        reading, jacobian = equations.linearise(origin, u, params, Effort(level, probe))
+        reading, jacobian = equations.linearise(origin, u, params, QuadratureLevel(level, probe))
         width = origin.width(u)
         rows = jnp.abs(jacobian * width).max(axis=1)
         scaled = jacobian * width / rows[:, None]

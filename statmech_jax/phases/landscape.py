@@ -108,7 +108,7 @@ class Landscape:
     @cached_property
     def tolerance(self) -> float:
         """The relative accuracy that counts as converged."""
-        return self.options.tolerance or (1e-3 if self.chart.problem.demand.sampled else 1e-10)
+        return self.options.tolerance or (1e-3 if self.chart.problem.averages.sampled else 1e-10)
 
     @cached_property
     def _wiring(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -162,7 +162,7 @@ class Landscape:
                     f_noise, abs(near.f - point.f - (near.grad + point.grad) @ step / 2)
                 )
         rounding = 10 * noise + 20 * EPS * abs(point.f) / self.box.width(point.z)
-        for probe in range(1, 1 + averages * self.chart.problem.demand.probes):
+        for probe in range(1, 1 + averages * self.chart.problem.averages.probes):
             other = self.evaluate(point.z, point.held, point.level, probe)
             noise = np.fmax(noise, np.abs(other.grad - point.grad))
             f_noise = np.fmax(f_noise, abs(other.f - point.f))
@@ -219,8 +219,8 @@ class Landscape:
     def _report(self, point: Point) -> tuple[np.ndarray, int, float]:
         z, box, layout = point.z, self.box, self.chart.shown
         shown = self.observe(z, point.level)
-        facade = self.chart.problem.model.facade
-        state = facade.state if facade else self.chart.variables.dims
+        reparametrization = self.chart.problem.model.reparametrization
+        state = reparametrization.state if reparametrization else self.chart.variables.dims
         blurred = self.observe(box.move(z, box.inward(z) * point.error), point.level)
         change = np.abs(blurred - shown) + EPS * np.abs(shown)
         error = max(np.fmax.reduce(change[layout.slices[name]], initial=0.0) for name in state)

@@ -90,7 +90,7 @@ def _zeros(arc: Arc, offset: Callable[..., float]) -> Iterator[tuple[Point, floa
 def _refined(arc: Arc, a: Point, b: Point, offset: Callable[..., float]) -> Point | None:
     """The zero between two samples, on a rule that is fine enough for the result as well."""
     land, found = arc.land, None
-    for level in range(max(a.level, b.level), land.chart.problem.demand.max_level + 1):
+    for level in range(max(a.level, b.level), land.chart.problem.averages.max_level + 1):
         ends = [p if p.level == level else _on_level(land, p, arc.held, level) for p in (a, b)]
         if (point := root_between(land, ends[0], ends[1], arc.held, offset)) is None:
             break
@@ -110,6 +110,6 @@ def _on_level(land: Landscape, point: Point, held: np.ndarray, level: int) -> Po
 def _blur(land: Landscape, point: Point, offset: Callable[..., float]) -> float:
     """The uncertainty of `offset` at a state, from the state's error and from the other rules."""
     z = land.box.move(point.z, land.box.inward(point.z) * (point.error + 2 * EPS * np.abs(point.z)))
-    probes = range(1, 1 + land.chart.problem.demand.probes)
+    probes = range(1, 1 + land.chart.problem.averages.probes)
     others = [offset(replace(point, z=z)), *(offset(point, probe) for probe in probes)]
     return 2 * float(np.fmax.reduce(np.abs(np.array(others) - offset(point)), initial=0.0))

@@ -99,7 +99,7 @@ def assess(land: Landscape, point: Point) -> Point:
         )
         _snap(land, point)
         # A margin, because transitions are less well conditioned than the states around them.
-        can_improve = point.coarse and point.level < land.chart.problem.demand.max_level
+        can_improve = point.coarse and point.level < land.chart.problem.averages.max_level
         if not can_improve or land.excess(point) < 0.1:
             return point
         if abs(point.tangent[-1]) > 0.05 * width[-1]:

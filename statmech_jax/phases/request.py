@@ -54,7 +54,7 @@ def open_landscape(
 
 def grid_size(chart: Chart) -> int:
     """At how many values of a control the solver searches. Averages make each one dear."""
-    return 20 if chart.problem.demand.probes else 48
+    return 20 if chart.problem.averages.probes else 48
 
 
 def grid(lower: float, upper: float, count: int) -> np.ndarray:

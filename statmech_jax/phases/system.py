@@ -139,7 +139,7 @@ class System:
     def refine(self, root: Root, normal: np.ndarray | None = None) -> Root:
         """`root` on the cheapest rule that meets the tolerance, or the finest."""
         land, k = self.land, len(self.across)
-        while (level := root.points[0].level) < land.chart.problem.demand.max_level:
+        while (level := root.points[0].level) < land.chart.problem.averages.max_level:
             if (root.error[-k:] <= land.tolerance * land.box.size(root.points[0].z)[-k:]).all():
                 break
             for point in root.points:
@@ -161,7 +161,7 @@ class System:
             near = self.join([self.land.nudge(z, np.array(c.held), seed, 1e-11) for z, c in pairs])
             left = self.residual(near, level)[0] - base - jacobian @ (near - u)[self.unknowns]
             rounding = np.fmax(rounding, 2 * np.abs(left))
-        probes = range(1, 1 + self.land.chart.problem.demand.probes)
+        probes = range(1, 1 + self.land.chart.problem.averages.probes)
         changes = [self.residual(u, level, probe)[0] - base for probe in probes]
         return rounding, np.reshape(changes, (len(probes), base.size)).T
 

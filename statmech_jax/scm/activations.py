@@ -15,7 +15,7 @@ from jax import Array
 from statmech_jax.core.controls import as_float, is_traced
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
-from statmech_jax.core.refinement import SAFETY, Effort, tracing
+from statmech_jax.core.refinement import SAFETY, QuadratureLevel, tracing
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.scm import kernels
 from statmech_jax.scm.functions import FunctionKernel
@@ -113,11 +113,11 @@ def parameters_of(activation: Activation, given: Mapping[str, Any]) -> dict[str,
 
 def under_both_rules(compute: Callable[[], Array]) -> tuple[Array, Array]:
     """`compute()`, and its change under the second rule of any quadrature in it."""
-    with tracing(Effort(0, 0)) as demand:
+    with tracing(QuadratureLevel(0, 0)) as demand:
         value = compute()
     if not demand.probes:
         return value, jnp.zeros_like(value)
-    with tracing(Effort(0, 1)):
+    with tracing(QuadratureLevel(0, 1)):
         other = compute()
     return value, jnp.where(other == value, 0.0, jnp.abs(other - value))
 

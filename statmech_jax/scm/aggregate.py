@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.options import Options
 from statmech_jax.scm import kernels
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
@@ -179,7 +179,7 @@ def _build(activation: Activation) -> Model:
 def _declare(function: Any, start: Any, name: str, **ranges: Any) -> Model:
     declared = model(gap=Max(0, start=start), alpha=LOAD, K=UNITS, options=_SINGLE_START, **ranges)
     # With eps_g listed, the solver checks the quadrature of E g² too, which no overlap depends on.
-    hidden = behind(("Q", "R", "r", "eps_g"), no_seed, free_energy="_f")
+    hidden = reparametrize(("Q", "R", "r", "eps_g"), no_seed, free_energy="_f")
     return hidden(replace(declared(function), name=name))
 
 

@@ -180,8 +180,8 @@ def _terms(level: int) -> int:
 
 def _which_rule() -> Any:
     """1 while the solver compares with the second rule, which this makes it do, and else 0."""
-    effort = request()
-    return 0.0 if effort is None else jnp.where(jnp.asarray(effort.probe) > 0, 1.0, 0.0)
+    quadrature = request()
+    return 0.0 if quadrature is None else jnp.where(jnp.asarray(quadrature.probe) > 0, 1.0, 0.0)
 
 
 def _one_of(pair: np.ndarray, scale: float) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.ranges import LOAD, UNITS
@@ -112,4 +112,6 @@ def build(activation: Activation) -> Model:
         valid=_finite,
     )
     function = WithKernel(_quenched, activation, quenched)
-    return behind(("R", "S", "C", "q", "p"), seed_tilt, followers=FOLLOWERS)(declared(function))
+    return reparametrize(("R", "S", "C", "q", "p"), seed_tilt, followers=FOLLOWERS)(
+        declared(function)
+    )

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.domains import Min
-from statmech_jax.core.model import Model, behind, model
+from statmech_jax.core.model import Model, model, reparametrize
 from statmech_jax.core.precision import EPS
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel, sharpened
@@ -162,4 +162,4 @@ def build(activation: Activation) -> Model:
     """`site_symmetric` for a resolved activation."""
     function = WithKernel(_site_symmetric, activation, site_symmetric)
     declared = model(**OUTER, alpha=LOAD, K=UNITS, valid=finite_load)
-    return behind(("R", "S", "C"), seed_tilt, followers=FOLLOWERS)(declared(function))
+    return reparametrize(("R", "S", "C"), seed_tilt, followers=FOLLOWERS)(declared(function))

@@ -35,7 +35,7 @@ def plan(problem: Problem, params: Values, starts: int, points: int | None = Non
 
     `params` has the shapes at one point.
     """
-    on_cpu, averages = jax.default_backend() == "cpu", problem.demand.averages
+    on_cpu, averages = jax.default_backend() == "cpu", problem.averages.present
     most, rounds = (256, 32) if on_cpu else (2**14, 4)
     if on_cpu and not averages and (points or 0) * starts >= 2**15:
         most, rounds = 2048, 8  # inside a trace the cores share each kernel, so it must be long

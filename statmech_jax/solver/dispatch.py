@@ -214,12 +214,12 @@ def _kernel(problem: Problem, sizes: Plan, quick: bool) -> Any:
             level, rest = jnp.zeros_like(status), None
         else:
             search = Search(problem, sizes, request, count)
-            outcome = (search_refining if problem.demand.probes else search_once)(search)
+            outcome = (search_refining if problem.averages.probes else search_once)(search)
             (found, status, state, level), rest = outcome[:4], outcome[4:]
             found = jax.tree.map(lambda a: rowwise(status < Status.FAILED, a, jnp.nan), found)
-        facade = problem.model.facade
-        if facade and facade.boundary:
-            on_end = (status == Status.OK) & (found.values[facade.boundary] != 0)
+        reparametrization = problem.model.reparametrization
+        if reparametrization and reparametrization.boundary:
+            on_end = (status == Status.OK) & (found.values[reparametrization.boundary] != 0)
             status = jnp.where(on_end, int(Status.BOUNDARY), status)
         return Located(found, status, state, level), rest
 

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax._jax.fusion.graph import flatten
+from statmech_jax._jax.fusion.kernel import evaluate
+from statmech_jax._jax.fusion.scalars import NotScalar, Program, downstream
 from statmech_jax.core.problem import CHEAPEST, Problem, Values
-from statmech_jax.lanes.graph import flatten
-from statmech_jax.lanes.kernel import evaluate
-from statmech_jax.lanes.scalars import NotScalar, Program, downstream
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.search import Request
 from statmech_jax.solver.starts import first_start

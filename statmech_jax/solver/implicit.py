@@ -10,15 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from statmech_jax._jax.derivatives import batch_like, nan_tangent, preserve_custom_jvp
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import Effort
-from statmech_jax.core.sealing import sealed, tied
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, join, place, split, stacked, unstacked
 from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import expand
-from statmech_jax.solver.poison import poison
 from statmech_jax.solver.program import width
 from statmech_jax.solver.results import shown
 from statmech_jax.solver.search import Request
@@ -31,7 +30,7 @@ def differentiable(problem: Problem, request: Request, located: Located) -> tupl
     """f and the results of `located`, as functions of the request's controls."""
     block = max(NUMBERS // width(problem, shapes_at_point(request)), 1)
     attach = problem.cached("attach", lambda: _attacher(problem, block))
-    return sealed(attach)(request.varying, request.shared, located)
+    return preserve_custom_jvp(attach)(request.varying, request.shared, located)
 
 
 def _attacher(problem: Problem, block: int) -> Callable[..., Any]:
@@ -49,7 +48,7 @@ def _attacher(problem: Problem, block: int) -> Callable[..., Any]:
     def rule(primals: Any, dots: Any) -> tuple[Any, Any]:
         # A control that is not perturbed may be infinite, so its zero tangent stays symbolic.
         moving = [_perturbed(part) for part in dots[:2]]
-        return sealed(attach)(*primals), tangents(*primals, moving)
+        return preserve_custom_jvp(attach)(*primals), tangents(*primals, moving)
 
     attach.defjvp(rule, symbolic_zeros=True)
     return attach
@@ -86,24 +85,26 @@ def _tangents(
     params = {n: jnp.where(bad, jax.lax.stop_gradient(p), p) for n, p in given.items()}
     masked = {n: jnp.where(bad, 0, dot) for n, dot in dots.items()}
     # Each derivative sharpens an integrand, so it gets a finer rule than the state needed.
-    effort = Effort(jnp.minimum(level + 1, problem.demand.max_level), jnp.zeros_like(level))
+    quadrature = QuadratureLevel(
+        jnp.minimum(level + 1, problem.averages.max_level), jnp.zeros_like(level)
+    )
     # Each variable keeps an array of its own, since XLA is slow at joining and cutting them.
     r, hold = _position(problem, state, jax.lax.stop_gradient(params)), split(problem, state.hold)
 
     def outputs(v: Values, params: Values) -> tuple[Array, Values]:
         x = place(problem, r, params, v)[0]
-        f, observables = problem.evaluate(x, params, effort)
+        f, observables = problem.evaluate(x, params, quadrature)
         return f, shown(problem, x, observables)
 
     shift = _shifter(problem)
-    v, v_dot = _push(lambda p: shift(p, r, hold, effort), params, masked)
+    v, v_dot = _push(lambda p: shift(p, r, hold, quadrature), params, masked)
     moving = {n: params[n] for n in masked}
     results = lambda v, p: outputs(v, params | p)[1]
     values = jax.jvp(results, (v, moving), (v_dot, masked))[1]
     # f is stationary in v, so its derivative exists even where that of v does not.
     f = _push(lambda p: outputs(v, p)[0], params, masked)[1]
 
-    taint = _push(lambda p: poison(bad, {n: p[n] for n in dots}), given, dots)[1]
+    taint = _push(lambda p: nan_tangent(bad, {n: p[n] for n in dots}), given, dots)[1]
     leaves, tree = jax.tree.flatten((f, values))
     return tree.unflatten(
         jnp.where(bad, 0, a) + (k + 2) ** 0.3 * taint for k, a in enumerate(leaves)
@@ -133,25 +134,29 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
     """The local coordinates of a state as a function of the controls: zero, with derivatives."""
 
     @jax.custom_jvp
-    def shift(params: Values, r: Values, hold: Values, effort: Effort) -> Values:
-        return {name: tied(jnp.zeros_like(own), params, r) for name, own in r.items()}
+    def shift(params: Values, r: Values, hold: Values, quadrature: QuadratureLevel) -> Values:
+        return {name: batch_like(jnp.zeros_like(own), params, r) for name, own in r.items()}
 
     def rule(primals: Any, dots: Any) -> tuple[Values, Values]:
-        params, r, hold, effort = primals
-        v, moving = sealed(shift)(*primals), _perturbed(dots[0])
+        params, r, hold, quadrature = primals
+        v, moving = preserve_custom_jvp(shift)(*primals), _perturbed(dots[0])
 
         def gradient(params: Values) -> Values:
-            energy = lambda v: problem.evaluate(place(problem, r, params, v)[0], params, effort)[0]
+            energy = lambda v: problem.evaluate(
+                place(problem, r, params, v)[0], params, quadrature
+            )[0]
             return jax.grad(energy)(v)
 
-        hessian = expand(problem, r, v, params, effort)[2]
+        hessian = expand(problem, r, v, params, quadrature)[2]
         respond: Any = _respond_unrolled if isinstance(hessian, list) else _respond
         step, singular = respond(problem, hessian, _push(gradient, params, moving)[1], hold)
-        taint = lambda p: {n: poison(bad, {k: p[k] for k in moving}) for n, bad in singular.items()}
+        taint = lambda p: {
+            n: nan_tangent(bad, {k: p[k] for k in moving}) for n, bad in singular.items()
+        }
         return v, jax.tree.map(jnp.add, step, _push(taint, params, moving)[1])
 
     shift.defjvp(rule, symbolic_zeros=True)
-    return sealed(shift)
+    return preserve_custom_jvp(shift)
 
 
 def _respond(problem: Problem, hessian: Any, force: Values, hold: Values) -> tuple[Values, Values]:

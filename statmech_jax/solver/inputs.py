@@ -43,7 +43,7 @@ def prepare(
         return spread.reshape(math.prod(shape), *dims)
 
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
-    tolerance = options.tolerance or (1e-3 if problem.demand.sampled else 1e-10)
+    tolerance = options.tolerance or (1e-3 if problem.averages.sampled else 1e-10)
     request = Request(
         {n: flat(v, dims[n]) for n, v in values.items() if n not in shared},
         {n: flat(v, _dims(problem, n)) for n, v in initial.items()},
@@ -54,8 +54,8 @@ def prepare(
 
 
 def _dims(problem: Problem, name: str) -> tuple[int, ...]:
-    facade = problem.model.facade
-    return problem.observables[name] if facade else problem.variables[name].dims
+    reparametrization = problem.model.reparametrization
+    return problem.observables[name] if reparametrization else problem.variables[name].dims
 
 
 def _initial(problem: Problem, given: Mapping[str, Any]) -> Values:
@@ -71,7 +71,7 @@ def _initial(problem: Problem, given: Mapping[str, Any]) -> Values:
         if not value.ndim:
             value = value + np.zeros(_dims(problem, name))
         initial[name] = np.asarray(value) if isinstance(value, np.generic) else value
-        if problem.model.facade or is_traced(value):
+        if problem.model.reparametrization or is_traced(value):
             continue
         declared = problem.variables[name]
         lower, upper = (

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import Frame, join, place, split
 from statmech_jax.solver.elimination import UNROLLED
 
 
 def expand(
-    problem: Problem, r: Values, v: Values, params: Values, effort: Effort
+    problem: Problem, r: Values, v: Values, params: Values, quadrature: QuadratureLevel
 ) -> tuple[Array, Any, Any]:
     """f, its gradient and its Hessian in v at one point.
 
@@ -23,11 +23,11 @@ def expand(
     """
 
     def energy(v: Values) -> Array:
-        return problem.evaluate(place(problem, r, params, v)[0], params, effort)[0]
+        return problem.evaluate(place(problem, r, params, v)[0], params, quadrature)[0]
 
     names, n = list(problem.variables), problem.size
     scalars = all(not variable.dims for variable in problem.variables.values())
-    if scalars and n <= UNROLLED and not problem.demand.averages:
+    if scalars and n <= UNROLLED and not problem.averages.present:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
         # merges what the passes share. It would not merge the loops of an average.
         both = jax.value_and_grad(energy)
@@ -58,12 +58,16 @@ class Landscape:
     problem: Problem
     varying: Values
     shared: Values
-    effort: Effort
+    quadrature: QuadratureLevel
 
     @classmethod
-    def of(cls, problem: Problem, varying: Values, shared: Values, effort: Effort) -> "Landscape":
+    def of(
+        cls, problem: Problem, varying: Values, shared: Values, quadrature: QuadratureLevel
+    ) -> "Landscape":
         """The landscape at controls that have the lanes first."""
-        return cls(problem, {n: jnp.moveaxis(v, 0, -1) for n, v in varying.items()}, shared, effort)
+        return cls(
+            problem, {n: jnp.moveaxis(v, 0, -1) for n, v in varying.items()}, shared, quadrature
+        )
 
     def tree_flatten(self) -> tuple[tuple[Values], Any]:
         return (self.varying,), self
@@ -86,7 +90,9 @@ class Landscape:
     def energy(self, r: Array) -> Array:
         """f at `r`."""
         evaluate = self.problem.evaluate
-        return self._map(lambda r, p: evaluate(place(self.problem, r, p)[0], p, self.effort)[0], r)
+        return self._map(
+            lambda r, p: evaluate(place(self.problem, r, p)[0], p, self.quadrature)[0], r
+        )
 
     def expansion(self, r: Array) -> tuple[Array, Any, Any]:
         """`expand` at `r`, with the lanes last."""
@@ -94,6 +100,6 @@ class Landscape:
         def lane(r: Values, params: Values) -> Any:
             # XLA folds x + 0 y only if y is known to be finite, so the zero costs two flops.
             zero = {name: jnp.zeros(v.dims) for name, v in self.problem.variables.items()}
-            return expand(self.problem, r, zero, params, self.effort)
+            return expand(self.problem, r, zero, params, self.quadrature)
 
         return self._map(lane, r)

@@ -33,7 +33,7 @@ MOST_STATES = 2**20  # held at once
 def locate_on_grid(call: Prepared, keep: Callable[[Located], Located]) -> Located | None:
     """`keep(located)` at concrete controls, or None if neighbours cannot help."""
     count = math.prod(call.shape)
-    if call.starts == 1 or count < FEWEST or call.problem.demand.averages:
+    if call.starts == 1 or count < FEWEST or call.problem.averages.present:
         return None
     if (calmest := _calmest_line(call)) is None:
         return None

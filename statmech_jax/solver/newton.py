@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax._jax.fusion.fuse import fused
+from statmech_jax._jax.fusion.sharing import shared
 from statmech_jax.core.precision import EPS
-from statmech_jax.lanes.fusion import fused
-from statmech_jax.lanes.sharing import shared
 from statmech_jax.solver.chart import Frame, reach, scaled, senses, stride, turns
 from statmech_jax.solver.elimination import eliminate, substitute
 from statmech_jax.solver.landscape import Landscape
@@ -134,7 +134,7 @@ def stepper(
     landscape: Landscape, walk: Walk, orders: Orders
 ) -> Callable[[Walk], tuple[Walk, Reading]]:
     """A function that evaluates every lane of a walk like `walk`, and moves those that run."""
-    if not landscape.problem.demand.averages:
+    if not landscape.problem.averages.present:
         whole = lambda walk, fixed: _advance(fixed, walk, fixed[0].expansion(walk.r))
         return fused(whole, walk, (landscape, orders))
     expansion = shared(landscape.expansion, walk.r)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from statmech_jax._jax.fusion.fuse import fused
+from statmech_jax._jax.fusion.packing import while_loop
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import Effort
-from statmech_jax.lanes.fusion import fused
-from statmech_jax.lanes.packing import while_loop
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import senses, turns
 from statmech_jax.solver.ends import Lane, launch, review
 from statmech_jax.solver.landscape import Landscape
@@ -57,7 +57,7 @@ def drain(
     queue: Queue,
     table: Array,
     constants: Values,
-    effort: Effort,
+    quadrature: QuadratureLevel,
     tolerance: Array,
     steps: Array,
 ) -> Array:
@@ -91,7 +91,7 @@ def drain(
             led = (taken > queue.leaders) | ((taken == queue.leaders) & jnp.all(vacant))
             fresh &= led | (turn < queue.leaders)
         slot = jnp.where(fresh, queue.slot(turn), slot)
-        landscape = Landscape.of(problem, queue.controls(slot), constants, effort)
+        landscape = Landscape.of(problem, queue.controls(slot), constants, quadrature)
         job = landscape, queue.start(slot, attempt), fresh | (idle & ~vacant)
         lane = fused(refill, lane, job)(lane)
         known, leader = None, table[queue.leader(slot)]
@@ -136,8 +136,8 @@ def _walk(landscape: Landscape, lane: Lane, known: State | None) -> tuple[Walk, 
     """Step until enough lanes have something to report."""
     orders, zero = lane.orders(known), jnp.zeros_like(lane.walk.r)
     # Serving the lanes costs two or three steps of a plain formula, and nothing beside an average.
-    busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.demand
-    few = busy * 7 // 8 if demand.averages else busy // 2
+    busy, demand = jnp.sum(lane.walk.mode <= Mode.LOOK), landscape.problem.averages
+    few = busy * 7 // 8 if demand.present else busy // 2
 
     def goes_on(carry: Any) -> Array:
         return jnp.sum(carry[0][0].mode <= Mode.LOOK) > few

@@ -15,7 +15,7 @@ def width(problem: Problem, params: Values) -> int:
 
     def measure() -> int:
         x = {n: jax.ShapeDtypeStruct(v.dims, np.float64) for n, v in problem.variables.items()}
-        traced, cost = jax.make_jaxpr(problem.evaluate)(x, params, CHEAPEST), problem.demand.cost
+        traced, cost = jax.make_jaxpr(problem.evaluate)(x, params, CHEAPEST), problem.averages.cost
         # An average that declares its cost holds tables for rules that are seldom used.
         return max(1, problem.size**2 // 4, cost, *_sizes(traced, nested=not cost))
 

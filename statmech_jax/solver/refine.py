@@ -12,7 +12,7 @@ from jax import Array
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import CHEAPEST
-from statmech_jax.core.refinement import SAFETY, Effort
+from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.results import Results, state_names
 from statmech_jax.solver.search import Outcome, Search, row_of, rowwise
@@ -40,7 +40,7 @@ class _Changes(NamedTuple):
 
 
 class _Round(NamedTuple):
-    effort: Effort
+    quadrature: QuadratureLevel
     open: Array
     todo: Array
     resume: Array
@@ -54,18 +54,18 @@ def search_refining(search: Search) -> Outcome:
     points, starts = table.shape[:2]
 
     def one(now: _Round) -> _Round:
-        effort, old = now.effort, now.outcome
-        solving = effort.probe == 0
-        table = search.run(old.table, effort, now.todo, now.resume)
+        quadrature, old = now.quadrature, now.outcome
+        solving = quadrature.probe == 0
+        table = search.run(old.table, quadrature, now.todo, now.resume)
         fresh = now.open & solving
         # A start that was not run again is a copy of one that was.
         table = table.at[..., -1].set(jnp.where(now.todo, table[..., -1], Status.FAILED))
-        best, distinct = search.select(table, effort, fresh)
+        best, distinct = search.select(table, quadrature, fresh)
         best = jnp.where(fresh, best, old.best)
         state = row_of(table, best)
-        found = search.measure(state, effort, now.open)
+        found = search.measure(state, quadrature, now.open)
         status = state[:, -1].astype(jnp.int32)
-        new = Outcome(found, status, state, old.level * 0 + effort.level, table, best, distinct)
+        new = Outcome(found, status, state, old.level * 0 + quadrature.level, table, best, distinct)
         outcome = jax.tree.map(lambda a, b: rowwise(fresh, a, b), new, old)
         changes = jax.tree.map(
             lambda a, b: jnp.where(solving, 0, jnp.maximum(a, b)),
@@ -73,9 +73,9 @@ def search_refining(search: Search) -> Outcome:
             _compare(search, old, new),
         )
         checking = outcome.distinct & now.open[:, None]
-        probe = Effort(effort.level, effort.probe + 1)
+        probe = QuadratureLevel(quadrature.level, quadrature.probe + 1)
         following = _Round(probe, now.open, checking, checking, outcome, changes)
-        last = effort.probe == problem.demand.probes
+        last = quadrature.probe == problem.averages.probes
         return jax.lax.cond(last, lambda: _conclude(search, following), lambda: following)
 
     shapes = jax.eval_shape(lambda: search.measure(table[:, 0], CHEAPEST, valid))
@@ -84,7 +84,9 @@ def search_refining(search: Search) -> Outcome:
     outcome = Outcome(found, zero + int(Status.INVALID), table[:, 0], zero, table, zero, none)
     grid = jnp.zeros((starts, points))
     changes = _Changes(jnp.zeros((problem.size, starts, points)), grid, *[grid[0]] * 3)
-    first = _Round(Effort(zero[0], zero[0]), valid, none | valid[:, None], none, outcome, changes)
+    first = _Round(
+        QuadratureLevel(zero[0], zero[0]), valid, none | valid[:, None], none, outcome, changes
+    )
     return jax.lax.while_loop(lambda now: jnp.any(now.open), one, first).outcome
 
 
@@ -104,7 +106,7 @@ def _compare(search: Search, old: Outcome, new: Outcome) -> _Changes:
 
     problem, none = search.problem, jnp.zeros(len(old.status))
     state = [name for name in state_names(problem) if name in old.results.values]
-    checked = state if problem.model.facade else problem.results
+    checked = state if problem.model.reparametrization else problem.results
     stands = new.status < Status.FAILED
 
     def largest(names: Any, unit: Any) -> Array:
@@ -123,7 +125,7 @@ def _compare(search: Search, old: Outcome, new: Outcome) -> _Changes:
 
 def _conclude(search: Search, now: _Round) -> _Round:
     """Close the points that stand, and set up the next level for the others."""
-    outcome, changes, level = now.outcome, now.changes, jnp.asarray(now.effort.level)
+    outcome, changes, level = now.outcome, now.changes, jnp.asarray(now.quadrature.level)
     tolerance, _, every = search.request.settings
     states, distinct = State.unpacked(outcome.table.T), outcome.distinct.T
     is_best = jnp.arange(len(distinct))[:, None] == outcome.best
@@ -132,7 +134,7 @@ def _conclude(search: Search, now: _Round) -> _Round:
     # No rule can remove a change that is the state's own rounding error.
     noise = jnp.where(states.end != 0, 0, states.error)
     moved = jnp.any((SAFETY * changes.v > tolerance) & (changes.v > 2 * noise + 4 * EPS), 0)
-    if search.problem.model.facade:
+    if search.problem.model.reparametrization:
         # A working variable may be ill-determined where the results are sharp.
         moved &= ~is_best
     floor = jnp.maximum(tolerance, 100 * noise.max(0))
@@ -153,7 +155,7 @@ def _conclude(search: Search, now: _Round) -> _Round:
     small &= outcome.status < Status.FAILED
     blind = (outcome.status == Status.FAILED) & (level < BLIND_LEVELS)
     more = unsure | small | blind | ((every > 0) & jnp.any(loose, 0))
-    more &= now.open & (level < search.problem.demand.max_level)
+    more &= now.open & (level < search.problem.averages.max_level)
 
     closing = now.open & ~more
     # A zero pivot comes first among the statuses, unless it is itself an artefact of the rule.
@@ -172,4 +174,6 @@ def _conclude(search: Search, now: _Round) -> _Round:
     afresh |= of_best(drift) > 1e-2
     resume = outcome.distinct & more[:, None] & ~afresh[:, None]
     todo = resume | (more & afresh)[:, None]
-    return _Round(Effort(level + 1, now.effort.probe * 0), more, todo, resume, outcome, changes)
+    return _Round(
+        QuadratureLevel(level + 1, now.quadrature.probe * 0), more, todo, resume, outcome, changes
+    )

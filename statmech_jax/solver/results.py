@@ -9,7 +9,7 @@ from jax import Array
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.states import State
 
@@ -24,14 +24,18 @@ class Results(NamedTuple):
 
 def state_names(problem: Problem) -> tuple[str, ...]:
     """The results that `initial=` and `.error` speak of."""
-    facade = problem.model.facade
-    return facade.state if facade else tuple(problem.variables)
+    reparametrization = problem.model.reparametrization
+    return reparametrization.state if reparametrization else tuple(problem.variables)
 
 
 def shown(problem: Problem, x: Values, observables: Values) -> Values:
-    """The results by name, with the observables that a facade shows in other ways."""
-    facade = problem.model.facade
-    private = [name for name in (facade.free_energy, facade.boundary) if name] if facade else []
+    """The results by name, with the observables that a reparametrization shows in other ways."""
+    reparametrization = problem.model.reparametrization
+    private = (
+        [name for name in (reparametrization.free_energy, reparametrization.boundary) if name]
+        if reparametrization
+        else []
+    )
     return {name: {**x, **observables}[name] for name in (*problem.results, *private)}
 
 
@@ -44,7 +48,11 @@ def variables(problem: Problem, state: State, params: Values) -> Values:
 
 
 def measure(
-    problem: Problem, state: State, params: Values, effort: Effort, on_ends: Array | None = None
+    problem: Problem,
+    state: State,
+    params: Values,
+    quadrature: QuadratureLevel,
+    on_ends: Array | None = None,
 ) -> Results:
     """The results of a state: at its walls, or where `on_ends`, exactly on its ends."""
     r = split(problem, state.r)
@@ -52,12 +60,12 @@ def measure(
 
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
         x = place(problem, r, params, split(problem, v), end)[0]
-        f, observables = problem.evaluate(x, params, effort)
+        f, observables = problem.evaluate(x, params, quadrature)
         named = {name: {**x, **observables}[name] for name in state_names(problem)}
         return named, (f, shown(problem, x, observables))
 
     zero = jnp.zeros(problem.size)
-    if problem.model.facade:
+    if problem.model.reparametrization:
         slopes, (f, values) = jax.jacfwd(at, has_aux=True)(zero)
         errors = [_finite(jnp.abs(s) * state.error).sum(-1).max() for s in slopes.values()]
         names = (name for name in state_names(problem) if name in values)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.problem import CHEAPEST, Problem, Values
-from statmech_jax.core.refinement import Effort
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver import results
 from statmech_jax.solver.blocks import Plan, blockwise
@@ -77,7 +77,9 @@ class Search:
         """A table of shape (points, starts, fields), whose rows are to be written before use."""
         return jnp.zeros((self.plan.points, self.plan.starts, 4 * self.problem.size + 3))
 
-    def run(self, table: Array, effort: Effort, todo: Any = None, resume: Any = None) -> Array:
+    def run(
+        self, table: Array, quadrature: QuadratureLevel, todo: Any = None, resume: Any = None
+    ) -> Array:
         """The table after the starts in `todo`, or all. Those in `resume` go from their states."""
         starts, points, size = self.plan.starts, self.plan.points, self.problem.size
         rows, valid, first = table.reshape(points * starts, -1), self.valid, self._prepared[1]
@@ -110,10 +112,14 @@ class Search:
         queue = Queue(length, slot, controls, start, self.count if led else None, leader)
         tolerance, steps, _ = self.request.settings
         shared = self.request.shared
-        rows = drain(self.problem, self.plan.lanes, queue, rows, shared, effort, tolerance, steps)
+        rows = drain(
+            self.problem, self.plan.lanes, queue, rows, shared, quadrature, tolerance, steps
+        )
         return rows.reshape(table.shape)
 
-    def select(self, table: Array, effort: Effort, wanted: Array) -> tuple[Array, Array]:
+    def select(
+        self, table: Array, quadrature: QuadratureLevel, wanted: Array
+    ) -> tuple[Array, Array]:
         """For each wanted point, the start with the equilibrium and the mask of distinct states."""
         if self.plan.starts == 1:
             return jnp.zeros(len(table), jnp.int32), table[..., -1] < Status.FAILED
@@ -121,13 +127,13 @@ class Search:
         def one(table: Array, varying: Values, wanted: Array) -> tuple[Array, Array]:
             states = State.unpacked(table.T)
             states = states._replace(status=jnp.where(wanted, states.status, Status.FAILED))
-            landscape = Landscape.of(self.problem, varying, self.request.shared, effort)
+            landscape = Landscape.of(self.problem, varying, self.request.shared, quadrature)
             best, distinct = choose(states, senses(self.problem), partial(attainable, landscape))
             return best, distinct.T
 
         return blockwise(one, (table, self.request.varying, wanted), wanted, self.plan.block)
 
-    def measure(self, rows: Array, effort: Effort, wanted: Array) -> Results:
+    def measure(self, rows: Array, quadrature: QuadratureLevel, wanted: Array) -> Results:
         """The results of one packed state at each wanted point."""
 
         def one(rows: Array, varying: Values, wanted: Array) -> Results:
@@ -136,7 +142,9 @@ class Search:
 
             def point(row: Array, varying: Values, on_ends: Array) -> Results:
                 params = {**varying, **self.request.shared}
-                return results.measure(self.problem, State.unpacked(row), params, effort, on_ends)
+                return results.measure(
+                    self.problem, State.unpacked(row), params, quadrature, on_ends
+                )
 
             # A second turn of a loop, not a second copy of the model to compile.
             def turn(second: Array, near: Results) -> Results:

@@ -76,7 +76,7 @@ def locate(call: Prepared, on_grid: bool = False) -> Located:
 def _is_single(call: Prepared) -> bool:
     """Whether the call goes to `locate_one`. With averages, a second kernel is too dear."""
     floats = all(value.dtype == np.float64 for value in call.request.shared.values())
-    return not call.shape and floats and not call.problem.demand.averages
+    return not call.shape and floats and not call.problem.averages.present
 
 
 def _locate_now(call: Prepared, keep: Callable[[Located], Located], on_grid: bool) -> Located:
@@ -89,8 +89,8 @@ def assemble(call: Prepared, located: Located) -> Solution:
     """The solution in the shape of the grid, with derivatives if the controls are traced."""
     problem, model, traced = call.problem, call.problem.model, is_traced(call.request)
     f, results = differentiable(problem, call.request, located) if traced else located.results[:2]
-    if model.facade and model.facade.free_energy:
-        f = results[model.facade.free_energy]
+    if model.reparametrization and model.reparametrization.free_energy:
+        f = results[model.reparametrization.free_energy]
     status, error = located.status, located.results.error
     shaped = lambda a: a.reshape(call.shape + a.shape[1:]) if located.status.ndim else a
     if status.ndim:

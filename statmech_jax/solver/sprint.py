@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from statmech_jax._jax.fusion.fuse import at_once, fused
+from statmech_jax._jax.fusion.packing import while_loop
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import CHEAPEST, Problem, Values
 from statmech_jax.core.solution import Status
-from statmech_jax.lanes.fusion import at_once, fused
-from statmech_jax.lanes.packing import while_loop
 from statmech_jax.solver import results
 from statmech_jax.solver.accuracy import FIRST_OFFSET, SINGLE, is_close
 from statmech_jax.solver.blocks import Plan, blockwise

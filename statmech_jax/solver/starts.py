@@ -38,7 +38,7 @@ def spread(size: int, starts: int) -> np.ndarray:
 
 def followers(problem: Problem) -> np.ndarray:
     """Which scalars begin every start where they begin the first."""
-    names = problem.model.facade.followers if problem.model.facade else ()
+    names = problem.model.reparametrization.followers if problem.model.reparametrization else ()
     declared = problem.variables.items()
     return np.concatenate([np.full(math.prod(v.dims), name in names) for name, v in declared])
 
@@ -47,9 +47,11 @@ def first_start(problem: Problem, params: Values, initial: Values) -> Values:
     """The position of the first start at one point: `initial`, else `start=`, else the centre."""
     if POSITION in initial:
         return split(problem, initial[POSITION])
-    facade = problem.model.facade
-    if facade and initial:
-        initial = facade.seed(dict(initial), {n: params[n] for n in problem.model.controls})
+    reparametrization = problem.model.reparametrization
+    if reparametrization and initial:
+        initial = reparametrization.seed(
+            dict(initial), {n: params[n] for n in problem.model.controls}
+        )
     r = {name: jnp.ones(variable.dims) for name, variable in problem.variables.items()}
     for name in problem.variables:
         if name not in problem.start and name not in initial:

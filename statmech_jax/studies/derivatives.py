@@ -57,8 +57,12 @@ def _in_blocks(problem: Problem, kernel: Any, request: Request, located: Located
 
 def _named(problem: Problem, f: Any, results: Values) -> Values:
     """What a solution shows."""
-    facade = problem.model.facade
-    shown = results[facade.free_energy] if facade and facade.free_energy else f
+    reparametrization = problem.model.reparametrization
+    shown = (
+        results[reparametrization.free_energy]
+        if reparametrization and reparametrization.free_energy
+        else f
+    )
     return {name: results[name] for name in problem.results} | {"free_energy": shown}
 
 

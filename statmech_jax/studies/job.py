@@ -95,7 +95,7 @@ class Job:
 
 def is_dear(problem: Problem) -> bool:
     """Whether the model has an average or the like, which makes a point a hundred times dearer."""
-    return problem.demand.probes > 0 or problem.demand.cost > 1
+    return problem.averages.probes > 0 or problem.averages.cost > 1
 
 
 def make_selector(problem: Problem, options: Options | None, grid: Grid) -> Selector:

@@ -21,10 +21,10 @@ from statmech_jax.studies.store import Store
 def fingerprint(problem: Problem) -> str:
     """A hash of the model as a program, with the constants that it closes over."""
 
-    def everything(x: Any, params: Any, effort: Any) -> Any:
+    def everything(x: Any, params: Any, quadrature: Any) -> Any:
         parts = (problem.lower, problem.upper, problem.start)
         ends = [f(x, params) for part in parts for f in part.values()]
-        return problem.evaluate(x, params, effort), problem.is_valid(params), ends
+        return problem.evaluate(x, params, quadrature), problem.is_valid(params), ends
 
     shapes = (
         {name: jax.ShapeDtypeStruct(d.dims, np.float64) for name, d in declared.items()}

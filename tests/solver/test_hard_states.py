@@ -10,19 +10,25 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
 from statmech_jax import Status
+from tests.solver.models import (
+    barrier,
+    bcs,
+    blume_capel,
+    cancelling,
+    corner,
+    cubic,
+    degenerate,
+    equation_17,
+    half_line,
+    ledge,
+    legendre,
+    network,
+    ridge,
+    two_maxima,
+    van_der_waals,
+)
 
 LOCAL = sm.Options(starts=1)
-
-
-@sm.model(
-    R=sm.Min(lambda K: -jnp.sqrt(K), lambda K: jnp.sqrt(K)),
-    Q=sm.Min(lambda R: R**2, lambda K: K),
-    r=sm.Min(lambda R, K: R**2 / K, lambda R, Q, K: 1 - (Q - R**2) / K),
-)
-def equation_17(R, Q, r, alpha, K, gamma):
-    eps_g = Q / 8 - R / 4 - r / (4 * jnp.pi) + 3 / 8 - 1 / (2 * jnp.pi)
-    f = alpha * K * eps_g - jnp.log(Q - R**2) / 2 - K * gamma / 2 * jnp.log(r - R**2 / K)
-    return f - (K * (1 - gamma) - 1) / 2 * jnp.log(1 - r - (Q - R**2) / K), {"eps_g": eps_g}
 
 
 @pytest.mark.parametrize(("K", "gamma"), [(10, 1e-11), (1e6, 1e-6)])
@@ -35,10 +41,6 @@ def test_a_free_energy_with_dependent_bounds_solves_as_printed(K, gamma):
 
 
 def test_a_gap_of_any_size_has_ten_digits():
-    @sm.model(gap=sm.Min(0))
-    def bcs(gap, g):
-        return gap**2 * (1 / g - jnp.arcsinh(1 / gap) - 1 / (1 + jnp.sqrt(1 + gap**2)))
-
     g = np.append(0.02, np.geomspace(0.005, 5, 200))
     sol = sm.solve(bcs, g=g)
     assert (sol.status == Status.OK).all()
@@ -47,20 +49,12 @@ def test_a_gap_of_any_size_has_ten_digits():
 
 
 def test_a_dilute_gas_is_found_beside_the_liquid():
-    @sm.model(v=sm.Min(1 / 3))
-    def van_der_waals(v, T, P):
-        return P * v - 3 / v - 8 * T / 3 * jnp.log(3 * v - 1)
-
     P = np.array([4.6415888336e-10, 1e-15, 1e-40])
     sol = sm.solve(van_der_waals, T=0.2, P=P)
     assert_allclose(sol["v"], [1.149031829e9, *(1.6 / 3 / P[1:])], rtol=1e-9)
 
 
 def test_ridge_regression_with_little_regularisation():
-    @sm.model(m=sm.Min(), v=sm.Min(0), chi=sm.Max(0))
-    def ridge(m, v, chi, alpha, lam):
-        return alpha * ((1 - m) ** 2 + v) / (2 * (1 + chi)) - v / (2 * chi) + lam * (m**2 + v) / 2
-
     alpha, lam = np.array([2, 0.5, 2, 1]), np.array([1e-7, 1e-3, 1, 1e-7])
     sol = sm.solve(ridge, alpha=alpha, lam=lam)
     b = alpha + lam - 1
@@ -70,10 +64,6 @@ def test_ridge_regression_with_little_regularisation():
 
 
 def test_an_inner_variable_takes_its_highest_maximum():
-    @sm.model(m=sm.Min(), q=sm.Max())
-    def two_maxima(m, q, tilt, coupling):
-        return m**2 / 2 - (q**2 - 1) ** 2 + tilt * q + coupling * m * q
-
     sol = sm.solve(two_maxima, tilt=[0.1, -0.1, 0.1], coupling=[0, 0, 0.05])
     assert (sol.status == Status.OK).all()
     assert_allclose(sol["q"], [1, -1, 1], atol=0.02)
@@ -88,23 +78,9 @@ def test_a_point_without_a_minimum_leaves_its_neighbours_alone(mode):
     assert_allclose(mode(lambda a: solve(a)["x"])(a), np.diag([1 / 4, 0, 1 / 6]), atol=1e-13)
 
 
-@sm.model(x=sm.Min(-5))
-def cubic(x, a):
-    return x**3 / 3 - a * x
-
-
 def test_a_root_of_the_gradient_where_f_is_nan_is_no_state():
     model = sm.model(x=sm.Min())(lambda x: x**2 / 2 + x - 0.001 * jnp.log(x))
     assert_allclose(sm.solve(model)["x"], 0.000999001995014, rtol=1e-11)
-
-
-@sm.model(x=sm.Min(0))
-def half_line(x, a1=0.0, a2=0.0, a3=0.0, log=0.0, root=0.0, entropy=0.0, tail=0.0, c=0.0):
-    smooth = c + a1 * x + a2 * x**2 + a3 * x**3 + tail / (1 + x)
-    term = lambda weight, value: jnp.where(
-        weight == 0, 0, weight * value(jnp.where(weight == 0, 1, x))
-    )
-    return smooth + term(log, jnp.log) + term(root, jnp.sqrt) + term(entropy, sm.special.xlogx)
 
 
 def test_a_start_of_zero_curvature_moves_on():
@@ -156,27 +132,10 @@ def test_a_pressed_variable_is_held_and_one_with_no_gradient_is_not():
 
 
 def test_an_end_that_moves_carries_its_variable_along():
-    @sm.model(x=sm.Min(lambda a: a, 5), y=sm.Min(0, lambda x: x**2))
-    def corner(x, y, a):
-        return 10 * x - y
-
     sol, slope = jax.jvp(lambda a: sm.solve(corner, a=a), (1.5,), (1.0,))
     assert sol.status == Status.BOUNDARY
     assert_allclose([sol["x"], sol["y"], sol.free_energy], [1.5, 2.25, 12.75], rtol=1e-14)
     assert_allclose([slope["x"], slope["y"], slope.free_energy], [1, 3, 7], rtol=1e-12)
-
-
-@sm.model(x=sm.Min(), y=sm.Min())
-def degenerate(x, y, a=0.0, quartic=0.0, ring=0.0, valley=0.0, kink=0.0, offset=0.0):
-    well = quartic * x**4 + kink * jnp.abs(x - 0.3) + ((x + offset) - offset) ** 2 * (offset != 0)
-    bowl = jnp.where((ring == 0) & (valley == 0), (y - a) ** 2, 0)
-    return (
-        well
-        - x * (offset != 0) / 3
-        + bowl
-        + ring * (x**2 + y**2 - 1) ** 2
-        + valley * (x + 3 * y - 1) ** 2
-    )
 
 
 @pytest.mark.parametrize("flat", ["quartic", "ring", "valley"])
@@ -198,10 +157,6 @@ def test_a_kink_is_located_but_not_converged():
 
 
 def test_cancelled_digits_show_in_the_status_and_the_error():
-    @sm.model(x=sm.Min())
-    def cancelling(x, a, big):
-        return (x + big) ** 2 / 2 - big * x - a * x
-
     a, big = np.random.default_rng(0).uniform(0.1, 0.9, (200, 1)), np.array([1, 1e8, 1e11])
     with pytest.warns(sm.ConvergenceWarning, match="INEXACT"):
         sol = sm.solve(cancelling, a=a, big=big)
@@ -214,11 +169,6 @@ def test_cancelled_digits_show_in_the_status_and_the_error():
 
 
 def test_fifty_variables_with_a_vector_observable():
-    @sm.model(m=sm.Min(-1, 1, shape=50), J=sm.Control(shape=(50, 50)), h=sm.Control(shape=50))
-    def network(m, J, h, T):
-        entropy = sm.special.xlogx((1 + m) / 2) + sm.special.xlogx((1 - m) / 2)
-        return -m @ J @ m / 2 - h @ m + T * entropy.sum(), {"field": J @ m + h}
-
     rng, T = np.random.default_rng(1), np.array([1.5, 3.0])
     J, h = rng.normal(size=(50, 50)) / 20, rng.normal(size=50)
     J = J + J.T
@@ -231,19 +181,11 @@ def test_fifty_variables_with_a_vector_observable():
 
 
 def test_mirror_images_tie_where_the_terms_of_f_cancel():
-    @sm.model(m=sm.Min(-1, 1))
-    def blume_capel(m, T, D):
-        return m**2 / 2 - T * jnp.logaddexp(0, sm.special.log2cosh(m / T) - D / T)
-
     sol = sm.solve(blume_capel, T=np.linspace(0.05, 0.75, 80)[:, None], D=np.linspace(0, 0.65, 80))
     assert (sol["m"] > -1e-10).all()
 
 
 def test_a_state_that_a_finer_rule_removes_is_not_critical():
-    @sm.model(t=sm.Min())
-    def legendre(t, a):
-        return jnp.log(sm.expect(lambda z: jnp.exp(t * z))) - a * t
-
     with pytest.warns(sm.ConvergenceWarning):
         sol = sm.solve(legendre, a=[3, 30])  # at t = 30 the integrand overflows
     assert_array_equal(sol.converged, [True, False])
@@ -256,21 +198,12 @@ def test_f_that_falls_without_limit_toward_a_coarse_end_has_no_state():
 
 
 def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
-    @sm.model(y=sm.Min(), q=sm.Min(0, 1))
-    def barrier(y, q, gap):
-        return jnp.log1p(-q) + gap / (1 - q) + (y - q) ** 2
-
     gap = np.geomspace(1e-14, 1e-9, 11)
     sol = sm.solve(barrier, gap=gap, options=LOCAL)
     assert_allclose(sol["q"], 1 - gap, rtol=0, atol=1e-15)
 
 
 def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
-    @sm.model(x=sm.Min(0, start=1e13))
-    def ledge(x, at):
-        u = x / at  # a well near u = 0.01 and a ridge, from which f falls to 1 at infinity
-        return 1e-3 / u + u / (1 + u) * (1 + 9 / (1 + u))
-
     sol = sm.solve(ledge, at=np.geomspace(1e6, 1e10, 600), options=sm.Options(starts=3))
     assert_allclose(sol["x"], 0.01 * sol["at"], rtol=0.03)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.lanes.kernel import cast
+from statmech_jax._jax.fusion.kernel import cast
 
 FEWEST = 8  # lanes; fewer do not earn back the 0.1 µs that XLA adds to a call for each operation
 TALLEST = 6  # rows of an array; more compile faster as they are

@@ -8,10 +8,10 @@ from jax import lax
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
-from statmech_jax.lanes import scalars, schedule
-from statmech_jax.lanes.fusion import at_once, fused
-from statmech_jax.lanes.graph import flatten
-from statmech_jax.lanes.packing import while_loop
+from statmech_jax._jax.fusion import scalars, schedule
+from statmech_jax._jax.fusion.fuse import at_once, fused
+from statmech_jax._jax.fusion.graph import flatten
+from statmech_jax._jax.fusion.packing import while_loop
 
 ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-300, -1e300, 1.0]
 X, Y = (np.concatenate([ODD, v]) for v in np.random.default_rng(0).normal(size=(2, 16)))

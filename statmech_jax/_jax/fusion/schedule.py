@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from statmech_jax.lanes.kernel import evaluate, run_together
-from statmech_jax.lanes.scalars import Scalar, downstream, needed
+from statmech_jax._jax.fusion.kernel import evaluate, run_together
+from statmech_jax._jax.fusion.scalars import Scalar, downstream, needed
 
 # LLVM does not vectorise a much longer loop, nor one with many more inputs or outputs.
 LONGEST, WIDEST = 1500, 120

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.lanes.graph import flatten
-from statmech_jax.lanes.packing import from_rows, is_packed, rows_of, side_by_side
-from statmech_jax.lanes.scalars import NotScalar, Program, Scalar, downstream
-from statmech_jax.lanes.schedule import compute
-from statmech_jax.lanes.sharing import shared
+from statmech_jax._jax.fusion.graph import flatten
+from statmech_jax._jax.fusion.packing import from_rows, is_packed, rows_of, side_by_side
+from statmech_jax._jax.fusion.scalars import NotScalar, Program, Scalar, downstream
+from statmech_jax._jax.fusion.schedule import compute
+from statmech_jax._jax.fusion.sharing import shared
 
 
 def fused(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Callable[[Any], Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
-from statmech_jax.lanes.graph import Graph, Node
+from statmech_jax._jax.fusion.graph import Graph, Node
 
 MOST = 8000  # operations; beyond that, arrays compile faster
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from statmech_jax.lanes.scalars import Scalar
+from statmech_jax._jax.fusion.scalars import Scalar
 
 
 def evaluate(order: list[Scalar], values: dict[Scalar, Any]) -> None:
