@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 def preserve_custom_jvp(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,12 +41,19 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The exponential has no vanishing derivative, so the higher orders are NaN as well.
     pushed = jnp.broadcast_to(jnp.exp(_ramp(controls)) * _mixed(tangents[1]), bad.shape)
 
-    def gate(_: Any, value: Array) -> Array:
-        return jnp.where(jnp.abs(value) > 0, jnp.nan, 0.0)
+    return nan_tangent(bad, controls), jnp.where(bad, gated(jnp.nan, pushed), 0)
 
+
+def gated(factor: ArrayLike, tangent: Array) -> Array:
+    """`factor * tangent`, in which a zero hides even a NaN, in forward and in reverse mode."""
+    gate = lambda _, value: jnp.where(jnp.abs(value) > 0, factor * value, 0.0)
     # A linear solve is the one public way to state a linear map together with its transpose.
-    gated = jax.lax.custom_linear_solve(lambda x: x, pushed, gate, gate)
-    return nan_tangent(bad, controls), jnp.where(bad, gated, 0)
+    return jax.lax.custom_linear_solve(lambda x: x, tangent, gate, gate)
+
+
+def unlike(index: int) -> float:
+    """Weights with which tangents of opposite signs do not cancel in a sum."""
+    return (index + 2) ** 0.3
 
 
 @jax.custom_jvp
@@ -57,7 +65,6 @@ _ramp.defjvp(lambda primals, tangents: (_ramp(*primals), _mixed(*tangents)))
 
 
 def _mixed(tangents: Any) -> Array:
-    """A sum in which tangents of opposite signs do not cancel."""
     floats = lambda leaf: jnp.issubdtype(jax.typeof(leaf).dtype, jnp.inexact)
     leaves = enumerate(map(jnp.real, filter(floats, jax.tree.leaves(tangents))))
-    return sum(((k + 2) ** 0.3 * jnp.sum(leaf) for k, leaf in leaves), jnp.zeros(()))
+    return sum((unlike(k) * jnp.sum(leaf) for k, leaf in leaves), jnp.zeros(()))

@@ -5,20 +5,15 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
+from statmech_jax._jax.arrays import is_traced
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
 from statmech_jax.core.problem import Values, value_of
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is being transformed by JAX."""
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_float(name: str, value: Any) -> Any:

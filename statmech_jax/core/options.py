@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+STARTS, MAX_STEPS = 16, 100
+TOLERANCE, SAMPLED_TOLERANCE = 1e-10, 1e-3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -49,3 +52,8 @@ def with_defaults(options: Options | None, defaults: Options) -> Options:
     if options.initial:
         given.setdefault("starts", 1)
     return replace(defaults, **given)
+
+
+def count_starts(options: Options) -> int:
+    """The number of starts, with its default."""
+    return int(options.starts or (1 if options.initial else STARTS))

@@ -1,26 +1,34 @@
 """A model traced once, as pure functions of explicit arguments."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer, eval_jaxpr
+from jax.core import Tracer
 
+from statmech_jax._jax.compilation import Kernel, Optimization
+from statmech_jax._jax.programs import Program, array_sizes, lift_constants
 from statmech_jax.core.domains import Bound, Variable, arguments
 from statmech_jax.core.model import RESERVED, Model, require_model
+from statmech_jax.core.options import SAMPLED_TOLERANCE, TOLERANCE, Options
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import QuadratureLevel, QuadratureSpec, tracing
 
 Values = dict[str, Any]
 """Arrays by name, for one point."""
 
+Evaluate = Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
+_Built = TypeVar("_Built")
+
 CHEAPEST = QuadratureLevel(np.int32(0), np.int32(0))
+FORMULA_WIDTH = 16  # a model with no larger array is a formula, which costs less than a Newton step
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,7 @@ class Problem:
 
     They take `x`, the order parameters, and `params`: the controls, and under names of their
     own the traced values that the model closes over, so that those can be differentiated too.
+    `params` may also hold the `constants`, which otherwise become part of the caller's program.
 
     Attributes:
         evaluate: `evaluate(x, params, quadrature)` is f and the observables.
@@ -39,27 +48,37 @@ class Problem:
         is_valid: `is_valid(params)`.
         observables: Their shapes, in the order in which the model gives them.
         averages: What the model's averages have declared.
+        width: The size of the largest array in one evaluation, which sets how many run together.
     """
 
     model: Model
-    evaluate: Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
+    evaluate: Evaluate
     lower: Mapping[str, Callable[[Values, Values], Any]]
     upper: Mapping[str, Callable[[Values, Values], Any]]
     start: Mapping[str, Callable[[Values, Values], Any]]
     is_valid: Callable[[Values], Array]
     observables: Mapping[str, tuple[int, ...]]
     averages: QuadratureSpec
-    _kernels: dict[Any, Any] = field(default_factory=dict, init=False)
+    width: int
+    _constants: Values
+    _evaluate_lean: Evaluate
+    _kernels: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
     def variables(self) -> Mapping[str, Variable]:
         """The declarations of the working variables, outermost first."""
         return self.model.variables
 
+    @cached_property
+    def sense(self) -> np.ndarray:
+        """For each scalar unknown, +1 if f is minimised over it and -1 if maximised."""
+        declared = self.variables.values()
+        return np.concatenate([np.full(math.prod(v.dims), float(v.sense)) for v in declared])
+
     @property
     def size(self) -> int:
         """The number of scalar unknowns."""
-        return sum(math.prod(v.dims) for v in self.variables.values())
+        return len(self.sense)
 
     @property
     def results(self) -> tuple[str, ...]:
@@ -68,10 +87,66 @@ class Problem:
             return (*self.variables, *self.observables)
         return tuple(n for n in self.observables if n not in self.model.controls and n[0] != "_")
 
-    def cached(self, key: Any, build: Callable[[], Any]) -> Any:
-        """`build()`, kept for as long as the model lives. For jitted functions."""
+    @property
+    def state(self) -> tuple[str, ...]:
+        """The results that `initial=` and `.error` speak of."""
+        change = self.model.reparametrization
+        return change.state if change else tuple(self.variables)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The results, and the observables that a reparametrization shows in other ways."""
+        change = self.model.reparametrization
+        hidden = (change.free_energy, change.boundary) if change else ()
+        return tuple(dict.fromkeys((*self.results, *filter(None, hidden))))
+
+    @cached_property
+    def dims(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each variable, observable and control at one point."""
+        variables = {name: variable.dims for name, variable in self.variables.items()}
+        controls = {name: control.dims for name, control in self.model.controls.items()}
+        return variables | dict(self.observables) | controls
+
+    @cached_property
+    def has_moving_ends(self) -> bool:
+        """Whether an end of a domain depends on anything."""
+        return any(isinstance(end, _Part) for end in (*self.lower.values(), *self.upper.values()))
+
+    def shown(self, f: Any, outputs: Values) -> Values:
+        """The results, and under "free_energy" what a solution shows as that."""
+        change = self.model.reparametrization
+        f = outputs[change.free_energy] if change and change.free_energy else f
+        return {name: outputs[name] for name in self.results} | {"free_energy": f}
+
+    def tolerance(self, options: Options) -> float:
+        """The relative accuracy that counts as converged."""
+        return options.tolerance or (SAMPLED_TOLERANCE if self.averages.sampled else TOLERANCE)
+
+    @cached_property
+    def constants(self) -> Values:
+        """The model's own numbers. A kernel that takes them in `params` serves any others too."""
+        with jax.core.eval_context():
+            return jax.device_put(self._constants)
+
+    def for_level(self, level: int) -> "Problem":
+        """The problem with the smallest program that serves the averages up to `level`."""
+        grows_at = self.averages.grows_at
+        if grows_at is None or level >= grows_at:
+            return self
+        return self.cached("lean", lambda: replace(self, evaluate=self._evaluate_lean))
+
+    def kernel(self, function: Callable[..., Any], *static: Hashable, full: bool = False) -> Kernel:
+        """`function(self, *static, ...)`, compiled quickly, or if `full`, to run fast."""
+        is_formula = not self.averages.present and self.width <= FORMULA_WIDTH
+        quick = Optimization.NONE if is_formula else Optimization.SOME
+        optimization = Optimization.FULL if full else quick
+        build = lambda: Kernel(partial(function, self, *static), optimization)
+        return self.cached((function, *static, full), build)
+
+    def cached(self, key: Hashable, build: Callable[[], _Built]) -> _Built:
+        """`build()`, kept for as long as the model lives."""
         if key not in self._kernels:
-            self._kernels[key] = build()
+            self._kernels.setdefault(key, build())
         return self._kernels[key]
 
 
@@ -88,31 +163,39 @@ def trace(model: Model) -> tuple[Problem, Values]:
     return problem, tracer.closed
 
 
+def nesting(sense: np.ndarray) -> list[int]:
+    """The first scalar of each run of one sense. Such a run is one joint extremum."""
+    return np.flatnonzero(np.diff(sense, prepend=0)).tolist()
+
+
 def value_of(bound: Bound, values: Values) -> Any:
     """A bound, a start or a validity rule, evaluated on the names that it asks for."""
     return bound(**{n: values[n] for n in arguments(bound)}) if callable(bound) else bound
 
 
 class _Tracing:
-    """Traces the parts of one model, and collects the tracers that they close over."""
+    """Traces the parts of one model, and collects their constants and the tracers among them."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.constants: Values = {}
         self.closed: Values = {}
         declared = {**model.variables, **model.controls}
         self.shapes = {n: jax.ShapeDtypeStruct(d.dims, np.float64) for n, d in declared.items()}
 
     def problem(self) -> Problem:
         model = self.model
-        demands: list[QuadratureSpec] = []
-        shapes: dict[str, tuple[int, ...]] = {}
+        specs: list[QuadratureSpec] = []
+        observables: dict[str, tuple[int, ...]] = {}
 
-        def function(values: Values, quadrature: QuadratureLevel) -> tuple[Array, Values]:
-            with tracing(quadrature) as demand:
-                f, observables = _checked(model, model.function(**values))
-            demands.append(demand)
-            shapes.update({n: o.shape for n, o in observables.items()})
-            return f, observables
+        def function(
+            lean: bool, values: Values, quadrature: QuadratureLevel
+        ) -> tuple[Array, Values]:
+            with tracing(quadrature, lean) as spec:
+                f, observed = _checked(model, model.function(**values))
+            specs.append(spec)
+            observables.update({n: o.shape for n, o in observed.items()})
+            return f, observed
 
         def is_valid(values: Values) -> Array:
             ok = jnp.array(True) if model.valid is None else jnp.all(value_of(model.valid, values))
@@ -127,24 +210,32 @@ class _Tracing:
             parts = {n: getattr(v, which) for n, v in model.variables.items()}
             return {n: self.bound(n, which, p) for n, p in parts.items() if p is not None}
 
-        evaluate = self.hoist(model.name, function, tuple(self.shapes), CHEAPEST)
-        validity = self.hoist(
-            f"The ranges or valid= of {model.name}", is_valid, tuple(model.controls)
+        whole = lambda lean: self.lift(
+            model.name, partial(function, lean), (*self.shapes,), CHEAPEST
         )
+        lean, averages = whole(True), specs[0]
+        evaluate = lean if averages.grows_at is None else whole(False)
+        ranges = self.lift(f"The ranges or valid= of {model.name}", is_valid, (*model.controls,))
+        size = sum(math.prod(v.dims) for v in model.variables.values())
+        # An average that declares its cost holds tables for rules that are seldom used.
+        sizes = array_sizes(evaluate.program.jaxpr, nested=not averages.cost)
         return Problem(
-            model,
-            evaluate,
-            part("lower"),
-            part("upper"),
-            part("start"),
-            lambda params: validity({}, params),
-            shapes,
-            demands[0],
+            model=model,
+            evaluate=evaluate,
+            lower=part("lower"),
+            upper=part("upper"),
+            start=part("start"),
+            is_valid=partial(ranges, {}),
+            observables=observables,
+            averages=averages,
+            width=max(1, size**2 // 4, averages.cost, *sizes),
+            _constants=self.constants,
+            _evaluate_lean=lean,
         )
 
     def bound(self, name: str, which: str, bound: Bound) -> Callable[[Values, Values], Any]:
         dims = self.model.variables[name].dims
-        if not callable(bound) and not isinstance(bound, Tracer):
+        if which != "start" and not callable(bound) and not isinstance(bound, Tracer):
             constant = np.broadcast_to(np.asarray(bound, np.float64), dims)
             return lambda x, params: constant
 
@@ -157,30 +248,32 @@ class _Tracing:
                     f"{which} of {name} has shape {value.shape}, but {name} has shape {dims}."
                 ) from None
 
-        return self.hoist(f"{which} of {name}", function, arguments(bound))
+        return self.lift(f"{which} of {name}", function, arguments(bound))
 
-    def hoist(
-        self, what: str, function: Callable[..., Any], names: tuple[str, ...], *rest: Any
-    ) -> Callable[..., Any]:
-        """`function(values, *rest)` as a function of `(x, params, *rest)` that holds no tracer."""
+    def lift(
+        self, what: str, function: Callable[..., Any], names: tuple[str, ...], *rest: object
+    ) -> "_Part":
+        """`function(values, *rest)`, traced with the values `names`."""
         with explained(what):
-            traced, out = jax.make_jaxpr(function, return_shape=True)(
-                {n: self.shapes[n] for n in names}, *rest
-            )
-        jaxpr, tree = traced.jaxpr, jax.tree.structure(out)
-        keys: dict[int, str] = {}
-        for i, constant in enumerate(traced.consts):
-            if isinstance(constant, Tracer):
-                keys[i] = f"closed over {len(self.closed)}"
-                self.closed[keys[i]] = constant
-        constants = [None if i in keys else c for i, c in enumerate(traced.consts)]
+            program, constants = lift_constants(function, {n: self.shapes[n] for n in names}, *rest)
+        keys = []
+        for constant in constants:
+            keys.append(f"constant {len(self.constants) + len(self.closed)}")
+            (self.closed if isinstance(constant, Tracer) else self.constants)[keys[-1]] = constant
+        return _Part(program, names, {key: self.constants.get(key) for key in keys})
 
-        def call(x: Values, params: Values, *rest: Any) -> Any:
-            consts = [params[keys[i]] if i in keys else c for i, c in enumerate(constants)]
-            values = {n: jnp.asarray(x[n] if n in x else params[n], np.float64) for n in names}
-            return tree.unflatten(eval_jaxpr(jaxpr, consts, *jax.tree.leaves((values, rest))))
 
-        return call
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A traced part of a model, as a function of `(x, params, *rest)` that holds no tracer."""
+
+    program: Program
+    names: tuple[str, ...]
+    constants: Values
+
+    def __call__(self, x: Values, params: Values, *rest: object) -> Any:
+        values = {n: jnp.asarray(x[n] if n in x else params[n], np.float64) for n in self.names}
+        return self.program([params.get(*item) for item in self.constants.items()], values, *rest)
 
 
 @contextmanager

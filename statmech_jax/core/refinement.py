@@ -31,13 +31,20 @@ class QuadratureLevel(NamedTuple):
 
 @dataclass(eq=False)
 class QuadratureSpec:
-    """What the averages in one trace of a model have declared. No probes means no averages."""
+    """What the averages in one trace of a model have declared. No probes means no averages.
+
+    Attributes:
+        lean: Whether the trace leaves out the levels that need more code: see `is_traced_for`.
+        grows_at: The first such level, if there is one.
+    """
 
     quadrature: QuadratureLevel | None
     max_level: int = 0
     probes: int = 0
     sampled: bool = False
     cost: int = 0
+    lean: bool = False
+    grows_at: int | None = None
 
     @property
     def present(self) -> bool:
@@ -51,9 +58,9 @@ _spec = jax.make_user_context(None)
 
 
 @contextmanager
-def tracing(quadrature: QuadratureLevel) -> Iterator[QuadratureSpec]:
+def tracing(quadrature: QuadratureLevel, lean: bool = False) -> Iterator[QuadratureSpec]:
     """Hand `quadrature` to every average traced in this block, and collect what they declare."""
-    spec = QuadratureSpec(quadrature)
+    spec = QuadratureSpec(quadrature, lean=lean)
     try:
         with _spec(spec):
             yield spec
@@ -83,3 +90,16 @@ def request(
     spec.sampled |= sampled
     spec.cost = max(spec.cost, cost)
     return spec.quadrature
+
+
+def is_traced_for(level: int) -> bool:
+    """Whether this trace must hold the code that an average needs only from `level` on.
+
+    A model with such code is traced twice, and the larger program is compiled when a point first
+    reaches that level.
+    """
+    spec = _spec.value
+    if spec is None:
+        return True
+    spec.grows_at = min(level, spec.grows_at or level)
+    return not spec.lean

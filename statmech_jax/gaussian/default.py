@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,17 +12,19 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
-from statmech_jax.core.refinement import QuadratureLevel, request
+from statmech_jax.core.refinement import QuadratureLevel, is_traced_for, request
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.fixed import average_on_rule
 from statmech_jax.gaussian.integrand import Closed, by_closed, trace_integrand
 from statmech_jax.gaussian.line import average_on_line
 from statmech_jax.gaussian.mesh import ORDER
+from statmech_jax.gaussian.nodes import ADAPTIVE, ADAPTIVE_NESTED
 from statmech_jax.gaussian.rules import GaussHermite, Sobol
 
 NESTED = 3
 _GRIDS = {4: 16, 5: 9, 6: 6}  # Gauss–Hermite nodes along each axis, by dimension
-_breadth = ContextVar("breadth", default=1)  # the nodes that enclosing averages hold at once
+# For each average whose integrand is being traced, whether another has turned up inside it.
+_enclosing = ContextVar[tuple[list[bool], ...]]("enclosing", default=())
 
 _Average = Callable[
     [Array, Closed, Array, QuadratureLevel], Array
@@ -33,14 +36,7 @@ def average_by_default(
 ) -> Any:
     """The average at this quadrature. A negative probe stands for the positive one."""
     if mean.ndim == 0:
-        request(cost=_breadth.get() * ORDER)
-        outer = _breadth.set(_breadth.get() * 4 * ORDER)
-        try:
-            f, closed = trace_integrand(fn, ())
-        finally:
-            _breadth.reset(outer)
-        f.restate(mean, closed)
-        return f.unflatten(average_on_line(f, mean, var, closed, quadrature))
+        return _on_line(fn, mean, var, quadrature)
     if mean.size > NESTED:
         rule = GaussHermite(_GRIDS[mean.size]) if mean.size in _GRIDS else Sobol(2**14)
         request(probes=rule.probes)
@@ -58,6 +54,24 @@ def average_by_default(
     return f.unflatten(
         preserve_custom_jvp(partial(_correlated, average))(mean, closed, var, quadrature)
     )
+
+
+def _on_line(
+    fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
+) -> Any:
+    enclosing, inner = _enclosing.get(), []
+    request(cost=ORDER * (4 * ORDER) ** len(enclosing))
+    for marks in enclosing:
+        marks.append(True)
+    token = _enclosing.set((*enclosing, inner))
+    try:
+        f, closed = trace_integrand(fn, ())
+    finally:
+        _enclosing.reset(token)
+    level = ADAPTIVE_NESTED if enclosing or inner else ADAPTIVE
+    f = replace(f, adaptive_from=level if is_traced_for(level) else None)
+    f.restate(mean, closed)
+    return f.unflatten(average_on_line(f, mean, var, closed, quadrature))
 
 
 def _axis_by_axis(

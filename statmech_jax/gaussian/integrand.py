@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer, eval_jaxpr
 from jax.custom_batching import custom_vmap
 
+from statmech_jax._jax.programs import lift_constants
 from statmech_jax.core.problem import explained
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.switches import Kind, Switch, find_switches
 
 Closed = tuple[Array, ...]
-"""The traced values that an integrand closes over, each flattened."""
+"""The constants of an integrand and the traced values that it closes over, each flattened."""
 
 Function = Callable[[Array, Closed], Array]
 
@@ -35,12 +35,15 @@ class Integrand:
         unflatten: Turns such a vector back into what the user's function returns.
         switches: Where it may be rough. Their arguments are `(*closed, x)`.
         arity: The length of `closed`.
+        adaptive_from: The level from which the default rule takes adaptive panels, or `None` if
+            this trace serves only lower ones.
     """
 
     function: Function
     unflatten: Callable[[Array], Any]
     switches: Sequence[Switch]
     arity: int
+    adaptive_from: int | None = None
 
     def along_x(self, *kinds: Kind) -> list[Switch]:
         """The switches of these kinds that depend on x."""
@@ -75,7 +78,7 @@ def _joined(parts: Sequence[Any]) -> Array:
 
 
 def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple[Integrand, Closed]:
-    """`fn` as an `Integrand` on x of this shape, and the traced values that it closes over."""
+    """`fn` as an `Integrand` on x of this shape, and the values that it closes over."""
 
     def real_parts(x: Array) -> Any:
         def split(leaf: Any) -> Array:
@@ -88,18 +91,15 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
     imaginary: list[bool] = []
     x = jax.ShapeDtypeStruct(shape, float)
     with explained("The function given to sm.expect"):
-        traced, out = jax.make_jaxpr(real_parts, return_shape=True)(x)
-    leaves, tree = jax.tree.flatten(out)
+        program, constants = lift_constants(real_parts, x)
+    leaves, tree = jax.tree.flatten(program.shapes)
     if not leaves:
         raise TypeError("fn returned nothing to average: it must return a number or an array.")
-    jaxpr = traced.jaxpr
-    shapes = {i: c.shape for i, c in enumerate(traced.consts) if isinstance(c, Tracer)}
-    constants = [None if i in shapes else c for i, c in enumerate(traced.consts)]
-    closed = tuple(jnp.ravel(traced.consts[i]) for i in shapes)
+    shapes, closed = [c.shape for c in constants], tuple(map(jnp.ravel, constants))
 
     def function(x: Array, closed: Closed) -> Array:
-        given = {i: c.reshape(shapes[i]) for i, c in zip(shapes, closed, strict=True)}
-        return _joined(eval_jaxpr(jaxpr, [given.get(i, c) for i, c in enumerate(constants)], x))
+        given = [c.reshape(shape) for c, shape in zip(closed, shapes, strict=True)]
+        return _joined(jax.tree.leaves(program(given, x)))
 
     def unflatten(vector: Array) -> Any:
         ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
@@ -111,8 +111,8 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
             p[0] + 1j * p[1] if pair else p for p, pair in zip(parts, imaginary, strict=True)
         )
 
-    program = jax.make_jaxpr(lambda c, x: function(x, c))(closed, x)
-    return Integrand(function, unflatten, find_switches(program), len(closed)), closed
+    switches = find_switches(jax.make_jaxpr(lambda c, x: function(x, c))(closed, x))
+    return Integrand(function, unflatten, switches, len(closed)), closed
 
 
 def by_closed(function: Function, index: int) -> Function:

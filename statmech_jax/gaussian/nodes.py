@@ -1,4 +1,4 @@
-"""The nodes of the default rule at each level: two trapezoid rules, then adaptive panels."""
+"""The nodes of the default rule at each level: trapezoid rules, then adaptive panels."""
 
 from collections.abc import Callable
 
@@ -7,16 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from statmech_jax._jax.arrays import select
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.breaks import Breaks, find_breaks, steepest_bend
 from statmech_jax.gaussian.integrand import Closed, Integrand, largest
 from statmech_jax.gaussian.mesh import NODES, ORDER, WEIGHTS, Mesh, build_mesh
 from statmech_jax.gaussian.switches import Kind
 
-ADAPTIVE = 2  # the last level
+ADAPTIVE = 3  # the last level
+ADAPTIVE_NESTED = 2  # a nested average skips the finest trapezoid rule, whose cost would multiply
 # By level and probe. A probe is finer and reaches further, so that it shows both kinds of error.
-_CHUNKS = np.array([[4, 6], [16, 23]])
-_REACH = np.array([[9.0, 9.7], [10.0, 11.0]])
+_CHUNKS = np.array([[4, 6], [16, 23], [64, 91]])
+_REACH = np.array([[9.0, 9.7], [10.0, 11.0], [11.0, 12.0]])
 
 
 def choose_nodes(
@@ -49,11 +51,7 @@ def choose_nodes(
         mesh = adapt()
         return mesh.used, lambda i: panel(mesh, i)
 
-    adaptive = level >= ADAPTIVE
-    adapt_once = jax.jit(adapt)
-    blank = lambda: jax.tree.map(jnp.zeros_like, adapt_once.eval_shape())
-    mesh = lax.cond(largest(level) >= ADAPTIVE, adapt_once, blank)
-    row = (jnp.minimum(level, 1), probe.astype(int))
+    row = (jnp.minimum(level, len(_CHUNKS) - 1), probe.astype(int))
     chunks = jnp.asarray(_CHUNKS)[row]
     step = 2 * jnp.asarray(_REACH)[row] / (ORDER * chunks)
     # The rule straddles x = 0, so that a sharp feature there leaves no ripple as the mean moves.
@@ -61,9 +59,12 @@ def choose_nodes(
     anchor = jnp.where(probe, steepest_bend(f, *at) / step + 0.5, -mean / sd / step)
     offset = jnp.nan_to_num(anchor - jnp.round(anchor)) + 0.5 - ORDER * chunks / 2
 
-    def chunk(i: Array) -> tuple[Array, Array]:
-        z, widths = panel(mesh, i)
-        even = step * (ORDER * i + offset + np.arange(ORDER))
-        return jnp.where(adaptive, z, even), jnp.where(adaptive, widths, step)
-
-    return jnp.where(adaptive, mesh.used, chunks), chunk
+    even = lambda i: (step * (ORDER * i + offset + np.arange(ORDER)), jnp.full(ORDER, step))
+    if f.adaptive_from is None:
+        return chunks, even
+    adaptive, adapt_once = level >= f.adaptive_from, jax.jit(adapt)
+    blank = lambda: jax.tree.map(jnp.zeros_like, adapt_once.eval_shape())
+    mesh = lax.cond(largest(level) >= f.adaptive_from, adapt_once, blank)
+    return jnp.where(adaptive, mesh.used, chunks), lambda i: select(
+        adaptive, panel(mesh, i), even(i)
+    )

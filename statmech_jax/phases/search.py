@@ -14,7 +14,7 @@ from statmech_jax.phases.chart import Chart
 from statmech_jax.phases.landscape import Gauge, Landscape, Point
 from statmech_jax.phases.newton import assess, axis, correct
 from statmech_jax.phases.ports import is_firm, is_state
-from statmech_jax.solver.survey import all_states
+from statmech_jax.solver.search.survey import all_states
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,29 +41,19 @@ def search(
 ) -> list[Seed]:
     """The distinct states at each row of values of the controls `names`."""
     found = all_states(chart.problem.model, options, params | dict(zip(names, rows.T, strict=True)))
-    status, level, f, best = map(
-        np.asarray, (found.status, found.level, found.free_energy, found.best)
-    )
-    x = np.concatenate(
-        [np.reshape(np.asarray(found.x[n]), (*status.shape, -1)) for n in chart.variables.dims], -1
-    )
-    is_best = np.arange(status.shape[1]) == best[:, None]
     seeds = []
-    for i, j in np.argwhere((np.asarray(found.distinct) | is_best) & (status < Status.FAILED)):
-        controls = chart.controls.join(params | dict(zip(names, rows[i], strict=True)))
-        critical = bool(status[i, j] == Status.CRITICAL)
-        located = chart.locate(x[i, j], controls)
-        seeds.append(
-            Seed(
-                int(i),
-                located,
-                rows[i],
-                float(f[i, j]),
-                int(level[i, j]),
-                bool(is_best[i, j]),
-                critical,
-            )
+    for i, point in enumerate(found.point.tolist()):
+        controls = chart.controls.join(params | dict(zip(names, rows[point], strict=True)))
+        seed = Seed(
+            index=point,
+            located=chart.locate(found.x[i], controls),
+            controls=rows[point],
+            f=float(found.f[i]),
+            level=int(found.level[i]),
+            best=bool(found.is_best[i]),
+            critical=bool(found.status[i] == Status.CRITICAL),
         )
+        seeds.append(seed)
     return seeds
 
 

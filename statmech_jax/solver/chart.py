@@ -4,47 +4,57 @@ Each scalar unknown has a position r in (0, inf): its distance from a lower end,
 distance from an upper end, the ratio of the two on an interval, or exp(asinh x) on the whole line.
 Steps multiply r, so no step leaves a domain, and none needs a logarithm or an exponential. Around
 a position, the local coordinate v is linear in x and agrees with ln r to first order.
+
+A step is stated as its *stretch* s: it multiplies r by 1 + s if s > 0, and else divides by 1 - s.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
 
-import jax.numpy as jnp
+import equinox as eqx
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
 
+from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 
-# A search stops at the shallow walls, where a gradient still stands above its rounding noise.
-# What lies between them and the deep walls is looked at afterwards: see `ends`.
-SHALLOW, FAR, DEEP = 1e-10, 1e12, 1e-100
+PerScalar = Float[Array, "scalars *lanes"]
+PerLane = Float[Array, "*lanes"]
+"""A lane is one start at one point of the controls."""
+
+# A search stops at the search bounds, where a gradient still stands above its rounding noise. At
+# the limit bounds f has reached its limit. `local.ends` looks at what lies between the two.
+SEARCH_NEAR, SEARCH_FAR, SEARCH_ULPS = 1e-10, 1e12, 1e3  # toward a finite end, and an infinite one
+LIMIT_NEAR, LIMIT_FAR, LIMIT_ULPS = 1e-100, 1e100, 4  # a Hessian of 1/r² still fits into float64
+WIDEST_MARGIN = 0.01  # the share of an interval that a bound may cut off, however few floats it has
+COARSEST_ULP = 0.1  # keeps a probe of a few ulps inside the domain
 
 
-class Frame(NamedTuple):
+class Frame(eqx.Module):
     """What the chart knows about each scalar at its position.
 
     Attributes:
-        tilt: Sets how a step in v changes r: see `reach`. It is (1 - d ln(unit) / d ln r) / 2.
-        bend: 1 - 2 tilt on a domain with an end, and 0 on the whole line.
+        skew: How a step in v stretches r: (1 - d ln(unit) / d ln r) / 2.
+        coleman_li: The factor of the slope in Coleman and Li's term: 1 - 2 skew, or 0 with no end.
         unit: dx/dv.
-        depth: `unit` as a share of the domain near a finite end, and 1 elsewhere.
-        grain: The spacing of floats at x, in units of v.
+        end_distance: `unit` as a share of the domain near a finite end, and 1 elsewhere.
+        ulp: The spacing of floats at x, in units of v.
     """
 
-    tilt: Array
-    bend: Array
-    unit: Array
-    depth: Array
-    grain: Array
-    shallow_low: Array
-    shallow_high: Array
-    deep_low: Array
-    deep_high: Array
+    skew: PerScalar
+    coleman_li: PerScalar
+    unit: PerScalar
+    end_distance: PerScalar
+    ulp: PerScalar
+    search_low: PerScalar
+    search_high: PerScalar
+    limit_low: PerScalar
+    limit_high: PerScalar
 
 
-def split(problem: Problem, flat: Array) -> Values:
+def split(problem: Problem, flat: PerScalar) -> Values:
     """The variables by name, from their scalars along the first axis."""
     parts, first = {}, 0
     for name, variable in problem.variables.items():
@@ -54,44 +64,19 @@ def split(problem: Problem, flat: Array) -> Values:
     return parts
 
 
-def join(problem: Problem, parts: Mapping[str, Any]) -> Array:
+def join(problem: Problem, parts: Mapping[str, Array]) -> PerScalar:
     """The inverse of `split`."""
-    return jnp.concatenate(
-        [
-            jnp.reshape(parts[name], (-1, *jnp.shape(parts[name])[len(variable.dims) :]))
-            for name, variable in problem.variables.items()
-        ]
-    )
-
-
-def unstacked(problem: Problem, parts: Values) -> list[Array]:
-    """The scalars of one point's variables, one by one."""
-    arrays = (parts[name] for name in problem.variables)
-    return [scalar for a in arrays for scalar in (jnp.unstack(a.ravel()) if a.ndim else [a])]
-
-
-def stacked(problem: Problem, scalars: list[Array]) -> Values:
-    """The inverse of `unstacked`."""
-    rest = iter(scalars)
-    take = lambda dims: jnp.stack([next(rest) for _ in np.ndindex(dims)]).reshape(dims)
-    return {name: take(v.dims) if v.dims else next(rest) for name, v in problem.variables.items()}
-
-
-def senses(problem: Problem) -> np.ndarray:
-    """+1 for each minimised scalar and -1 for each maximised one."""
-    declared = problem.variables.values()
-    return np.concatenate([np.full(math.prod(v.dims), float(v.sense)) for v in declared])
-
-
-def turns(sense: np.ndarray) -> list[int]:
-    """The scalars at which the sense changes. Those between two turns are one joint extremum."""
-    return [int(i) + 1 for i in np.flatnonzero(np.diff(sense))]
+    rows = [
+        parts[name].reshape(math.prod(variable.dims), *parts[name].shape[len(variable.dims) :])
+        for name, variable in problem.variables.items()
+    ]
+    return namespace(rows).concatenate(rows)
 
 
 def place(
     problem: Problem, r: Values, params: Values, v: Values | None = None, end: Values | None = None
-) -> tuple[Values, dict[str, Frame]]:
-    """The order parameters of one point, with their frames.
+) -> Values:
+    """The order parameters of one point.
 
     Args:
         problem: The model.
@@ -100,83 +85,104 @@ def place(
         v: Local coordinates. A variable whose bounds move with an outer one moves with them.
         end: Puts a scalar exactly on its lower end where it is -1, and on its upper where +1.
     """
-    x, frames = {}, {}
+    x, xp = {}, namespace(r, params, v)
     for name in problem.variables:
         lower, upper = problem.lower[name](x, params), problem.upper[name](x, params)
-        x[name], frames[name] = _place(r[name], None if v is None else v[name], lower, upper)
+        base, span, offset, slope = _expand(r[name], lower, upper)
+        x[name] = base + span * (offset if v is None else offset + slope * v[name])
         if end is not None:
-            x[name] = jnp.where(end[name] < 0, lower, jnp.where(end[name] > 0, upper, x[name]))
-    return x, frames
+            x[name] = xp.where(end[name] < 0, lower, xp.where(end[name] > 0, upper, x[name]))
+    return x
 
 
-def position(x: Array, lower: Any, upper: Any) -> Array:
+def domains(problem: Problem, r: Values, params: Values) -> dict[str, tuple[Array, Array]]:
+    """The lower and the upper end of each variable at one point."""
+    x = place(problem, r, params)
+    return {n: (problem.lower[n](x, params), problem.upper[n](x, params)) for n in x}
+
+
+def position(x: Array, lower: Array, upper: Array) -> Array:
     """The position of `x`, which is clipped to its domain."""
-    below, above = jnp.maximum(x - lower, 0), jnp.maximum(upper - x, 0)
-    r = _by_domain(lower, upper)(below / above, below, 1 / above, jnp.exp(jnp.arcsinh(x)))
-    return jnp.clip(r, DEEP, 1 / DEEP)
+    xp = namespace(x, lower, upper)
+    below, above = xp.maximum(x - lower, 0), xp.maximum(upper - x, 0)
+    r = _by_domain(lower, upper)(below / above, below, 1 / above, xp.exp(xp.arcsinh(x)))
+    return xp.clip(r, LIMIT_NEAR, LIMIT_FAR)
 
 
-def reach(v: Array, tilt: Array, most: Any) -> Array:
-    """The factor by which the step `v` multiplies or divides r, less 1, and at most `most`."""
-    room = 1 - jnp.abs(v) * jnp.where(v > 0, tilt, 1 - tilt)
-    return jnp.where(jnp.abs(v) >= most * room, most, jnp.abs(v) / room)
+def frame_at(r: Array, lower: Array, upper: Array) -> Frame:
+    """The frame of one variable."""
+    xp, pick = namespace(r, lower, upper), _by_domain(lower, upper)
+    base, span, offset, slope = _expand(r, lower, upper)
+    lower, upper = xp.abs(pick(lower, lower, 0.0, 0.0)), xp.abs(pick(upper, 0.0, upper, 0.0))
 
-
-def stride(signed_reach: Array, tilt: Array) -> Array:
-    """The inverse of `reach`: the step in v."""
-    toward = jnp.where(signed_reach > 0, tilt, 1 - tilt)
-    return signed_reach / (1 + jnp.abs(signed_reach) * toward)
-
-
-def scaled(r: Array, signed_reach: Array) -> Array:
-    """The position after a step."""
-    return jnp.where(signed_reach > 0, r * (1 + signed_reach), r / (1 - signed_reach))
-
-
-def _choose(condition: Any, yes: Any, no: Any) -> Any:
-    """`where`, decided now if the condition is a constant, so that the other side is dropped."""
-    if isinstance(condition, np.ndarray | np.bool_) and condition.all() == condition.any():
-        return yes if condition.all() else no
-    return jnp.where(condition, yes, no)
-
-
-def _by_domain(lower: Any, upper: Any) -> Any:
-    has_lower, has_upper = lower != -np.inf, upper != np.inf
-
-    def pick(interval: Any, above_lower: Any, below_upper: Any, line: Any) -> Any:
-        return _choose(
-            has_lower,
-            _choose(has_upper, interval, above_lower),
-            _choose(has_upper, below_upper, line),
+    def bounds(near: float, far: float, ulps: float) -> tuple[Array, Array]:
+        low, high = (xp.fmax(near, ulps * (EPS * end / span)) for end in (lower, upper))
+        inner_low, inner_high = (xp.minimum(gap, WIDEST_MARGIN) for gap in (low, high))
+        return (
+            pick(inner_low, low, 1 / (far * xp.maximum(1, upper)), 1 / far),
+            pick(1 / inner_high, far * xp.maximum(1, lower), 1 / high, far),
         )
 
-    return pick
+    skew, unit = pick(r * (1 / (1 + r)), 0.0, 1.0, 1 / (1 + r * r)), span * slope
+    magnitude = xp.maximum(xp.abs(base + span * offset), xp.abs(base))
+    fields = (
+        skew,
+        pick(1 - 2 * skew, 1.0, -1.0, 0.0),
+        unit,
+        pick(slope, xp.minimum(r, 1), xp.minimum(1 / r, 1), 1.0),
+        xp.fmin(EPS * magnitude / unit, COARSEST_ULP),
+        *bounds(SEARCH_NEAR, SEARCH_FAR, SEARCH_ULPS),
+        *bounds(LIMIT_NEAR, LIMIT_FAR, LIMIT_ULPS),
+    )
+    return Frame(*(xp.broadcast_to(field, r.shape) for field in fields))
 
 
-def _place(r: Array, v: Array | None, lower: Any, upper: Any) -> tuple[Array, Frame]:
-    pick = _by_domain(lower, upper)
+def stretch_size(v: Array, skew: Array, most: ArrayLike) -> Array:
+    """The size of the stretch that makes the step `v`, but no more than `most`."""
+    xp = namespace(v, skew)
+    room = 1 - xp.abs(v) * xp.where(v > 0, skew, 1 - skew)
+    return xp.where(xp.abs(v) >= most * room, most, xp.abs(v) / room)
+
+
+def to_stretch(v: Array, skew: Array, most: ArrayLike) -> Array:
+    """`stretch_size`, with the sign of the step."""
+    return namespace(v).sign(v) * stretch_size(v, skew, most)
+
+
+def to_local(stretch: Array, skew: Array) -> Array:
+    """The inverse of `to_stretch`."""
+    xp = namespace(stretch, skew)
+    return stretch / (1 + xp.abs(stretch) * xp.where(stretch > 0, skew, 1 - skew))
+
+
+def stretched(r: Array, stretch: Array) -> Array:
+    """The position after a step."""
+    return namespace(r, stretch).where(stretch > 0, r * (1 + stretch), r / (1 - stretch))
+
+
+def _expand(r: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array, Array]:
+    """The terms of x = base + span * (offset + slope * v)."""
+    xp, pick = namespace(r, lower, upper), _by_domain(lower, upper)
     lower, upper = pick(lower, lower, 0.0, 0.0), pick(upper, 0.0, upper, 0.0)
-    span = pick(jnp.where(upper >= lower, upper - lower, jnp.nan), 1.0, 1.0, 1.0)
+    width = namespace(lower, upper).where(upper >= lower, upper - lower, np.nan)
     inverse, rest = 1 / r, 1 / (1 + r)
     # Measuring from the nearer end keeps the digits of a small distance.
-    base = pick(jnp.where(r <= 1, lower, upper), lower, upper, 0.0)
-    offset = pick(jnp.where(r <= 1, r * rest, -rest), r, -inverse, (r - inverse) / 2)
+    base = pick(xp.where(r <= 1, lower, upper), lower, upper, 0.0)
+    offset = pick(xp.where(r <= 1, r * rest, -rest), r, -inverse, (r - inverse) / 2)
     slope = pick(r * rest * rest, r, inverse, (r + inverse) / 2)
-    x = base + span * (offset if v is None else offset + slope * v)
+    return base, pick(width, 1.0, 1.0, 1.0), offset, slope
 
-    tilt = pick(r * rest, 0.0, 1.0, 1 / (1 + r * r))
-    unit = span * slope
-    grain = jnp.fmin(EPS * jnp.maximum(jnp.abs(x), jnp.abs(base)) / unit, 0.1)
-    floats_low, floats_high = EPS * jnp.abs(lower) / span, EPS * jnp.abs(upper) / span
 
-    def walls(least: float, floats: float, far: float) -> tuple[Any, Any]:
-        low, high = jnp.fmax(least, floats * floats_low), jnp.fmax(least, floats * floats_high)
-        return (
-            pick(jnp.minimum(low, 0.01), low, 1 / (far * jnp.maximum(1, jnp.abs(upper))), 1 / far),
-            pick(1 / jnp.minimum(high, 0.01), far * jnp.maximum(1, jnp.abs(lower)), 1 / high, far),
-        )
+def _by_domain(lower: Array, upper: Array) -> Callable[..., Array]:
+    """A choice among the values on an interval, above an end, below an end, and on the line."""
 
-    depth = pick(slope, jnp.minimum(r, 1), jnp.minimum(inverse, 1), 1.0)
-    fields = (tilt, pick(1 - 2 * tilt, 1.0, -1.0, 0.0), unit, depth, grain)
-    fields += walls(SHALLOW, 1e3, FAR) + walls(DEEP, 4, 1 / DEEP)
-    return x, Frame(*(jnp.broadcast_to(field, r.shape) for field in fields))
+    def choose(condition: Array, yes: Array, no: Array) -> Array:
+        # A constant condition is decided now, so that the other side is dropped.
+        if isinstance(condition, np.ndarray | np.bool_) and condition.all() == condition.any():
+            return yes if condition.all() else no
+        return namespace(condition, yes, no).where(condition, yes, no)
+
+    has_lower, has_upper = lower != -np.inf, upper != np.inf
+    return lambda interval, above, below, line: choose(
+        has_lower, choose(has_upper, interval, above), choose(has_upper, below, line)
+    )

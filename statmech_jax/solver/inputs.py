@@ -1,22 +1,60 @@
-"""From the arguments of a call to the request for a kernel."""
+"""From the arguments of a call to a checked request."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
+import equinox as eqx
 import numpy as np
+from jaxtyping import Bool, Float
 
-from statmech_jax.core.controls import as_float, complete, grid_shape, is_traced
+from statmech_jax._jax.arrays import Array, is_traced, namespace
+from statmech_jax.core.controls import as_float, complete, grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
-from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.options import MAX_STEPS, Options, count_starts, with_defaults
 from statmech_jax.core.problem import Problem, Values, trace
-from statmech_jax.solver.results import state_names
-from statmech_jax.solver.search import Request
 
 
-class Prepared(NamedTuple):
+class Points(eqx.Module):
+    """What differs from point to point, with the points along each first axis.
+
+    Attributes:
+        initial: Values for the first start.
+        present: False for a point that only pads a block.
+    """
+
+    controls: Values
+    initial: Values
+    present: Bool[Array, " points"]
+
+
+class Request(eqx.Module):
+    """The input of a search.
+
+    Attributes:
+        shared: Array-valued controls that all points share, and what the model closes over.
+        refine_all: Whether the averages are refined for every state, not just for the best.
+    """
+
+    points: Points
+    shared: Values
+    tolerance: Float[Array, ""]
+    max_steps: Float[Array, ""]
+    refine_all: Bool[Array, ""]
+
+    @property
+    def count(self) -> int:
+        """The number of points."""
+        return len(self.points.present)
+
+    def with_points(self, function: Callable[[Points], Points]) -> "Request":
+        """The request for `function(points)`."""
+        return replace(self, points=function(self.points))
+
+
+@dataclass(frozen=True)
+class Call:
     """A checked call: its controls as given, and flattened in `request`, and the grid's shape."""
 
     problem: Problem
@@ -26,50 +64,47 @@ class Prepared(NamedTuple):
     shape: tuple[int, ...]
 
 
-def prepare(
-    model: Model, options: Options | None, controls: Mapping[str, Any], every: bool = False
-) -> Prepared:
-    """Check a call. With `every`, averages are refined for all states, not just the best."""
+def prepare(model: Model, options: Options | None, controls: Mapping[str, object]) -> Call:
+    """Check a call."""
     problem, closed = trace(model)
     options = with_defaults(options, model.options)
     values, initial = complete(model, controls), _initial(problem, options.initial or {})
     dims = {name: control.dims for name, control in model.controls.items()}
-    dims |= {f"initial {n}": _dims(problem, n) for n in initial}
+    dims |= {f"initial {n}": problem.dims[n] for n in initial}
     shape = grid_shape(values | {f"initial {n}": v for n, v in initial.items()}, dims)
-
-    def flat(value: Any, dims: tuple[int, ...]) -> Any:
-        xp = np if isinstance(value, np.ndarray) else jnp
-        spread = value if value.shape == shape + dims else xp.broadcast_to(value, shape + dims)
-        return spread.reshape(math.prod(shape), *dims)
-
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
-    tolerance = options.tolerance or (1e-3 if problem.averages.sampled else 1e-10)
-    request = Request(
-        {n: flat(v, dims[n]) for n, v in values.items() if n not in shared},
-        {n: flat(v, _dims(problem, n)) for n, v in initial.items()},
-        shared | closed,
-        np.array([tolerance, options.max_steps or 100, every], np.float64),
+    points = Points(
+        controls={n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared},
+        initial={n: flattened(v, shape, problem.dims[n]) for n, v in initial.items()},
+        present=np.ones(math.prod(shape), bool),
     )
-    return Prepared(problem, values, request, int(options.starts or (1 if initial else 16)), shape)
+    request = Request(
+        points=points,
+        shared=shared | closed,
+        tolerance=np.asarray(problem.tolerance(options), float),
+        max_steps=np.asarray(options.max_steps or MAX_STEPS, float),
+        refine_all=np.asarray(False),
+    )
+    return Call(problem, values, request, count_starts(options), shape)
 
 
-def _dims(problem: Problem, name: str) -> tuple[int, ...]:
-    reparametrization = problem.model.reparametrization
-    return problem.observables[name] if reparametrization else problem.variables[name].dims
+def flattened(value: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> Array:
+    """`value` at each point of a grid, along one first axis."""
+    return namespace(value).broadcast_to(value, shape + dims).reshape(math.prod(shape), *dims)
 
 
-def _initial(problem: Problem, given: Mapping[str, Any]) -> Values:
+def _initial(problem: Problem, given: Mapping[str, object]) -> Values:
     """`initial=` as checked arrays. A NaN in it stands for the usual start."""
-    known, initial = state_names(problem), {}
+    initial = {}
     for name, value in given.items():
-        if name not in known:
+        if name not in problem.state:
             raise TypeError(
                 f"initial has {name!r}, which is no order parameter of {problem.model.name}. "
-                f"{suggest(name, known)}"
+                f"{suggest(name, problem.state)}"
             )
         value = as_float(f"initial {name}", value)
         if not value.ndim:
-            value = value + np.zeros(_dims(problem, name))
+            value = value + np.zeros(problem.dims[name])
         initial[name] = np.asarray(value) if isinstance(value, np.generic) else value
         if problem.model.reparametrization or is_traced(value):
             continue

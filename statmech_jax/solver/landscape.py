@@ -1,105 +1,170 @@
-"""The free energy and its first two derivatives in the chart's local coordinates."""
+"""The model on a block of lanes: the only place where the method meets a free energy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jaxtyping import Float, PyTree
 
+from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.blocks import map_blocks, power_of_two_below
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.solver.chart import Frame, join, place, split
-from statmech_jax.solver.elimination import UNROLLED
+from statmech_jax.solver.chart import (
+    Frame,
+    PerLane,
+    PerScalar,
+    domains,
+    frame_at,
+    join,
+    place,
+    split,
+)
+
+UNROLLED = 6  # scalars; up to here a Hessian is kept entry by entry, so that XLA can fuse a step
+# One call of a compiled model takes a fixed number of lanes. Idle ones cost as much as busy ones.
+MOST_LANES, MOST_NUMBERS = 128, 2**14
+MOST_NUMBERS_WITH_AVERAGES = 2**9  # their arrays are those of one turn of a loop
+
+
+class Expansion(eqx.Module):
+    """f, its gradient and its Hessian in v.
+
+    Up to `UNROLLED` scalars the last two are lists, with `hessian[i][j]` for j <= i only.
+    """
+
+    f: PerLane
+    gradient: list[PerLane] | PerScalar
+    hessian: list[list[PerLane]] | Float[Array, "scalars scalars *lanes"]
 
 
 def expand(
-    problem: Problem, r: Values, v: Values, params: Values, quadrature: QuadratureLevel
-) -> tuple[Array, Any, Any]:
-    """f, its gradient and its Hessian in v at one point.
-
-    Small systems get lists of scalars, of which only `hessian[i][j]` with j <= i exist.
-    """
+    problem: Problem,
+    params: Values,
+    quadrature: QuadratureLevel,
+    r: Values,
+    v: Values | None = None,
+) -> Expansion:
+    """The expansion at one point, at the local coordinates `v` or at 0."""
 
     def energy(v: Values) -> Array:
-        return problem.evaluate(place(problem, r, params, v)[0], params, quadrature)[0]
+        return problem.evaluate(place(problem, r, params, v), params, quadrature)[0]
 
     names, n = list(problem.variables), problem.size
-    scalars = all(not variable.dims for variable in problem.variables.values())
-    if scalars and n <= UNROLLED and not problem.averages.present:
+    v = v or {name: jnp.zeros(variable.dims) for name, variable in problem.variables.items()}
+    if is_unrolled(problem) and not problem.averages.present:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
         # merges what the passes share. It would not merge the loops of an average.
         both = jax.value_and_grad(energy)
         passes = [jax.jvp(lambda u, k=k: both({**v, k: u}), (v[k],), (1.0,)) for k in names]
         f, gradient = passes[0][0]
         rows = [[passes[i][1][1][k] for k in names[: i + 1]] for i in range(n)]
-        return f, [gradient[k] for k in names], rows
+        return Expansion(f, [gradient[k] for k in names], rows)
 
     def slope(flat: Array) -> tuple[Array, tuple[Array, Array]]:
         f, gradient = jax.value_and_grad(lambda flat: energy(split(problem, flat)))(flat)
         return gradient, (f, gradient)
 
     hessian, (f, gradient) = jax.jacfwd(slope, has_aux=True)(join(problem, v))
-    if n <= UNROLLED:
-        return f, list(gradient), [[hessian[i, j] for j in range(i + 1)] for i in range(n)]
-    return f, gradient, hessian
+    if n > UNROLLED:
+        return Expansion(f, gradient, hessian)
+    return Expansion(f, list(gradient), [[hessian[i, j] for j in range(i + 1)] for i in range(n)])
 
 
-@jax.tree_util.register_pytree_node_class
-@dataclass(frozen=True, eq=False)
-class Landscape:
-    """A model over a block of lanes, each with controls of its own.
+def is_unrolled(problem: Problem) -> bool:
+    """Whether the variables are a few scalars."""
+    return problem.size <= UNROLLED and not any(v.dims for v in problem.variables.values())
 
-    Positions have the shape (scalars, lanes). As a pytree it holds the `varying` controls alone,
-    which have the lanes last.
+
+class Landscape(eqx.Module):
+    """A model over lanes that each have controls of their own.
+
+    With NumPy arrays its methods call the compiled model, and with traced ones they trace it.
+
+    Attributes:
+        varying: The controls of each lane, with the lanes last.
+        shared: What all lanes share.
     """
 
-    problem: Problem
+    problem: Problem = eqx.field(static=True)
     varying: Values
     shared: Values
     quadrature: QuadratureLevel
 
-    @classmethod
-    def of(
-        cls, problem: Problem, varying: Values, shared: Values, quadrature: QuadratureLevel
-    ) -> "Landscape":
-        """The landscape at controls that have the lanes first."""
-        return cls(
-            problem, {n: jnp.moveaxis(v, 0, -1) for n, v in varying.items()}, shared, quadrature
-        )
+    def take(self, lanes: Array) -> "Landscape":
+        """The landscape of some of the lanes."""
+        return replace(self, varying={name: v[..., lanes] for name, v in self.varying.items()})
 
-    def tree_flatten(self) -> tuple[tuple[Values], Any]:
-        return (self.varying,), self
+    def map(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+        """`function(problem, params, quadrature, *arguments)` in each lane, with the lanes last."""
+        lanes = self.varying, arguments
+        if namespace(lanes) is jnp:
+            return _in_lanes(self.problem, function, -1, self.shared, self.quadrature, lanes)
+        problem = self.problem.for_level(int(np.asarray(self.quadrature.level)))
+        kernel = problem.kernel(_in_lanes, function, 0)
+        call = lambda block: kernel(self.shared, self.quadrature, block)
+        found = map_blocks(call, lanes_first(lanes), lanes_in_a_call(problem))
+        return lanes_last(found)
 
-    @classmethod
-    def tree_unflatten(cls, whole: "Landscape", leaves: tuple[Values]) -> "Landscape":
-        return replace(whole, varying=leaves[0])
+    def expansion(self, r: PerScalar) -> Expansion:
+        """f and its derivatives at `r`."""
+        return self.map(expand, split(self.problem, r))
 
-    def _map(self, function: Callable[[Values, Values], Any], r: Array) -> Any:
-        lane = lambda r, varying: function(r, {**varying, **self.shared})
-        return jax.vmap(lane, -1, -1)(split(self.problem, r), self.varying)
-
-    def frame(self, r: Array) -> Frame:
+    def frame(self, r: PerScalar) -> Frame:
         """The chart at `r`."""
-        frames = self._map(lambda r, params: place(self.problem, r, params)[1], r)
-        fields = zip(*(frames[name] for name in self.problem.variables), strict=True)
-        names = self.problem.variables
-        return Frame(*(join(self.problem, dict(zip(names, f, strict=True))) for f in fields))
+        problem, parts = self.problem, split(self.problem, r)
+        moving = self.map(_moving_domains, parts) if problem.has_moving_ends else {}
 
-    def energy(self, r: Array) -> Array:
-        """f at `r`."""
-        evaluate = self.problem.evaluate
-        return self._map(
-            lambda r, p: evaluate(place(self.problem, r, p)[0], p, self.quadrature)[0], r
+        def ends(name: str) -> list[Array]:
+            constant = lambda part: part[name]({}, {})[..., None]
+            pairs = ((name, "lower"), problem.lower), ((name, "upper"), problem.upper)
+            return [moving[key] if key in moving else constant(part) for key, part in pairs]
+
+        frames = [frame_at(part, *ends(name)) for name, part in parts.items()]
+        return jax.tree.map(
+            lambda *rows: join(problem, dict(zip(parts, rows, strict=True))), *frames
         )
 
-    def expansion(self, r: Array) -> tuple[Array, Any, Any]:
-        """`expand` at `r`, with the lanes last."""
 
-        def lane(r: Values, params: Values) -> Any:
-            # XLA folds x + 0 y only if y is known to be finite, so the zero costs two flops.
-            zero = {name: jnp.zeros(v.dims) for name, v in self.problem.variables.items()}
-            return expand(self.problem, r, zero, params, self.quadrature)
+def lanes_first(tree: PyTree) -> PyTree:
+    """Move the last axis to the front."""
+    return jax.tree.map(lambda a: a.transpose(-1, *range(a.ndim - 1)), tree)
 
-        return self._map(lane, r)
+
+def lanes_last(tree: PyTree) -> PyTree:
+    """Move the first axis to the back."""
+    last = lambda a: a.transpose(*range(1, a.ndim), 0)
+    return jax.tree.map(last, tree)
+
+
+def _in_lanes(
+    problem: Problem,
+    function: Callable[..., PyTree],
+    axis: int,
+    shared: Values,
+    quadrature: QuadratureLevel,
+    lanes: tuple[Values, tuple[PyTree, ...]],
+) -> PyTree:
+    lane = lambda varying, arguments: function(problem, varying | shared, quadrature, *arguments)
+    return jax.vmap(lane, axis, axis)(*lanes)
+
+
+def _moving_domains(
+    problem: Problem, params: Values, _: QuadratureLevel, r: Values
+) -> dict[tuple[str, str], Array]:
+    """The ends that are not constants."""
+    return {
+        (name, side): jnp.asarray(end)
+        for name, ends in domains(problem, r, params).items()
+        for side, end in zip(("lower", "upper"), ends, strict=True)
+        if not isinstance(end, np.ndarray)
+    }
+
+
+def lanes_in_a_call(problem: Problem) -> int:
+    """How many lanes one call of the compiled model takes."""
+    numbers = MOST_NUMBERS_WITH_AVERAGES if problem.averages.present else MOST_NUMBERS
+    return min(MOST_LANES, power_of_two_below(numbers / problem.width))

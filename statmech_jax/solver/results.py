@@ -1,81 +1,87 @@
-"""What a state shows: its order parameters, observables and errors, at one point."""
+"""What a state shows: its order parameters, observables and errors."""
 
-from functools import reduce
-from typing import NamedTuple
-
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool
 
+from statmech_jax._jax.arrays import Array, fori_loop, namespace, select
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.solver.chart import place, split
-from statmech_jax.solver.states import State
+from statmech_jax.solver.chart import PerLane, PerScalar, domains, frame_at, place, split
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.states import SAME_F, SURELY, State
 
 
-class Results(NamedTuple):
-    """f, the values that a solution shows, and the largest error of those that are its state."""
+class Results(eqx.Module):
+    """f, the values that a solution needs, and the largest error of those that are its state."""
 
-    f: Array
+    f: PerLane
     values: Values
-    error: Array
+    error: PerLane
 
 
-def state_names(problem: Problem) -> tuple[str, ...]:
-    """The results that `initial=` and `.error` speak of."""
-    reparametrization = problem.model.reparametrization
-    return reparametrization.state if reparametrization else tuple(problem.variables)
+def no_results(problem: Problem, like: PerLane) -> Results:
+    """Zeros for as many lanes as `like` has."""
+    zeros = lambda dims: namespace(like).zeros((*dims, len(like)))
+    return Results(zeros(()), {n: zeros(problem.dims[n]) for n in problem.outputs}, zeros(()))
 
 
-def shown(problem: Problem, x: Values, observables: Values) -> Values:
-    """The results by name, with the observables that a reparametrization shows in other ways."""
-    reparametrization = problem.model.reparametrization
-    private = (
-        [name for name in (reparametrization.free_energy, reparametrization.boundary) if name]
-        if reparametrization
-        else []
-    )
-    return {name: {**x, **observables}[name] for name in (*problem.results, *private)}
+def outputs(
+    problem: Problem, x: Values, params: Values, quadrature: QuadratureLevel
+) -> tuple[Array, Values]:
+    """f and `problem.outputs` at one point."""
+    f, observables = problem.evaluate(x, params, quadrature)
+    return f, {name: (x | observables)[name] for name in problem.outputs}
 
 
-def variables(problem: Problem, state: State, params: Values) -> Values:
-    """The working variables, exactly on their ends."""
-    r, end = split(problem, state.r), split(problem, state.end)
-    exact, near = place(problem, r, params, end=end)[0], place(problem, r, params)[0]
-    fill = lambda a, b: jnp.where(state.exists, jnp.where(jnp.isnan(a), b, a), jnp.nan)
-    return jax.tree.map(fill, exact, near)
+def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -> Results:
+    """The results of a state in each lane, with its variables exactly on their ends."""
+    xp, at_end = namespace(state), wanted & (state.end != 0).any(0)
+
+    # A second turn of a loop, not a second copy of the model to compile.
+    def turn(on_ends: int, near: Results) -> Results:
+        new = landscape.map(measure_at, state.r, state.error, state.end * on_ends)
+        # A formula may be 0 / 0 at an end, or worse, finite and wrong.
+        agrees = xp.abs(new.f - state.f) <= SURELY * state.f_error + SAME_F * xp.abs(state.f)
+        values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
+        exact = Results(xp.where(agrees, new.f, state.f), values, near.error)
+        return select(on_ends > 0, select(at_end, exact, near), new)
+
+    return fori_loop(0, 1 + at_end.any(), turn, no_results(landscape.problem, state.f))
 
 
-def measure(
+def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
+    """f at `r`, from the code that `measure` has compiled."""
+    zero = namespace(r).zeros_like(r)
+    return landscape.map(measure_at, r, zero, zero).f
+
+
+def measure_at(
     problem: Problem,
-    state: State,
     params: Values,
     quadrature: QuadratureLevel,
-    on_ends: Array | None = None,
+    flat: PerScalar,
+    error: PerScalar,
+    end: PerScalar | None = None,
 ) -> Results:
-    """The results of a state: at its walls, or where `on_ends`, exactly on its ends."""
-    r = split(problem, state.r)
-    end = None if on_ends is None else split(problem, jnp.where(on_ends, state.end, 0))
+    """The results at one position, which has an `error` in v."""
+    r, ends = split(problem, flat), None if end is None else split(problem, end)
+    if not problem.model.reparametrization:
+        units = {n: frame_at(r[n], *pair).unit for n, pair in domains(problem, r, params).items()}
+        errors = [jnp.max(units[name] * part) for name, part in split(problem, error).items()]
+        found = outputs(problem, place(problem, r, params, end=ends), params, quadrature)
+        return Results(*found, jnp.stack(errors).max())
 
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
-        x = place(problem, r, params, split(problem, v), end)[0]
+        x = place(problem, r, params, split(problem, v), ends)
         f, observables = problem.evaluate(x, params, quadrature)
-        named = {name: {**x, **observables}[name] for name in state_names(problem)}
-        return named, (f, shown(problem, x, observables))
+        named = x | observables
+        return {n: named[n] for n in problem.state}, (f, {n: named[n] for n in problem.outputs})
 
-    zero = jnp.zeros(problem.size)
-    if problem.model.reparametrization:
-        slopes, (f, values) = jax.jacfwd(at, has_aux=True)(zero)
-        errors = [_finite(jnp.abs(s) * state.error).sum(-1).max() for s in slopes.values()]
-        names = (name for name in state_names(problem) if name in values)
-        errors += [EPS * _finite(jnp.abs(values[name])).max() for name in names]
-    else:
-        f, values = at(zero)[1]
-        frames = place(problem, r, params)[1]
-        errors = [jnp.max(frames[n].unit * e) for n, e in split(problem, state.error).items()]
-    return Results(f, values, reduce(jnp.maximum, errors))
-
-
-def _finite(value: Array) -> Array:
-    return jnp.where(jnp.isfinite(value), value, 0)
+    slopes, (f, values) = jax.jacfwd(at, has_aux=True)(jnp.zeros(problem.size))
+    finite = lambda value: jnp.where(jnp.isfinite(value), value, 0)
+    errors = [finite(jnp.abs(slope) * error).sum(-1).max() for slope in slopes.values()]
+    errors += [EPS * finite(jnp.abs(values[n])).max() for n in problem.state if n in values]
+    return Results(f, values, jnp.stack(errors).max())

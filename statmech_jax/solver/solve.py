@@ -1,23 +1,24 @@
 """`solve`: from controls to a `Solution`."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from statmech_jax.core.controls import is_traced
+from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.dispatch import Located, locate_now, locate_one, locate_traced
+from statmech_jax.solver.drivers.choice import should_fuse
+from statmech_jax.solver.drivers.dispatch import locate_now, locate_traced
 from statmech_jax.solver.implicit import differentiable
-from statmech_jax.solver.inputs import Prepared, prepare
-from statmech_jax.solver.neighbours import locate_on_grid
+from statmech_jax.solver.inputs import Call, prepare
+from statmech_jax.solver.neighbours.grid import locate_on_grid
 from statmech_jax.solver.report import report
+from statmech_jax.solver.search.search import Equilibria
 
 
 def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -> Solution:
@@ -38,6 +39,12 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
 
     Warns:
         ConvergenceWarning: Some points are `FAILED` or `INEXACT`. Not inside `jit`.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> sol = sm.solve(sm.classics.curie_weiss(), T=[0.5, 0.9])
+        >>> print(sol["m"].round(6), sol.converged)
+        [0.957504 0.52543 ] [ True  True]
     """
     solution = solve_quietly(model, options, controls)
     report(model, solution)
@@ -45,65 +52,50 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
 
 
 def solve_quietly(
-    model: Model, options: Options | None, controls: Mapping[str, Any], on_grid: bool = False
+    model: Model, options: Options | None, controls: Mapping[str, object]
 ) -> Solution:
-    """`solve`, without `report`. With `on_grid`, points may learn from their neighbours."""
+    """`solve`, without its errors and warnings about the points."""
     call = prepare(model, options, controls)
-    if is_traced(call.request):
-        return assemble(call, locate(call))
-    if _is_single(call):
-        return assemble(call, locate_one(call.problem, call.request, call.starts))
-    # Copying out the states, which only derivatives need, would take a tenth of the time.
-    stateless = lambda located: located._replace(state=None, level=None)
-    return assemble(call, _locate_now(call, stateless, on_grid))
+    return assemble(call, locate(call, with_states=is_traced(call.request)))
 
 
-def locate(call: Prepared, on_grid: bool = False) -> Located:
-    """The equilibria, which have no derivatives yet. Under an eager `grad` they are concrete."""
-    problem, request, starts, count = call.problem, call.request, call.starts, math.prod(call.shape)
+def locate(call: Call, with_states: bool, fused: bool | None = None) -> Equilibria:
+    """The equilibria, which have no derivatives yet. Under an eager `grad` they are concrete.
+
+    Args:
+        call: What to solve.
+        with_states: Whether derivatives will follow. Copying out the states for them takes time.
+        fused: A sweep's choice of the driver, which must not depend on earlier calls. With the
+            fused one, the points of a sweep may learn from their neighbours.
+    """
+    problem, request, starts = call.problem, without_derivatives(call.request), call.starts
     if is_traced(request):
-        request = jax.lax.stop_gradient(request)
-    if is_traced(request):
-        build = lambda: jax.jit(partial(locate_traced, problem), static_argnums=(1, 2))
-        return problem.cached(locate_traced, build)(request, starts, count)
-    concrete = call._replace(request=jax.tree.map(np.asarray, request))
-    if _is_single(call):
-        found = locate_one(problem, concrete.request, starts)
-        return jax.tree.map(lambda a: np.asarray(a)[None], found)
-    return _locate_now(concrete, lambda located: located, on_grid)
+        build = lambda: jax.jit(partial(locate_traced, problem, starts))
+        return problem.cached((locate_traced, starts), build)(request)
+    keep = lambda found: found if with_states else replace(found, state=None, level=None)
+    if fused and (found := locate_on_grid(replace(call, request=request), keep)):
+        return found
+    fused = should_fuse(problem, request.count, starts) if fused is None else fused
+    return locate_now(problem, request, starts, fused, keep)
 
 
-def _is_single(call: Prepared) -> bool:
-    """Whether the call goes to `locate_one`. With averages, a second kernel is too dear."""
-    floats = all(value.dtype == np.float64 for value in call.request.shared.values())
-    return not call.shape and floats and not call.problem.averages.present
-
-
-def _locate_now(call: Prepared, keep: Callable[[Located], Located], on_grid: bool) -> Located:
-    if on_grid and (located := locate_on_grid(call, keep)):
-        return located
-    return locate_now(call.problem, call.request, call.starts, math.prod(call.shape), keep)
-
-
-def assemble(call: Prepared, located: Located) -> Solution:
+def assemble(call: Call, found: Equilibria) -> Solution:
     """The solution in the shape of the grid, with derivatives if the controls are traced."""
     problem, model, traced = call.problem, call.problem.model, is_traced(call.request)
-    f, results = differentiable(problem, call.request, located) if traced else located.results[:2]
-    if model.reparametrization and model.reparametrization.free_energy:
-        f = results[model.reparametrization.free_energy]
-    status, error = located.status, located.results.error
-    shaped = lambda a: a.reshape(call.shape + a.shape[1:]) if located.status.ndim else a
-    if status.ndim:
-        fields = [shaped(a) for a in (f, status, error)]
-        f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
-    shown = {name: shaped(results[name]) for name in problem.results}
+    f, values = found.results.f, found.results.values
+    if traced:
+        f, values = differentiable(problem, call.request, found)
+    shaped = lambda a: a.reshape(call.shape + a.shape[1:])
+    shown = {name: shaped(value) for name, value in problem.shown(f, values).items()}
+    fields = [shown.pop("free_energy"), shaped(found.status), shaped(found.results.error)]
+    f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
     shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
     return Solution(f, status, error, shown, problem.results, tuple(model.controls))
 
 
-def _echo(value: Any, dims: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+def _echo(value: Array, dims: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """A copy of a control, as a `Solution` keeps it."""
-    xp: Any = np if isinstance(value, np.ndarray) else jnp
+    xp = namespace(value)
     if dims and value.shape == dims:
         return xp.reshape(xp.array(value), (1,) * len(shape) + dims)
     copy = xp.array(value)

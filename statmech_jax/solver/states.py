@@ -1,70 +1,117 @@
-"""The record of what one start has found."""
+"""The record of what a start has found."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import equinox as eqx
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
 
+from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import PerLane, PerScalar
 
-SAME = 1e-7  # states that are closer in v, beyond their errors, are one unless their f differ
+SAME_POSITION = 1e-7  # states that are closer in v, beyond their errors, are one unless f differs
 SAME_F = 1e-9  # relative to f
+SURELY = 1e3  # times an estimated error of f: a difference that no rounding explains
 
 
-class Hold(IntEnum):
-    """How a variable responds to the controls."""
+class Constraint(IntEnum):
+    """What holds a variable, and so how it responds to the controls."""
 
     FREE = 0
-    PRESSED = 1
-    CRITICAL = 2
+    ACTIVE = 1  # the gradient presses it against an end
+    CRITICAL = 2  # its curvature vanishes
 
 
-class State(NamedTuple):
-    """A state, all in floats. The first four fields have the scalars along their first axis.
+class State(eqx.Module):
+    """A state, all in floats.
 
     Attributes:
-        r: The position; a wall's, for a variable at an end.
+        r: The position; a bound's, for a variable at an end.
         error: The error in v.
         end: -1 or +1 at the lower or the upper end, else 0.
-        hold: A `Hold`.
+        constraint: A `Constraint`.
         f: The free energy.
-        blur: The error of f.
+        f_error: Its error.
         status: A `Status`.
     """
 
-    r: Array
-    error: Array
-    end: Array
-    hold: Array
-    f: Array
-    blur: Array
-    status: Array
+    r: PerScalar
+    error: PerScalar
+    end: PerScalar
+    constraint: PerScalar
+    f: PerLane
+    f_error: PerLane
+    status: PerLane
+
+    @staticmethod
+    def none(r: PerScalar) -> "State":
+        """No state, in the shape of the positions `r`."""
+        zero = namespace(r).zeros_like(r)
+        return State(
+            r=zero + 1,
+            error=zero,
+            end=zero,
+            constraint=zero,
+            f=zero[0] + np.nan,
+            f_error=zero[0],
+            status=zero[0] + Status.FAILED,
+        )
 
     @property
-    def exists(self) -> Array:
+    def exists(self) -> Bool[Array, "*lanes"]:
         """Whether anything was found."""
         return self.status < Status.FAILED
 
-    def packed(self) -> Array:
-        """All fields along one first axis, to be stored and fetched in one operation."""
-        return jnp.concatenate([*self[:4], jnp.stack(self[4:])])
+
+class StateTable(eqx.Module):
+    """States with the points first, each in one row, to be stored and fetched in one operation."""
+
+    rows: Float[Array, "points *starts fields"]
 
     @staticmethod
-    def unpacked(rows: Any) -> "State":
-        """The inverse of `packed`. NumPy arrays stay in NumPy."""
-        xp: Any = np if isinstance(rows, np.ndarray) else jnp
-        return State(*xp.split(rows[:-3], 4), *rows[-3:])
+    def of(state: State) -> "StateTable":
+        """The table of states whose lanes are `(*starts, points)`."""
+        xp, vectors = namespace(state), (state.r, state.error, state.end, state.constraint)
+        return StateTable(
+            xp.concatenate([*vectors, xp.stack([state.f, state.f_error, state.status])]).T
+        )
+
+    @property
+    def states(self) -> State:
+        """The inverse of `of`."""
+        *vectors, (f, f_error, status) = namespace(self).split(self.rows.T, self._edges)
+        return State(*vectors, f=f, f_error=f_error, status=status)
+
+    @property
+    def status(self) -> Int[Array, "points *starts"]:
+        """The status of each state."""
+        return self.rows[..., -1].astype(np.int32)
+
+    def with_status(self, status: ArrayLike) -> "StateTable":
+        """The same states with other statuses."""
+        xp = namespace(self, status)
+        is_status = np.arange(self.rows.shape[-1]) == self.rows.shape[-1] - 1
+        return StateTable(xp.where(is_status, xp.asarray(status)[..., None], self.rows))
+
+    def of_start(self, start: Int[Array, " points"]) -> "StateTable":
+        """The state of one start at each point."""
+        return StateTable(pick(self.rows, start))
+
+    @property
+    def _edges(self) -> list[int]:
+        scalars = (self.rows.shape[-1] - 3) // 4
+        return [scalars * k for k in (1, 2, 3, 4)]
 
 
-def nothing(r: Array) -> State:
-    """No state, in the shape of the positions `r`."""
-    zero, lanes = jnp.zeros_like(r), jnp.zeros(r.shape[1:])
-    return State(zero + 1, zero, zero, zero, lanes + jnp.nan, lanes, lanes + Status.FAILED)
+def pick(table: Float[Array, "points starts *rest"], start: Int[Array, " points"]) -> Array:
+    """One start's entry at each point."""
+    return table[:, 0] if table.shape[1] == 1 else table[np.arange(len(table)), start]
 
 
-def either(condition: Array, yes: Any, no: Any) -> Any:
-    """`where` over two pytrees whose leaves have the lanes last."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+def status_of(on_end: ArrayLike, inexact: ArrayLike, critical: ArrayLike) -> Array:
+    """The status of a state that exists. A zero curvature explains a large error, so it leads."""
+    xp = namespace(on_end, inexact, critical)
+    status = xp.where(on_end, Status.BOUNDARY, Status.OK)
+    return xp.where(critical, Status.CRITICAL, xp.where(inexact, Status.INEXACT, status))

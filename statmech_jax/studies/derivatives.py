@@ -1,87 +1,81 @@
 """Derivatives of results in controls, point by point, from one solve."""
 
-import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
 
-from statmech_jax.core.controls import is_traced
+from statmech_jax._jax.arrays import Array, is_traced
+from statmech_jax._jax.blocks import map_blocks
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.dispatch import Located, shapes_at_point
 from statmech_jax.solver.implicit import differentiable
-from statmech_jax.solver.inputs import prepare
-from statmech_jax.solver.program import width
-from statmech_jax.solver.search import Request
-from statmech_jax.solver.solve import assemble, locate, solve_quietly
+from statmech_jax.solver.inputs import Request, prepare
+from statmech_jax.solver.landscape import lanes_in_a_call
+from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.solve import assemble, locate
 from statmech_jax.studies.layout import Pairs
 
-Slopes = dict[tuple[str, str], Any]
+Slopes = dict[tuple[str, str], Array]
 """By result and control, in the grid's shape, then the result's, then the control's."""
+
+# In the largest array of a block. Blocks of one length compile once, and bound the memory.
+NUMBERS_ON_CPU, NUMBERS_ON_ACCELERATOR = 2**12, 2**20
 
 
 def differentiate(
-    model: Model, options: Options | None, controls: Values, pairs: Pairs, on_grid: bool = False
+    model: Model, options: Options | None, controls: Values, pairs: Pairs, fused: bool | None = None
 ) -> tuple[Solution, Slopes]:
-    """`solve_quietly`, and the derivatives `pairs` at its states."""
-    if not pairs:
-        return solve_quietly(model, options, controls, on_grid), {}
+    """`solve_quietly`, and the derivatives `pairs` at its states. For `fused`, see `locate`."""
     call = prepare(model, options, controls)
-    problem, located, bare = call.problem, locate(call, on_grid), call.request._replace(initial={})
-    kernel = problem.cached((_slopes, pairs), lambda: jax.jit(partial(_slopes, problem, pairs)))
-    whole = is_traced(call.request) or not math.prod(call.shape)
-    slopes = kernel(bare, located) if whole else _in_blocks(problem, kernel, bare, located)
+    found, slopes = locate(call, bool(pairs) or is_traced(call.request), fused), {}
+    if pairs:
+        request = call.request.with_points(lambda points: replace(points, initial={}))
+        slopes = _all_slopes(call.problem, pairs, request, found, bool(fused))
     shaped = {pair: slopes[pair].reshape(call.shape + slopes[pair].shape[1:]) for pair in pairs}
-    return assemble(call, located), shaped
+    return assemble(call, found), shaped
 
 
-def _in_blocks(problem: Problem, kernel: Any, request: Request, located: Located) -> Slopes:
-    """Blocks of one length compile once, and bound the memory."""
-    numbers = 2**12 if jax.default_backend() == "cpu" else 2**20
-    block = max(1, numbers // width(problem, shapes_at_point(request)))
-    count, parts = len(located.status), []
-    for first in range(0, count, block):
-        index = slice(first, first + block)
-        if index.stop > count:
-            index = np.minimum(np.arange(first, first + block), count - 1)
-        varying, found = jax.tree.map(lambda a, i=index: a[i], (request.varying, located))
-        parts.append(kernel(request._replace(varying=varying), found))
-    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
-
-
-def _named(problem: Problem, f: Any, results: Values) -> Values:
-    """What a solution shows."""
-    reparametrization = problem.model.reparametrization
-    shown = (
-        results[reparametrization.free_energy]
-        if reparametrization and reparametrization.free_energy
-        else f
+def _all_slopes(
+    problem: Problem, pairs: Pairs, request: Request, found: Equilibria, is_large: bool
+) -> Slopes:
+    if is_traced(request):
+        traced = problem.cached(
+            (_all_slopes, pairs), lambda: jax.jit(partial(_slopes, problem, pairs))
+        )
+        return traced(request, found)
+    # Derivatives take one level more than the states.
+    problem = problem.for_level(int(found.level.max(initial=0)) + 1)
+    kernel = problem.kernel(_slopes, pairs, full=is_large)
+    request = replace(request, shared=request.shared | problem.constants)
+    numbers = NUMBERS_ON_CPU if jax.default_backend() == "cpu" else NUMBERS_ON_ACCELERATOR
+    block = max(1, numbers // problem.width) if is_large else lanes_in_a_call(problem)
+    return map_blocks(
+        lambda part: kernel(replace(request, points=part[0]), part[1]),
+        (request.points, found),
+        block,
     )
-    return {name: results[name] for name in problem.results} | {"free_energy": shown}
 
 
-def _slopes(problem: Problem, pairs: Pairs, request: Request, located: Located) -> Slopes:
+def _slopes(problem: Problem, pairs: Pairs, request: Request, found: Equilibria) -> Slopes:
     """One reverse pass for each result.
 
     Forward passes would multiply an infinite slope in one control by zero, and spoil the others.
     """
-    count, names = len(located.status), {control for _, control in pairs}
-    moving = {n: v for n, v in request.varying.items() if n in names}
-    moving |= {
-        n: jnp.broadcast_to(v, (count, *v.shape)) for n, v in request.shared.items() if n in names
-    }
+    names, controls = {control for _, control in pairs}, request.points.controls
+    spread = lambda value: jnp.broadcast_to(value, (request.count, *value.shape))
+    moving = {n: v for n, v in controls.items() if n in names}
+    moving |= {n: spread(v) for n, v in request.shared.items() if n in names}
     shared = {n: v for n, v in request.shared.items() if n not in names}
 
     def total(moving: Values, result: str) -> Array:
         # No point depends on another's controls, so the gradient of the sum holds them all.
-        moved = request._replace(varying=request.varying | moving, shared=shared)
-        return _named(problem, *differentiable(problem, moved, located))[result].sum(0)
+        points = replace(request.points, controls=controls | moving)
+        moved = replace(request, points=points, shared=shared)
+        return problem.shown(*differentiable(problem, moved, found))[result].sum(0)
 
     jacobians = {result: jax.jacrev(total)(moving, result) for result in dict(pairs)}
     return {

@@ -43,6 +43,7 @@ class Job:
 
     Attributes:
         length: The most points in one call, to which a call on several devices is padded.
+        fused: Whether the whole sweep is large enough for the fused driver.
         devices: `None` stands for all those of the machine on which the job runs.
     """
 
@@ -50,6 +51,7 @@ class Job:
     options: Options
     pairs: Pairs
     length: int
+    fused: bool
     devices: tuple[Any, ...] | None
 
     def __call__(self, points: Points) -> Arrays:
@@ -62,7 +64,7 @@ class Job:
     def _solve(self, points: Points) -> dict[str, Any]:
         options = replace(self.options, initial=points.initial or None)
         solution, slopes = differentiate(
-            self.model, options, points.controls, self.pairs, on_grid=True
+            self.model, options, points.controls, self.pairs, self.fused
         )
         names = (*trace(self.model)[0].results, "free_energy", "status", "error")
         values = {name: solution[name] for name in names}
@@ -70,7 +72,7 @@ class Job:
 
     def _sharded(self, points: Points, devices: tuple[Any, ...]) -> Arrays:
         problem = trace(self.model)[0]
-        own = _own_shapes(problem)
+        own = problem.dims
         shape = grid_shape(points.controls, own)
         size = math.prod(shape)
         # Points are dealt out in turn, so that each device gets its share of the hard ones.
@@ -101,7 +103,7 @@ def is_dear(problem: Problem) -> bool:
 def make_selector(problem: Problem, options: Options | None, grid: Grid) -> Selector:
     """The `Selector` of a sweep, with its options completed and checked."""
     options = with_defaults(options, problem.model.options)
-    own, initial = _own_shapes(problem), {}
+    own, initial = problem.dims, {}
     for name, value in (options.initial or {}).items():
         value, shape = as_float(f"initial {name}", value), grid.shape + own.get(name, ())
         try:
@@ -122,9 +124,3 @@ def checked_devices(devices: Sequence[Any] | None) -> tuple[Any, ...] | None:
     if not listed or not all(isinstance(d, jax.Device) for d in listed):
         raise TypeError(f"devices = {devices!r} must list devices, as in jax.devices()[:2].")
     return tuple(dict.fromkeys(listed))
-
-
-def _own_shapes(problem: Problem) -> dict[str, tuple[int, ...]]:
-    variables = {name: v.dims for name, v in problem.variables.items()}
-    controls = {name: c.dims for name, c in problem.model.controls.items()}
-    return variables | dict(problem.observables) | controls

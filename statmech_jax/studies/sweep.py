@@ -14,9 +14,10 @@ import numpy as np
 
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
-from statmech_jax.core.options import Options
+from statmech_jax.core.options import Options, count_starts
 from statmech_jax.core.problem import Problem, trace
 from statmech_jax.core.solution import Status
+from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.studies.executors import compute, require_executor
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
@@ -77,7 +78,8 @@ def sweep(
     tiling = Tiling.of(points.shape, _chunk_size(problem, points, columns, chunk))
     select = make_selector(problem, options, points)
     settings = replace(select.options, initial=None)
-    job = Job(model, settings, pairs, math.prod(tiling.tile), checked_devices(devices))
+    fused = is_large(points.size, count_starts(select.options))
+    job = Job(model, settings, pairs, math.prod(tiling.tile), fused, checked_devices(devices))
     record = make_record(problem, select.options, points)
 
     counts = np.zeros(len(Status), np.int64)

@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
-from statmech_jax.solver import cells, neighbours
+from statmech_jax.solver.drivers import choice
+from statmech_jax.solver.neighbours import cells
+from statmech_jax.solver.neighbours import grid as neighbours
 
 POINTS = 4097
 T = np.linspace(1.4, 1.7, POINTS)
@@ -35,13 +37,14 @@ def parabolas(x, y, t):
 def searched(monkeypatch):
     """The numbers of points that get the whole search. Small grids are followed too."""
     monkeypatch.setattr(neighbours, "FEWEST", POINTS)
-    counts, search_now = [], neighbours.search_now
+    monkeypatch.setattr(choice, "WORTH_FUSING", POINTS)
+    counts, run_now = [], neighbours.run_now
 
-    def counting(problem, request, starts, count, *rest):
-        counts.append(count * (starts > 1))
-        return search_now(problem, request, starts, count, *rest)
+    def counting(method, problem, request, starts, *rest):
+        counts.append(request.count * (starts > 1))
+        return run_now(method, problem, request, starts, *rest)
 
-    monkeypatch.setattr(neighbours, "search_now", counting)
+    monkeypatch.setattr(neighbours, "run_now", counting)
     return counts
 
 

@@ -49,10 +49,11 @@ def _fuse(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Call
         return {s: row for own, a in pairs for s, row in zip(own.flat, rows_of(a), strict=True)}
 
     known: dict[Any, Array] = bind(program.arguments[count:], fixed)
-    for scalars, value in program.closed:
-        known |= {scalar: value[index] for index, scalar in np.ndenumerate(scalars)}
     outputs = [scalar for array in program.outputs for scalar in array.flat]
     order = program.order
+    used = set(outputs).union(*(scalar.operands for scalar in order))
+    for scalars, value in program.closed:
+        known |= {s: value[index] for index, s in np.ndenumerate(scalars) if s in used}
     moving = downstream(order, (s for array in program.arguments[:count] for s in array.flat))
     varies = downstream(order, known) | moving
     # The last values that do not move are computed once, and kept in one array.

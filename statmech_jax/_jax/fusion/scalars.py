@@ -13,8 +13,10 @@ from jax import lax
 from jax.core import Tracer
 
 from statmech_jax._jax.fusion.graph import Graph, Node
+from statmech_jax._jax.programs import product_parameters
 
 MOST = 8000  # operations; beyond that, arrays compile faster
+LARGEST = 256  # numbers in the result of one operation, likewise
 
 # fmt: off
 ELEMENTWISE = {
@@ -85,7 +87,7 @@ class Program:
     def _read(self, node: Node, index: int) -> np.ndarray:
         if node not in self._arrays:
             value = node.known[0]
-            if not _is_small(jax.typeof(value)):
+            if not _is_small(jax.typeof(value), MOST):
                 raise NotScalar("a large constant")
             if isinstance(value, Tracer):
                 self.closed.append((_inputs(value), value))
@@ -127,8 +129,9 @@ class Program:
             return np.frompyfunc(apply, len(arrays), 1)(*arrays)
 
         def fold(primitive: Any, array: np.ndarray, axes: Any) -> Any:
+            params = product_parameters() if primitive is lax.mul_p else {}
             rows = np.moveaxis(array, axes, range(len(axes))).reshape(-1, *shape)
-            return reduce(lambda a, b: each(primitive, _plain(primitive), a, b), rows)
+            return reduce(lambda a, b: each(primitive, params, a, b), rows)
 
         if node.name in ELEMENTWISE:
             return [each(equation.primitive, params, *operands)]
@@ -142,7 +145,7 @@ class Program:
         is_plain = dtype.kind != "b" and all(a.flat[0].dtype == dtype for a in operands)
         if node.name == "dot_general" and is_plain:
             pairs = _paired(*operands, *params["dimension_numbers"])
-            return [fold(lax.add_p, each(lax.mul_p, _plain(lax.mul_p), *pairs), (0,))]
+            return [fold(lax.add_p, each(lax.mul_p, product_parameters(), *pairs), (0,))]
         raise NotScalar(node.name)
 
 
@@ -163,21 +166,16 @@ def downstream(order: list[Scalar], sources: Iterable[Scalar]) -> set[Scalar]:
     return reached
 
 
-def _is_small(shape: Any) -> bool:
+def _is_small(shape: Any, most: int = LARGEST) -> bool:
     real = getattr(getattr(shape, "dtype", None), "kind", "") in ("f", "i", "b")
-    return real and 0 < math.prod(shape.shape) <= 256
+    return real and 0 < math.prod(shape.shape) <= most
 
 
 def _inputs(like: Any) -> np.ndarray:
-    if not _is_small(like):
+    if not _is_small(like, MOST):
         raise NotScalar("a large input")
     scalars = [Scalar(np.dtype(like.dtype)) for _ in range(math.prod(like.shape))]
     return np.array(scalars, object).reshape(like.shape)
-
-
-def _plain(primitive: Any) -> dict[str, Any]:
-    """The parameters that JAX gives a primitive by default."""
-    return {"out_dtype": None} if primitive is lax.mul_p else {}
 
 
 def _paired(left: np.ndarray, right: np.ndarray, summed: Any, batch: Any) -> list[np.ndarray]:

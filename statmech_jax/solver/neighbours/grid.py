@@ -9,20 +9,20 @@ So is the whole grid, at any sign that the search misses states.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import jax
 import numpy as np
 
+from statmech_jax._jax.blocks import take_rows
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.cells import DRIFT, Seeds, agree, flickers, seeds_between
-from statmech_jax.solver.dispatch import Located, search_now, sprints
-from statmech_jax.solver.drift import drift
-from statmech_jax.solver.inputs import Prepared
-from statmech_jax.solver.search import Request
-from statmech_jax.solver.soundings import undercut
-from statmech_jax.solver.starts import POSITION
-from statmech_jax.solver.states import State
+from statmech_jax.solver.drivers.dispatch import begins_plainly, plain_newton, run_now, search
+from statmech_jax.solver.inputs import Call, Request
+from statmech_jax.solver.neighbours.cells import DRIFT, Seeds, agree, flickers, seeds_between
+from statmech_jax.solver.neighbours.drift import drift
+from statmech_jax.solver.neighbours.sampling import is_beaten_by_a_sample
+from statmech_jax.solver.search.search import Equilibria, Survey
+from statmech_jax.solver.search.starts import POSITION
 
 FEWEST = 2**14  # points; a smaller grid is not worth the compilation of a local solve
 WIDTHS = (64, 32, 16, 8, 4)  # of the cells, in points
@@ -30,15 +30,14 @@ WORTHWHILE = 384  # points in cells of one width; fewer are searched in the time
 MOST_STATES = 2**20  # held at once
 
 
-def locate_on_grid(call: Prepared, keep: Callable[[Located], Located]) -> Located | None:
-    """`keep(located)` at concrete controls, or None if neighbours cannot help."""
+def locate_on_grid(call: Call, keep: Callable[[Equilibria], Equilibria]) -> Equilibria | None:
+    """`keep(equilibria)` at concrete controls, or None if neighbours cannot help."""
     count = math.prod(call.shape)
     if call.starts == 1 or count < FEWEST or call.problem.averages.present:
         return None
     if (calmest := _calmest_line(call)) is None:
         return None
     grid, path = _Grid(call, calmest[0], keep), np.concatenate([[0], np.cumsum(calmest[1])])
-    is_beaten = undercut(call.problem, call.request, count)
     trusted, seeds = np.zeros(count, bool), []
     for width in WIDTHS:
         firsts = np.arange(0, count - width, width)
@@ -46,23 +45,27 @@ def locate_on_grid(call: Prepared, keep: Callable[[Located], Located]) -> Locate
         if calm.sum() * width < WORTHWHILE or calm.sum() * call.starts > MOST_STATES:
             continue
         nodes = np.union1d(firsts[calm], firsts[calm] + width)
-        located, table, best = grid.search(nodes)
+        survey = grid.search(nodes)
         if flickers(grid.winners[grid.firm], path[grid.firm]):
             return grid.complete(grid.firm)
         ends = np.searchsorted(nodes, firsts[calm])
-        calm[calm] = agree(table[ends], table[ends + 1], best[ends], best[ends + 1])
+        calm[calm] = agree(take_rows(survey, ends), take_rows(survey, ends + 1))
         beside = np.pad(calm | trusted[firsts], 1)
         firsts = firsts[calm & beside[:-2] & beside[2:]]
         trusted[firsts[:, None] + np.arange(width)] = True
-        seeds.append(seeds_between(firsts, width, located, np.searchsorted(nodes, firsts)))
+        seeds.append(
+            seeds_between(firsts, width, survey.equilibria, np.searchsorted(nodes, firsts))
+        )
     if seeds:
-        grid.follow(Seeds(*(np.concatenate(field, -1) for field in zip(*seeds, strict=True))))
+        grid.follow(jax.tree.map(lambda *parts: np.concatenate(parts, -1), *seeds))
     grid.complete(grid.known)
     erratic = flickers(grid.winners[grid.firm], path[grid.firm])
-    return grid.complete(grid.firm) if erratic or is_beaten(grid.found.results.f) else grid.found
+    if erratic or is_beaten_by_a_sample(call.problem, call.request, grid.found.results.f):
+        return grid.complete(grid.firm)
+    return grid.found
 
 
-def _calmest_line(call: Prepared) -> tuple[np.ndarray, np.ndarray] | None:
+def _calmest_line(call: Call) -> tuple[np.ndarray, np.ndarray] | None:
     """The points in their order along the axis of the least drift, and that drift."""
     flat, lines = np.arange(math.prod(call.shape)).reshape(call.shape), []
     for axis in (axis for axis, length in enumerate(call.shape) if length > 4 * WIDTHS[-1]):
@@ -82,49 +85,53 @@ class _Grid:
         found: What is kept of the equilibria, in the grid's own order.
     """
 
-    def __init__(self, call: Prepared, line: np.ndarray, keep: Callable[[Located], Any]) -> None:
+    found: Equilibria
+
+    def __init__(
+        self, call: Call, line: np.ndarray, keep: Callable[[Equilibria], Equilibria]
+    ) -> None:
         self.call, self.line, self.keep = call, line, keep
         self.known, self.firm = np.zeros((2, len(line)), bool)
         self.winners = np.empty((len(line), call.problem.size))
-        self.found: Any = None
 
-    def search(self, points: np.ndarray) -> tuple[Located, np.ndarray, np.ndarray]:
-        """The equilibria at `points`, the states of all starts, and the best starts."""
-        return self._search(points, lambda located, rest: (located, *rest[:2]))
+    def search(self, points: np.ndarray, with_states: bool = True) -> Survey:
+        """Give `points` the whole search. Without `with_states` only the equilibria are returned."""
+        keep = lambda survey: survey if with_states else replace(survey, table=None)
+        survey = run_now(search, self.call.problem, self._at(points), self.call.starts, True, keep)
+        self._store(points, found := survey.equilibria)
+        self.known[points], self.firm[points] = True, found.status <= Status.BOUNDARY
+        self.winners[points] = found.state.states.r.T
+        return survey
 
     def follow(self, seeds: Seeds) -> None:
         """Solve locally, and keep the states that are as expected."""
-        plain = ~seeds.end.any(0) & sprints(self.call.problem, self.call.request, 1)
-        for quick in np.unique(plain).tolist():
-            part = Seeds(*(field.compress(plain == quick, -1) for field in seeds))
-            request = self._at(part.points)._replace(initial={POSITION: part.r.T})
-            keep = lambda located, _: located
-            located = search_now(self.call.problem, request, 1, len(part.points), keep, quick)
-            self._store(part.points, located)
-            state = State.unpacked(located.state.T)
+        problem = self.call.problem
+        plain = ~seeds.end.any(0) & begins_plainly(problem, 1)
+        for is_plain in np.unique(plain):
+            part = jax.tree.map(lambda field, on=plain == is_plain: field.compress(on, -1), seeds)
+            request = self._at(part.points)
+            request = replace(request, points=replace(request.points, initial={POSITION: part.r.T}))
+            if is_plain:
+                found = run_now(plain_newton, problem, request, 1, True, lambda found: found)
+            else:
+                found = run_now(search, problem, request, 1, True, lambda survey: survey.equilibria)
+            self._store(part.points, found)
+            state = found.state.states
             stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)
-            self.known[part.points] = stays & (located.status == part.status)
+            self.known[part.points] = stays & (found.status == part.status)
 
-    def complete(self, done: np.ndarray) -> Any:
+    def complete(self, done: np.ndarray) -> Equilibria:
         """`found`, after a search at all points but those that are `done`."""
         if not done.all():
-            self._search(np.flatnonzero(~done), lambda located, _: (located,))
+            self.search(np.flatnonzero(~done), with_states=False)
         return self.found
 
     def _at(self, points: np.ndarray) -> Request:
-        index = self.line[points]
-        return self.call.request.mapped(lambda value: value[index])
+        return self.call.request.with_points(lambda every: take_rows(every, self.line[points]))
 
-    def _search(self, points: np.ndarray, keep: Callable[[Located, Any], Any]) -> Any:
-        found = search_now(self.call.problem, self._at(points), self.call.starts, len(points), keep)
-        self._store(points, located := found[0])
-        self.known[points], self.firm[points] = True, located.status <= Status.BOUNDARY
-        self.winners[points] = State.unpacked(located.state.T).r.T
-        return found
-
-    def _store(self, points: np.ndarray, located: Located) -> None:
-        kept, index = self.keep(located), self.line[points]
-        if self.found is None:
+    def _store(self, points: np.ndarray, found: Equilibria) -> None:
+        kept, index = self.keep(found), self.line[points]
+        if not self.known.any():
             blank = lambda a: np.empty((len(self.line), *a.shape[1:]), a.dtype)
             self.found = jax.tree.map(blank, kept)
         for whole, part in zip(jax.tree.leaves(self.found), jax.tree.leaves(kept), strict=True):

@@ -1,0 +1,113 @@
+"""Any number of rows through code that is compiled for a fixed number of them.
+
+The inputs and the outputs are pytrees whose leaves have the rows along their first axis.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, PyTree
+
+from statmech_jax._jax.arrays import Array, namespace
+
+
+def count_rows(tree: PyTree) -> int:
+    """The length of the first axis."""
+    return len(jax.tree.leaves(tree)[0])
+
+
+def take_rows(tree: PyTree, index: object) -> PyTree:
+    """Some of the rows."""
+    return jax.tree.map(lambda a: a[index], tree)
+
+
+def pad_rows(tree: PyTree, count: int) -> PyTree:
+    """`count` rows, of which the added ones repeat the last, so that they add no NaN."""
+
+    def pad(a: Array) -> Array:
+        xp, extra = namespace(a), count - len(a)
+        last = a[-1:] if len(a) else xp.ones((1, *a.shape[1:]), a.dtype)
+        return xp.concatenate([a, xp.repeat(last, extra, 0)]) if extra else a
+
+    return jax.tree.map(pad, tree)
+
+
+def map_blocks(function: Callable[[PyTree], PyTree], inputs: PyTree, block: int) -> PyTree:
+    """`function` on blocks of exactly `block` rows: from Python on NumPy arrays, else in a loop."""
+    count = count_rows(inputs)
+    blocks = max(math.ceil(count / block), 1)
+    fold = lambda a: a.reshape(blocks, block, *a.shape[1:])
+    folded = jax.tree.map(fold, pad_rows(inputs, blocks * block))
+    if namespace(inputs) is jnp:
+        unfold = lambda a: a.reshape(blocks * block, *a.shape[2:])[:count]
+        return jax.tree.map(unfold, jax.lax.map(function, folded))
+    parts = [function(take_rows(folded, i)) for i in range(blocks)]
+    return jax.tree.map(lambda *part: np.concatenate(part)[:count], *parts)
+
+
+def map_wanted_blocks(
+    function: Callable[[PyTree], PyTree], inputs: PyTree, wanted: Bool[Array, " rows"], block: int
+) -> PyTree:
+    """`map_blocks` under a trace, with zeros for the blocks that hold no wanted row.
+
+    `block` must divide the number of rows.
+    """
+    function, count = jax.jit(function), len(wanted)  # jitted, so that it is traced once
+    cut = lambda first: jax.tree.map(
+        lambda a: jax.lax.dynamic_slice_in_dim(a, first, block), inputs
+    )
+    shapes = jax.eval_shape(lambda: function(cut(0)))
+    zeros = jax.tree.map(lambda s: jnp.zeros((count, *s.shape[1:]), s.dtype), shapes)
+    firsts = jnp.where(wanted.reshape(-1, block).any(1), jnp.arange(0, count, block), count)
+
+    def one(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+        first, outputs = carry
+        paste = lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, first, 0)
+        following = jnp.where(firsts > first, firsts, count).min()
+        return following, jax.tree.map(paste, outputs, function(cut(first)))
+
+    return jax.lax.while_loop(lambda carry: carry[0] < count, one, (firsts.min(), zeros))[1]
+
+
+def map_on_cores(function: Callable[[slice], PyTree], count: int, least: int, most: int) -> PyTree:
+    """`function` on equal parts of `count` rows, from a thread for each core of a CPU.
+
+    No part is longer than `most`, and no core gets fewer than `least` rows. `function` may return
+    more rows than it was asked for.
+    """
+    workers = max(1, min(cores() if jax.default_backend() == "cpu" else 1, count // least))
+    calls = workers * math.ceil(count / (workers * most)) or 1
+    parts = [slice(count * i // calls, count * (i + 1) // calls) for i in range(calls)]
+    whole: list[PyTree] = []
+    device = jax.default_device.value
+
+    def call(part: slice) -> None:
+        # A setting made in a `with` block stays in its thread.
+        with jax.enable_x64(True), jax.default_device(device):
+            found = function(part)
+        if not whole:  # of two threads that come here at once, the first one's counts
+            whole.append(jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), found))
+        for target, source in zip(jax.tree.leaves(whole[0]), jax.tree.leaves(found), strict=True):
+            target[part] = np.asarray(source)[: part.stop - part.start]
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        list((map if workers == 1 else pool.map)(call, parts))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return whole[0]
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def power_of_two_below(value: float) -> int:
+    """The largest power of two that does not exceed `value`, and at least 1."""
+    return 1 << max(int(value).bit_length() - 1, 0)

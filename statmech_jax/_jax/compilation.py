@@ -1,0 +1,83 @@
+"""Compiled code that every model with the same program shares."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Hashable
+from enum import IntEnum
+from functools import lru_cache
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+PROGRAMS_KEPT = 256  # executables that outlive their models, for a model that is defined again
+
+
+class Optimization(IntEnum):
+    """How hard XLA works on a kernel for a CPU. The values are LLVM's levels."""
+
+    NONE = 0
+    """For a formula on a small job: half the time to compile, and the run hardly counts."""
+    SOME = 1
+    """For an average on a small job, whose loop over the nodes must be vectorised."""
+    FULL = 3
+
+
+def compiler_options(optimization: Optimization) -> dict[str, object]:
+    """XLA's options. Those for a CPU mean nothing on another device."""
+    # The cores share whole calls, which is faster than sharing each kernel.
+    options: dict[str, object] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if jax.__version_info__ < (0, 12):
+        # XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if optimization < Optimization.FULL and jax.default_backend() == "cpu":
+        options["xla_backend_optimization_level"] = int(optimization)
+        if jax.__version_info__ < (0, 11):
+            options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
+class Kernel:
+    """Like `jax.jit(function)`, for concrete arguments, with two differences.
+
+    It runs at once even while a transformation is under way. And it looks its code up by the
+    lowered program, so a function that is traced again to the same program compiles nothing.
+    """
+
+    def __init__(self, function: Callable[..., PyTree], optimization: Optimization) -> None:
+        self.function, self.optimization = function, optimization
+        self._executables: dict[Hashable, tuple[Callable[..., list[jax.Array]], PyTree]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        leaves, tree = jax.tree.flatten(arguments)
+        key = tree, jax.default_device.value, *((a.shape, a.dtype) for a in leaves)
+        with self._lock:
+            if key not in self._executables:
+                self._executables[key] = self._compile(tree, leaves)
+        executable, outputs = self._executables[key]
+        return outputs.unflatten(executable(*leaves))
+
+    def _compile(self, tree: PyTree, leaves: list[np.ndarray]) -> tuple[Callable, PyTree]:
+        outputs = []
+
+        def kernel(*flat: jax.Array) -> list[jax.Array]:
+            results, structure = jax.tree.flatten(self.function(*tree.unflatten(flat)))
+            outputs.append(structure)
+            return results
+
+        shapes = (jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
+        lowered = jax.jit(kernel, keep_unused=True).lower(*shapes)
+        text = lowered.as_text()
+        key = hashlib.sha256(text.encode()).digest(), self.optimization, jax.default_device.value
+        # The text does not say which Python function a callback calls.
+        known = [] if "callback" in text else _executable_of(key)
+        if not known:
+            known.append(lowered.compile(compiler_options(self.optimization)))  # type: ignore
+        return known[0], outputs[0]
+
+
+@lru_cache(maxsize=PROGRAMS_KEPT)
+def _executable_of(program: Hashable) -> list[Callable]:
+    """A list for the program's executable, which is empty until someone has compiled it."""
+    return []

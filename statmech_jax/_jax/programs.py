@@ -1,0 +1,117 @@
+"""A traced function whose constants have become arguments.
+
+Compiled code that takes the constants as arguments serves every value of them. Closure conversion,
+as JAX and Equinox have it, leaves a Python number in the program, and that is just what a physicist
+edits.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer, eval_jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jaxtyping import PyTree
+
+from statmech_jax._jax.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A pure function of `(constants, *arguments)`.
+
+    Attributes:
+        shapes: What it returns, as a pytree of shapes.
+        fixed: For each constant of `jaxpr`, its value if it stayed inside, and else `None`.
+        numbers: How many literals were taken out. They are the last constants of `jaxpr`, and
+            arrive in one vector.
+    """
+
+    jaxpr: Jaxpr
+    shapes: PyTree
+    fixed: tuple[object, ...]
+    numbers: int
+
+    def __call__(self, constants: Sequence[Array], *arguments: PyTree) -> PyTree:
+        given = iter(constants)
+        values = [next(given) if value is None else value for value in self.fixed]
+        if self.numbers:
+            vector = next(given)
+            values += list(vector) if isinstance(vector, np.ndarray) else jnp.unstack(vector)
+        outputs = eval_jaxpr(self.jaxpr, values, *jax.tree.leaves(arguments))
+        return jax.tree.structure(self.shapes).unflatten(outputs)
+
+
+def lift_constants(
+    function: Callable[..., PyTree], *example: PyTree
+) -> tuple[Program, list[Array]]:
+    """Trace `function`, and take out its floats and the traced values that it closes over.
+
+    What stands inside a loop, a branch or a jitted helper stays there.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    lifted = [isinstance(c, Tracer) or jax.typeof(c).dtype == np.float64 for c in traced.consts]
+    pairs = list(zip(traced.consts, lifted, strict=True))
+    constants = [c if isinstance(c, jax.Array) else np.array(c) for c, lifts in pairs if lifts]
+    numbers: dict[Var, float] = {}
+
+    def lift(atom: Var | Literal) -> Var | Literal:
+        if not _is_number(atom):
+            return atom
+        numbers[variable := Var(atom.aval)] = float(atom.val)  # type: ignore
+        return variable
+
+    equations = [
+        eqn if _has_simple_exponent(eqn) else eqn.replace(invars=list(map(lift, eqn.invars)))
+        for eqn in map(_without_division, traced.jaxpr.eqns)
+    ]
+    outputs = list(map(lift, traced.jaxpr.outvars))
+    jaxpr = traced.jaxpr.replace(
+        constvars=[*traced.jaxpr.constvars, *numbers], eqns=equations, outvars=outputs
+    )
+    program = Program(
+        jaxpr, shapes, tuple(None if lifts else c for c, lifts in pairs), len(numbers)
+    )
+    return program, constants + ([np.array(list(numbers.values()))] if numbers else [])
+
+
+def array_sizes(program: object, nested: bool) -> Iterator[int]:
+    """The size of each array that a jaxpr computes; in loops and derivative rules if `nested`."""
+    if isinstance(program, tuple | list):
+        for part in program:
+            yield from array_sizes(part, nested)
+    for equation in getattr(program, "eqns", ()):
+        yield from (math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
+        if nested or equation.primitive.name == "jit":
+            yield from array_sizes(list(equation.params.values()), nested)
+
+
+def _is_number(atom: Var | Literal) -> bool:
+    return isinstance(atom, Literal) and atom.aval.dtype == np.float64 and not atom.aval.shape  # type: ignore
+
+
+def _has_simple_exponent(eqn: JaxprEqn) -> bool:
+    """Whether it is a power such as x ** 2.0 or x ** 0.5, which XLA makes far cheaper."""
+    is_power = eqn.primitive is jax.lax.pow_p and _is_number(eqn.invars[1])
+    return is_power and float(eqn.invars[1].val) in (-1, -0.5, 0.5, 1, 2, 3)  # type: ignore
+
+
+def _without_division(eqn: JaxprEqn) -> JaxprEqn:
+    """A product in place of a division by a number, as XLA would have made it."""
+    if eqn.primitive is not jax.lax.div_p or not _is_number(divisor := eqn.invars[1]):
+        return eqn
+    with np.errstate(all="ignore"):
+        factor = Literal(1 / np.float64(divisor.val), divisor.aval)  # type: ignore
+    return eqn.replace(
+        primitive=jax.lax.mul_p, params=product_parameters(), invars=[eqn.invars[0], factor]
+    )
+
+
+@cache
+def product_parameters() -> dict[str, object]:
+    """The parameters that this version of JAX gives a plain product."""
+    return jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params

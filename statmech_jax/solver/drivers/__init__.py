@@ -1,0 +1,1 @@
+"""The two ways to run the method, and the choice between them."""

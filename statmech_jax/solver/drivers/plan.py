@@ -1,0 +1,58 @@
+"""How the fused driver cuts its work into blocks that fit the cache."""
+
+from typing import NamedTuple
+
+import jax
+
+from statmech_jax._jax.blocks import power_of_two_below
+from statmech_jax.core.problem import Problem
+
+
+class _Budget(NamedTuple):
+    """The most lanes, the most numbers in one of their arrays, and the starts of a lane in a call."""
+
+    lanes: int
+    numbers: int
+    rounds: int
+
+
+CPU = _Budget(lanes=256, numbers=2**12, rounds=32)  # what fits into the first level of the cache
+CPU_SHARED = _Budget(lanes=2048, numbers=2**15, rounds=8)  # in a trace the cores share each kernel
+ACCELERATOR = _Budget(lanes=2**14, numbers=2**22, rounds=4)
+LARGE_TRACE = 2**15  # starts, from which on that sharing pays
+LANES_WITH_AVERAGES = 32  # on a CPU, where idle lanes cost as much as busy ones
+PADDING = 8  # rows whose length is a power of two would all fall into the same sets of the cache
+
+
+class Plan(NamedTuple):
+    """The static sizes of a fused kernel.
+
+    Attributes:
+        lanes: Starts that step together.
+        block: Points that are prepared and measured together. It divides `points`.
+        points: The most points in one call.
+    """
+
+    lanes: int
+    block: int
+    points: int
+
+
+def plan(problem: Problem, starts: int, count: int | None = None) -> Plan:
+    """The sizes for any number of points, or for no more than `count`."""
+    on_cpu, averages = jax.default_backend() == "cpu", problem.averages.present
+    is_large = not averages and (count or 0) * starts >= LARGE_TRACE
+    budget = (CPU_SHARED if is_large else CPU) if on_cpu else ACCELERATOR
+    lanes = min(budget.lanes, power_of_two_below(budget.numbers / problem.width))
+    points = power_of_two_below(budget.rounds * lanes / starts)
+    if on_cpu and averages:
+        lanes = min(lanes, LANES_WITH_AVERAGES)
+    if count is not None:
+        points = min(points, power_of_two_below(2 * count - 1))
+        lanes = min(lanes, power_of_two_below(2 * points * starts - 1))
+    block = min(points, lanes, power_of_two_below(4 * lanes / starts))
+    if on_cpu and lanes >= CPU.lanes:
+        if block == lanes:
+            block, points = block + PADDING, points // block * (block + PADDING)
+        lanes += PADDING
+    return Plan(lanes, block, points)

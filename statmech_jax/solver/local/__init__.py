@@ -1,0 +1,1 @@
+"""From one start to one state: the Newton step, the error estimate, and the ends of a domain."""

@@ -1,0 +1,1 @@
+"""For a fine sweep: which points need a search of their own."""

@@ -1,0 +1,242 @@
+"""The search at some points: run the starts, choose the equilibrium, and measure it.
+
+It is written once for both drivers. A driver says only how lanes and points are looped over.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Protocol, TypeVar
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool, Float, Int, PyTree
+
+from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax.core.problem import CHEAPEST, Problem, Values, nesting
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import Frame, PerLane, PerScalar
+from statmech_jax.solver.inputs import Request
+from statmech_jax.solver.landscape import Expansion, Landscape, lanes_first, lanes_last
+from statmech_jax.solver.local.plain_newton import PlainState, plain_step
+from statmech_jax.solver.local.step import Iterate, Mode, NewtonConfig, NewtonState, newton_step
+from statmech_jax.solver.results import Results, free_energy, measure, measure_at
+from statmech_jax.solver.search.selection import candidates, equilibrium
+from statmech_jax.solver.search.starts import StartQueue, first_start
+from statmech_jax.solver.states import State, StateTable
+
+INNER_STEPS = 40  # for the inner variables of one state at the outer ones of another
+
+Carry = TypeVar("Carry", Iterate, PlainState)
+Config = TypeVar("Config")
+Step = Callable[[Carry, Config, Frame, Expansion], Carry]
+PerPoint = Bool[Array, " points"]
+
+
+class Driver(Protocol):
+    """The loops of a search: see `drivers.eager` and `drivers.fused`."""
+
+    def iterate(
+        self, step: Step[Carry, Config], start: Carry, config: Config, landscape: Landscape
+    ) -> Carry:
+        """Evaluate the landscape and take `step`, until no lane is busy."""
+        ...
+
+    def run_starts(self, queue: StartQueue, table: StateTable, request: Request) -> StateTable:
+        """`table`, with the state that each start in the queue finds in its slot."""
+        ...
+
+    def map_points(
+        self, function: Callable[[PyTree], PyTree], inputs: PyTree, wanted: PerPoint
+    ) -> PyTree:
+        """`function` of inputs with the points first. Only the wanted points need to be right."""
+        ...
+
+    def at_once(self, function: Callable[..., PyTree], *lanes: PyTree) -> PyTree:
+        """`function` of arguments with the lanes last, in as few kernels as may be."""
+        ...
+
+
+class Equilibria(eqx.Module):
+    """The equilibrium at each point, with the points first. Results are NaN where there is none.
+
+    Attributes:
+        state: What derivatives need to know of it.
+        level: The level of its averages.
+    """
+
+    results: Results
+    status: Int[Array, " points"]
+    state: StateTable
+    level: Int[Array, " points"]
+
+
+class Survey(eqx.Module):
+    """All that a search has found.
+
+    Attributes:
+        table: The state of each start.
+        best: The start that found the equilibrium.
+        distinct: A mask with one start for each state.
+    """
+
+    equilibria: Equilibria
+    table: StateTable
+    best: Int[Array, " points"]
+    distinct: Bool[Array, "points starts"]
+
+
+@dataclass(frozen=True)
+class Search:
+    """The parts of a search."""
+
+    driver: Driver
+    problem: Problem
+    request: Request
+    starts: int
+
+    def landscape(self, controls: Values, quadrature: QuadratureLevel) -> Landscape:
+        """The landscape at some of the points."""
+        return Landscape(self.problem, lanes_last(controls), self.request.shared, quadrature)
+
+    @cached_property
+    def first_starts(self) -> Float[Array, "points scalars"]:
+        """The position of the first start, and NaN where the controls are not valid."""
+
+        def block(points: PyTree) -> Array:
+            landscape = self.landscape(points.controls, CHEAPEST)
+            return landscape.map(first_start, lanes_last(points.initial), points.present).T
+
+        return self.driver.map_points(block, self.request.points, self.request.points.present)
+
+    @property
+    def valid(self) -> PerPoint:
+        """Which points are present and have valid controls."""
+        return self.first_starts[:, 0] > 0
+
+    def empty_table(self) -> StateTable:
+        """A table in which no start has found anything."""
+        xp = namespace(self.first_starts)
+        row = StateTable.of(State.none(np.ones(self.problem.size))).rows
+        return StateTable(xp.broadcast_to(row, (self.request.count, self.starts, len(row))))
+
+    def run(
+        self,
+        table: StateTable,
+        quadrature: QuadratureLevel,
+        wanted: Bool[Array, "points starts"] | None = None,
+        resumed: Bool[Array, "points starts"] | None = None,
+    ) -> StateTable:
+        """The table after the `wanted` starts, or all. The `resumed` go on from their states."""
+        xp, points, r = namespace(table), self.request.points, table.states.r.T
+        queue = StartQueue(
+            landscape=self.landscape(points.controls, quadrature),
+            first=self.first_starts.T,
+            count=points.present.sum(dtype=np.int32),
+            wanted=wanted,
+            resumed=None
+            if resumed is None
+            else xp.where(resumed[..., None], r, np.nan).reshape(-1, self.problem.size),
+            starts=self.starts,
+            is_given=bool(points.initial),
+        )
+        slots = StateTable(table.rows.reshape(-1, table.rows.shape[-1]))
+        return StateTable(
+            self.driver.run_starts(queue, slots, self.request).rows.reshape(table.rows.shape)
+        )
+
+    def choose(
+        self, table: StateTable, quadrature: QuadratureLevel, wanted: PerPoint
+    ) -> tuple[Int[Array, " points"], Bool[Array, "points starts"]]:
+        """For each wanted point, the start with the equilibrium and the mask of distinct states."""
+        xp = namespace(table)
+        if self.starts == 1:
+            return xp.zeros(len(wanted), np.int32), table.status < Status.FAILED
+
+        def block(inputs: tuple[StateTable, Values, PerPoint]) -> tuple[Array, Array]:
+            table, controls, wanted = inputs
+            states = table.states
+            states = candidates(
+                replace(states, status=xp.where(wanted, states.status, Status.FAILED))
+            )
+            attainable = partial(self._attainable, self.landscape(controls, quadrature))
+            return equilibrium(self.problem.sense, states, attainable), states.distinct.T
+
+        return self.driver.map_points(block, (table, self.request.points.controls, wanted), wanted)
+
+    def measure(
+        self, state: StateTable, quadrature: QuadratureLevel, wanted: PerPoint
+    ) -> Equilibria:
+        """The results of one state at each wanted point."""
+
+        def block(inputs: tuple[StateTable, Values, PerPoint]) -> Results:
+            state, controls, wanted = inputs
+            return lanes_first(measure(self.landscape(controls, quadrature), state.states, wanted))
+
+        results = self.driver.map_points(
+            block, (state, self.request.points.controls, wanted), wanted
+        )
+        level = namespace(state).full(len(wanted), quadrature.level, np.int32)
+        return Equilibria(results, state.status, state, level)
+
+    def by_plain_newton(self) -> Equilibria:
+        """The states that plain Newton steps reach from the first starts."""
+        problem, request, driver = self.problem, self.request, self.driver
+
+        def block(points: PyTree) -> Equilibria:
+            landscape = self.landscape(points.controls, CHEAPEST)
+            within = lambda varying: replace(landscape, varying=varying)
+
+            def begin(varying: Values, initial: Values, present: PerPoint) -> PlainState:
+                r = within(varying).map(first_start, initial, present)
+                return PlainState.start(r, request.max_steps)
+
+            def finish(varying: Values, last: PlainState) -> tuple[Results, State]:
+                state = last.found(within(varying).frame(last.r))
+                xp, results = (
+                    namespace(last),
+                    within(varying).map(measure_at, state.r, state.error, state.end),
+                )
+                return results, replace(
+                    state, status=xp.where(last.r[0] > 0, state.status, Status.INVALID)
+                )
+
+            start = driver.at_once(
+                begin, landscape.varying, lanes_last(points.initial), points.present
+            )
+            step = partial(plain_step, problem.sense, request.tolerance)
+            last = driver.iterate(step, start, None, landscape)
+            results, state = driver.at_once(finish, landscape.varying, last)
+            table = StateTable.of(state)
+            return Equilibria(lanes_first(results), table.status, table, 0 * table.status)
+
+        return driver.map_points(block, request.points, request.points.present)
+
+    def _attainable(self, landscape: Landscape, first: int, r: PerScalar) -> PerLane:
+        """An f that the scalars from `first` on can reach from `r` while the others stay, or NaN."""
+        xp, sense = namespace(r), self.problem.sense
+        if first == nesting(sense)[-1]:
+            return free_energy(
+                landscape, r
+            )  # they share one sense, so any value of theirs is a bound
+        config = NewtonConfig(
+            to_limit=xp.ones(r.shape[1], bool),
+            pinned=(np.arange(len(r)) < first)[:, None] * xp.ones_like(r),
+            polishing=xp.zeros(r.shape[1], bool),
+            probe_offset=xp.zeros(r.shape[1]),
+            known=r * np.nan,
+            known_f=r[0] * np.nan,
+        )
+        start = Iterate.before(NewtonState.start(r, INNER_STEPS))
+        last = self.driver.iterate(partial(newton_step, sense), start, config, landscape).state
+        return xp.where(last.mode == Mode.PROBED, last.f, np.nan)
+
+
+def search_once(search: Search) -> Survey:
+    """The search for a model without averages."""
+    table = search.run(search.empty_table(), CHEAPEST)
+    best, distinct = search.choose(table, CHEAPEST, search.valid)
+    return Survey(
+        search.measure(table.of_start(best), CHEAPEST, search.valid), table, best, distinct
+    )

@@ -1,0 +1,132 @@
+"""Which of several admissible states is the equilibrium.
+
+The inner variables take their declared extremum among the states that share the outer ones, and
+then the outermost decide. Ties within rounding go to the larger order parameter.
+"""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from statmech_jax._jax.arrays import Array, fori_loop, namespace
+from statmech_jax.core.problem import nesting
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, State
+
+EXACT = 1e-12  # errors below this count as equal, so that the earlier start speaks for a state
+SHARP = 1e-9  # an error at which f is as accurate as its rounding
+
+PerState = Float[Array, "states points"]
+Mask = Bool[Array, "states points"]
+Attainable = Callable[[int, Float[Array, "scalars points"]], Float[Array, " points"]]
+"""`attainable(first, r)` is an f that the scalars from `first` on can reach from `r`, or NaN."""
+
+
+class Candidates(eqx.Module):
+    """The states to choose from, in any coordinates that rise with the order parameters.
+
+    Attributes:
+        distinct: Which entries count: one for each state.
+        low: The least position that a state may have, within its error.
+        high: The greatest.
+        gap: `gap[i, j]` is the f of state i less that of state j.
+        gap_error: Its error.
+        inaccuracy: Among states that nothing else tells apart, the least wins.
+    """
+
+    distinct: Mask
+    r: Float[Array, "scalars states points"]
+    low: Float[Array, "scalars states points"]
+    high: Float[Array, "scalars states points"]
+    f: PerState
+    f_error: PerState
+    gap: Float[Array, "states states points"]
+    gap_error: Float[Array, "states states points"]
+    inaccuracy: PerState
+
+
+def equilibrium(
+    sense: np.ndarray, states: Candidates, attainable: Attainable
+) -> Int[Array, " points"]:
+    """The index of the equilibrium at each point."""
+    xp, alive, overlap = namespace(states), states.distinct, _overlap(states.low, states.high)
+    for first in reversed(nesting(sense)):
+        if first:
+            standing = alive & ~_is_only_local(states, first, sense[first], attainable)
+            alive = xp.where(standing.any(0), standing, alive)
+        worse = overlap[:first].all(0) & (sense[first] * states.gap > states.gap_error)
+        alive = alive & ~(alive[None] & worse).any(1)
+
+    def keep_larger(i: int, alive: Mask) -> Mask:
+        return alive & (states.high[i] >= xp.where(alive, states.low[i], -np.inf).max(0))
+
+    alive = fori_loop(0, len(sense), keep_larger, alive)
+    return xp.where(alive, states.inaccuracy, np.inf).argmin(0).astype(np.int32)
+
+
+def candidates(states: State) -> Candidates:
+    """What the starts have found. The most accurate copy of a state speaks for it."""
+    xp, inside = namespace(states), states.end == 0
+    share, at_end = (
+        xp.maximum(1 - SAME_POSITION - states.error, 0),
+        xp.where(states.end < 0, 0, np.inf),
+    )
+    low, high = (
+        xp.where(inside, states.r * share, at_end),
+        xp.where(inside, states.r / share, at_end),
+    )
+    inaccuracy = xp.where(inside, xp.maximum(states.error, EXACT), 0).max(0)
+    inaccuracy += states.status == Status.INEXACT
+    # In a domain far wider than the wells, f alone tells them apart.
+    sharp, gap = inaccuracy < SHARP, states.f[:, None] - states.f[None]
+    margin = SURELY * states.f_error + SAME_F * xp.abs(states.f)
+    margin = xp.where(sharp & inside.all(0), margin, np.inf)
+    same = states.exists[:, None] & states.exists[None] & _overlap(low, high).all(0)
+    same &= ~(xp.abs(gap) > margin[:, None] + margin[None])
+    earlier = np.tri(len(gap), k=-1, dtype=bool)[:, :, None]
+    mine, other = inaccuracy[:, None], inaccuracy[None]
+    outranked = (same & ((other < mine) | ((other == mine) & earlier))).any(1)
+    f_error = xp.where(same & sharp[None], states.f_error[None], states.f_error[:, None]).max(1)
+    return Candidates(
+        distinct=states.exists & ~outranked,
+        r=states.r,
+        low=low,
+        high=high,
+        f=states.f,
+        f_error=f_error,
+        gap=gap,
+        gap_error=f_error[:, None] + f_error[None],
+        inaccuracy=inaccuracy,
+    )
+
+
+def _overlap(low: Array, high: Array) -> Bool[Array, "scalars states states points"]:
+    return (low[:, :, None] <= high[:, None]) & (low[:, None] <= high[:, :, None])
+
+
+def _is_only_local(states: Candidates, first: int, sense: float, attainable: Attainable) -> Mask:
+    """Where another state's scalars from `first` on do better at a state's outer ones."""
+    xp, distinct = namespace(states), states.distinct
+    count, rank = distinct.sum(0), xp.cumsum(distinct, 0) - 1
+    most = count.max()
+    others = xp.maximum(most - 1, 1)
+
+    def try_pair(k: int, beaten: Mask) -> Mask:
+        a = k // others
+        b = (a + 1 + k % others) % most
+        host, guest, real = (
+            distinct & (rank == a),
+            distinct & (rank == b),
+            (a < count) & (b < count),
+        )
+        of = lambda mask, field: xp.where(mask, field, 0).sum(-2)
+        r = xp.concatenate([of(host, states.r)[:first], of(guest, states.r)[first:]])
+        f = of(host, states.f)
+        gain = sense * (f - attainable(first, xp.where(real, r, 1)))
+        # The margin is wide, since f has not been checked for rounding at this position.
+        margin = SURELY * of(host, states.f_error) + SAME_F * xp.abs(f)
+        return beaten | (host & real & xp.isfinite(gain) & (gain > margin))
+
+    return fori_loop(0, most * (most - 1), try_pair, xp.zeros_like(distinct))

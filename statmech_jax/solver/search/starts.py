@@ -1,0 +1,123 @@
+"""Where the search begins."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.solver.chart import PerScalar, join, place, position
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.search.sobol import sobol
+
+POSITION = "the position"  # in `initial`, gives the first start in the chart's own terms
+# Sobol points go through sinh, times this reach. With the first, half of the starts lie within a
+# factor of 40 of the centre, and the rest go out to the search bounds. The others are for a start
+# that is drawn again because f is not finite there.
+REACHES = (4.0, 2.0, 1.0, 3.0)
+REDRAWS = len(REACHES) - 1
+
+
+class StartQueue(eqx.Module):
+    """The starts to run. Each has a slot, point * starts + start, which is its row in the table.
+
+    Attributes:
+        landscape: That of the points.
+        first: The first start at each point, and NaN where the controls are not valid.
+        wanted: Which starts are to be run. `None` stands for all at the first `count` points.
+        resumed: The positions from which they go on, and NaN for those that begin anew.
+        is_given: Whether the user chose the first start, so that it is never drawn again.
+    """
+
+    landscape: Landscape
+    first: Float[Array, "scalars points"]
+    count: Int[Array, ""]
+    wanted: Bool[Array, "points starts"] | None
+    resumed: Float[Array, "slots scalars"] | None
+    starts: int = eqx.field(static=True)
+    is_given: bool = eqx.field(static=True)
+
+    def order(self) -> tuple[Int[Array, ""], Callable[[Array], Array]]:
+        """The length of the queue, and a function from places in it to slots.
+
+        The same start at neighbouring points takes about as many steps, so they queue together.
+        """
+        xp, starts = namespace(self.first), self.starts
+        if self.wanted is None:
+            count = xp.maximum(self.count, 1)
+            return (
+                self.count * starts,
+                lambda i: i % count * starts + i // count if starts > 1 else i,
+            )
+        order = xp.argsort(~self.wanted.T.ravel(), stable=True).astype(np.int32)
+        slots = order % len(self.wanted) * starts + order // len(self.wanted)
+        return self.wanted.sum(dtype=np.int32), lambda i: slots[i]
+
+    def point(self, slot: Int[Array, " lanes"]) -> Int[Array, " lanes"]:
+        """The point to which each slot belongs."""
+        return (slot.astype(np.uint32) // np.uint32(self.starts)).astype(np.int32)
+
+    def position(self, slot: Int[Array, " lanes"], attempt: Int[Array, " lanes"]) -> PerScalar:
+        """Where each slot's start lies."""
+        xp, problem, point = namespace(slot), self.landscape.problem, self.point(slot)
+        start, first = slot - point * self.starts, self.first[:, point]
+        drawn = xp.asarray(spread(problem.size, self.starts))[:, attempt, start]
+        is_first = (start == 0) & ((attempt == 0) | self.is_given)
+        r = xp.where(is_first | (_followers(problem)[:, None] & (attempt == 0)), first, drawn)
+        if self.resumed is not None:
+            r = xp.where(xp.isnan(self.resumed[slot].T), r, self.resumed[slot].T)
+        return xp.where(xp.isnan(first), np.nan, r)
+
+
+@lru_cache
+def spread(size: int, starts: int) -> Float[np.ndarray, "scalars attempts starts"]:
+    """The positions of the starts, and those of their replacements."""
+    points = sobol(size, starts * len(REACHES))
+    # The first two points are a corner and the centre. The centre is the first start, and so
+    # the corner can take the next place.
+    points = np.concatenate([points[1::-1], points[2:]]).T.reshape(size, -1, starts)
+    if starts > 4:
+        points[:, 0, -1] = 1  # the opposite corner
+    reach = np.array(REACHES)[:, None] * np.ones(starts)
+    if size > 1:
+        # Otherwise hardly any start would have all of its variables at moderate values.
+        reach[0, 2 : starts // 2 + 1] = REACHES[1]
+    return np.exp(np.sinh(reach * (2 * points - 1)))
+
+
+def first_start(
+    problem: Problem, params: Values, _: QuadratureLevel, initial: Values, present: Array
+) -> PerScalar:
+    """The first start at one point, and NaN if the point is absent or not valid."""
+    r = initial[POSITION] if POSITION in initial else declared_start(problem, params, initial)
+    return jnp.where(present & problem.is_valid(params), r, jnp.nan)
+
+
+def declared_start(problem: Problem, params: Values, initial: Values) -> PerScalar:
+    """The position that `initial`, `start=` or the centre gives each variable."""
+    if initial and (change := problem.model.reparametrization):
+        initial = change.seed(dict(initial), {n: params[n] for n in problem.model.controls})
+    r = {name: jnp.ones(variable.dims) for name, variable in problem.variables.items()}
+    for name in problem.variables:
+        if name not in problem.start and name not in initial:
+            continue
+        x = place(problem, r, params)
+        ends = problem.lower[name](x, params), problem.upper[name](x, params)
+        declared = [problem.start[name](x, params)] if name in problem.start else []
+        for value in declared + ([initial[name]] if name in initial else []):
+            wanted = position(jnp.asarray(value, float), *ends)
+            r[name] = jnp.where(jnp.isnan(wanted), r[name], wanted)
+    return join(problem, r)
+
+
+def _followers(problem: Problem) -> Bool[np.ndarray, " scalars"]:
+    """Which scalars begin every start where they begin the first."""
+    names = problem.model.reparametrization.followers if problem.model.reparametrization else ()
+    declared = problem.variables.items()
+    return np.concatenate([np.full(math.prod(v.dims), name in names) for name, v in declared])
