@@ -11,7 +11,7 @@ import jax
 
 from benchmarks.measure import Row
 
-GROUPS = ("solver", "phases", "perceptrons", "streaming")
+GROUPS = ("first_calls", "solver", "phases", "perceptrons", "streaming")
 
 
 def line(row: Row) -> str:

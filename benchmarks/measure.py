@@ -2,7 +2,8 @@
 
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,32 @@ def timed(call: Callable[[], Any], repeats: int = 5, span: float = 3) -> Timing:
         result = jax.block_until_ready(call())
         seconds.append(time.perf_counter() - start)
     return Timing(seconds[0], min(seconds[1:] or seconds), result)
+
+
+@contextmanager
+def count_compilations() -> Iterator[list[float]]:
+    """The seconds of each compilation that XLA does in the block."""
+    seconds: list[float] = []
+
+    def listen(event: str, duration: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seconds.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def resident_memory() -> int:
+    """The bytes that this process holds now, or where the system does not say, its peak."""
+    status = Path("/proc/self/statm")
+    return (
+        int(status.read_text().split()[1]) * resource.getpagesize()
+        if status.exists()
+        else peak_memory()
+    )
 
 
 def peak_memory() -> int:

@@ -12,9 +12,10 @@ import scipy.optimize
 
 from benchmarks.measure import Timing, timed
 from benchmarks.workloads import Workload
-from statmech_jax.core.problem import CHEAPEST, trace
-from statmech_jax.solver.chart import join, place, senses, split
-from statmech_jax.solver.starts import first_start
+from statmech_jax.core.problem import trace
+from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.solver.chart import place, split
+from statmech_jax.solver.search.starts import declared_start
 
 AGREE = 1e-6  # far more lenient than our own tolerance, since BFGS stops at about 1e-8
 
@@ -30,23 +31,23 @@ class Unconstrained:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.problem = trace(workload.for_peers or workload.model)[0]
-        self.is_saddle = len(set(senses(self.problem))) > 1
+        self.is_saddle = len(set(self.problem.sense)) > 1
 
     def _params(self, c: Any) -> dict[str, Any]:
         return {**self.problem.model.defaults, **self.workload.fixed, self.workload.along: c}
 
     def start(self, c: Any) -> Any:
         """The solver's first start."""
-        return jnp.log(join(self.problem, first_start(self.problem, self._params(c), {})))
+        return jnp.log(declared_start(self.problem, self._params(c), {}))
 
     def _evaluate(self, u: Any, c: Any) -> tuple[Any, dict[str, Any]]:
-        x = place(self.problem, split(self.problem, jnp.exp(u)), self._params(c))[0]
+        x = place(self.problem, split(self.problem, jnp.exp(u)), self._params(c))
         f, observables = self.problem.evaluate(x, self._params(c), CHEAPEST)
         return f, x | observables
 
     def energy(self, u: Any, c: Any) -> Any:
         """What to minimise, unless the model is a saddle."""
-        return senses(self.problem)[0] * self._evaluate(u, c)[0]
+        return self.problem.sense[0] * self._evaluate(u, c)[0]
 
     def result(self, u: Any, c: Any) -> Any:
         """The workload's result."""

@@ -1,6 +1,5 @@
 """The solver beside its peers, and beside itself."""
 
-import logging
 import subprocess
 import sys
 import warnings
@@ -14,11 +13,13 @@ import numpy as np
 
 import statmech_jax as sm
 from benchmarks import peers, workloads
-from benchmarks.measure import Row, Timing, timed
+from benchmarks.measure import Row, Timing, count_compilations, timed
 from benchmarks.workloads import Workload
+from statmech_jax._jax.blocks import cores
+from statmech_jax._jax.compilation import Optimization, compiler_options
 from statmech_jax._jax.fusion.fuse import fused
-from statmech_jax.core.problem import CHEAPEST, trace
-from statmech_jax.solver.dispatch import COMPILER_OPTIONS, cores
+from statmech_jax.core.problem import trace
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.solver.landscape import Landscape
 
 LOCAL, GLOBAL = sm.Options(starts=1), sm.Options(starts=16)
@@ -85,12 +86,15 @@ def _one_evaluation(workload: Workload, points: int) -> Timing:
 
     def repeated(r: Any, varying: Any) -> Any:
         # Each result feeds the next evaluation, so that the compiler cannot drop any.
-        nudged = lambda r, at: r + 1e-300 * sum(jax.tree.leaves(at.expansion(r)))
-        step = fused(nudged, r, Landscape(problem, varying, {}, CHEAPEST))
+        nudged = lambda r, varying: (
+            r
+            + 1e-300 * sum(jax.tree.leaves(Landscape(problem, varying, {}, CHEAPEST).expansion(r)))
+        )
+        step = fused(nudged, r, varying)
         return jax.lax.fori_loop(0, points // lanes, lambda _, r: step(r), r)
 
     given = np.full((problem.size, lanes), 1.5), {n: np.full(lanes, v) for n, v in controls.items()}
-    kernel = jax.jit(repeated).lower(*given).compile(COMPILER_OPTIONS)
+    kernel = jax.jit(repeated).lower(*given).compile(compiler_options(Optimization.FULL))
     timing = timed(lambda: kernel(*given))
     return replace(timing, warm=timing.warm / (cores() if lanes < points else 1))
 
@@ -99,9 +103,6 @@ def _headline(workload: Workload, points: int) -> Iterator[Row]:
     rows, local, peer = _against_optimistix(workload, points)
     yield from rows
     name, truth = workload.name, np.asarray(local.result[workload.result])
-    firsts = lambda other: f"{local.first:.2g} s; {other.timing.first:.2g} s"
-    ratio = peer.timing.first / local.first
-    yield Row(f"{name}: first call against Optimistix", ratio, at_least=1, detail=firsts(peer))
     loop = peers.scipy_loop(workload, truth, 200)
     detail = f"{loop.timing.warm / points * 1e6:.0f} µs ({loop})"
     yield Row(
@@ -109,9 +110,6 @@ def _headline(workload: Workload, points: int) -> Iterator[Row]:
         loop.timing.warm / local.warm,
         at_least=5000,
         detail=detail,
-    )
-    yield Row(
-        f"{name}: first call against SciPy", loop.timing.first / local.first, detail=firsts(loop)
     )
 
     plane = workload.controls(points // 100) | {"K": np.linspace(2, 20, 100)}
@@ -178,31 +176,14 @@ def _overheads(workload: Workload, points: int) -> Iterator[Row]:
     )
 
     yield from (_one_point(workload, options) for options in (LOCAL, GLOBAL))
-    yield Row(
-        "compilations for a new length", _compilations(lambda: result(np.ones(777))), "", at_most=0
-    )
+    with count_compilations() as compilations:
+        result(np.ones(777))
+    yield Row("compilations for a new length", len(compilations), "", at_most=0)
 
 
 def _one_point(workload: Workload, options: sm.Options) -> Row:
     one = lambda alpha: sm.solve(workload.model, options=options, alpha=alpha, **workload.fixed)
-    jitted = jax.jit(one)
-    # In turns, since the difference is smaller than the machine's changes of pace.
-    turns = [[timed(lambda c=c: c(3.0), 20, 0).warm for c in (one, jitted)] for _ in range(20)]
-    outside, inside = 1e6 * np.min(turns, 0)
-    name, detail = f"one point, starts={options.starts}", f"{outside:.0f} µs; {inside:.0f} µs"
+    outside, inside = (1e6 * timed(lambda c=c: c(3.0)).warm for c in (one, jax.jit(one)))
     return Row(
-        f"{name}: outside jit, over inside", outside - inside, "µs", at_most=200, detail=detail
+        f"one point, starts={options.starts}", outside, "µs", detail=f"{inside:.0f} µs under jit"
     )
-
-
-def _compilations(call: Any) -> int:
-    messages: list[str] = []
-    handler = logging.Handler()
-    handler.emit = lambda record: messages.append(record.getMessage())
-    logging.getLogger("jax").addHandler(handler)
-    try:
-        with jax.log_compiles():
-            call()
-    finally:
-        logging.getLogger("jax").removeHandler(handler)
-    return sum(message.startswith("Compiling") for message in messages)

@@ -1,5 +1,6 @@
 """The problems on which the solver is timed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ def equation_17(R: Any, Q: Any, r: Any, alpha: Any, K: Any, gamma: Any, log: Any
 
 
 def three_variables() -> sm.Model:
-    """Eq. 17 with its dependent bounds. Each call makes a new model, which compiles anew."""
+    """Eq. 17 with its dependent bounds. Each call makes a new model."""
 
     @sm.model(
         R=sm.Min(lambda K: -jnp.sqrt(K), lambda K: jnp.sqrt(K)),
@@ -45,6 +46,22 @@ def spin_glass(plain: bool = False) -> sm.Model:
         return J0 * m**2 / 2 - (1 - q) ** 2 / (4 * T) - T * average
 
     return spin_glass
+
+
+def magnet(species: int) -> Callable[[Any, Any], Any]:
+    """The free energy of a magnet with random couplings and fields, in m and T."""
+    rng = np.random.default_rng(species)
+    J, h = (
+        np.triu(rng.normal(size=(species, species)), 1) / np.sqrt(species),
+        rng.normal(size=species) / 10,
+    )
+    J = J + J.T + np.diag(rng.random(species))
+
+    def magnet(m: Any, T: Any) -> Any:
+        mixing = sm.special.xlogx((1 + m) / 2) + sm.special.xlogx((1 - m) / 2)
+        return -m @ J @ m / 2 - h @ m + T * mixing.sum()
+
+    return magnet
 
 
 @dataclass(frozen=True)

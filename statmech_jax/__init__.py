@@ -1,6 +1,6 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
-from statmech_jax import classics, perceptrons, scm, special
+from statmech_jax import extend, special
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
@@ -8,15 +8,19 @@ from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
-from statmech_jax.phases.branch import Branch
+from statmech_jax.phases.branches.branch import Branch
 from statmech_jax.phases.diagram import Diagram, branches
-from statmech_jax.phases.plane import PhaseDiagram, PhaseLine, PhasePoint, phase_diagram
+from statmech_jax.phases.plane.diagram import PhaseDiagram, PhaseLine, PhasePoint, phase_diagram
 from statmech_jax.phases.transition import Transition
 from statmech_jax.plot import plot
 from statmech_jax.solver.solve import solve
 from statmech_jax.studies.fit import Fit, fit
 from statmech_jax.studies.sensitivity import Sensitivity, sensitivity
 from statmech_jax.studies.sweep import sweep
+
+# isort: split
+# The built-in models are written with the names above, as a user's would be.
+from statmech_jax import classics, perceptrons, scm
 
 _enable_float64()
 
@@ -43,6 +47,7 @@ __all__ = [
     "branches",
     "classics",
     "expect",
+    "extend",
     "fit",
     "model",
     "perceptrons",

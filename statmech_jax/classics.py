@@ -8,10 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erf
 
-from statmech_jax.core.domains import Control, Max, Min
-from statmech_jax.core.model import Model, model
-from statmech_jax.gaussian.expect import expect
-from statmech_jax.gaussian.special import log2cosh, log_tail, xlogx
+from statmech_jax import Control, Max, Min, Model, expect, model
+from statmech_jax.special import log2cosh, log_tail, xlogx
 
 __all__ = ["curie_weiss", "gardner", "hopfield", "hopfield_T0", "krauth_mezard", "potts", "sk"]
 

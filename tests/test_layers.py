@@ -5,18 +5,24 @@ from pathlib import Path
 
 import pytest
 
+import statmech_jax as sm
+
 PACKAGE = Path(__file__).parents[1] / "statmech_jax"
 LAYERS = [
     "_jax",
     "core",
     "solver",
-    "gaussian special",
+    "gaussian special extend",
     "phases",
     "studies",
     "scm perceptrons classics",
 ]
 LAYERS += ["plot reproduce cli", "__init__ __main__"]
+FAMILIES = ("scm", "perceptrons", "classics")
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
+PUBLIC = {
+    f"{part.__name__}.{name}" for part in (sm, sm.extend, sm.special) for name in part.__all__
+}
 
 
 def imported(path):
@@ -28,10 +34,24 @@ def imported(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def files_of(part):
+    return [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
+
+
+@pytest.mark.parametrize("part", FAMILIES)
+def test_the_built_in_models_use_public_names_only(part):
+    ours = {name for path in files_of(part) for name in imported(path) if PACKAGE.name in name}
+    assert ours & PUBLIC
+    assert {
+        name for name in ours - PUBLIC if not name.startswith(f"{PACKAGE.name}.{part}.")
+    } == set()
+
+
 @pytest.mark.parametrize("part", RANK)
 def test_a_layer_imports_none_above_it(part):
-    paths = [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
+    paths = files_of(part)
     names = {name for path in paths for name in imported(path)}
+    names -= PUBLIC if part in FAMILIES else set()
     ours = {f"{name}.__init__".split(".")[1] for name in names if name.startswith(PACKAGE.name)}
     assert paths
     assert {name for name in ours if RANK.get(name, len(LAYERS)) > RANK[part]} == set()

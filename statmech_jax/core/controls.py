@@ -33,7 +33,7 @@ def as_float(name: str, value: Any) -> Any:
     raise TypeError(f"{name} = {value!r} must be a real number, or a list or an array of them.")
 
 
-def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+def as_integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """`value` as an integer in [least, most]."""
     exact: Any = int(value) if isinstance(value, float) and value % 1 == 0 else value
     try:

@@ -1,7 +1,7 @@
 """A free energy with its declarations."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,30 +10,18 @@ from statmech_jax.core.names import suggest
 from statmech_jax.core.options import Options, with_defaults
 
 RESERVED = ("valid", "options", "status", "error", "free_energy")
+Seed = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Reparametrization:
-    """What a model shows in place of its working variables.
-
-    Attributes:
-        state: The observables that stand for the order parameters: `initial=` takes them, and
-            `.error` speaks of them.
-        seed: `seed(initial, controls)` gives starting values of working variables at one point,
-            from any non-empty part of `state`. Those that it leaves out start as usual.
-        free_energy: An observable to show as the free energy, if f is a stand-in for it with the
-            same equilibrium.
-        boundary: An observable that is not zero where the state lies on an end of a domain that
-            the working variables do not show.
-        followers: Working variables with one extremum given the others. The search does not
-            spread its starts over them.
-    """
+    """What a model shows in place of its working variables: see `reparametrize`."""
 
     state: tuple[str, ...]
-    seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
-    free_energy: str | None = None
-    boundary: str | None = None
-    followers: tuple[str, ...] = ()
+    seed: Seed | None
+    free_energy: str | None
+    boundary: str | None
+    followers: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,16 +102,49 @@ def model(
 
 
 def reparametrize(
-    state: tuple[str, ...],
-    seed: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]],
+    state: Iterable[str],
+    seed: Seed | None = None,
     *,
     free_energy: str | None = None,
     boundary: str | None = None,
-    followers: tuple[str, ...] = (),
+    followers: Iterable[str] = (),
 ) -> Callable[[Model], Model]:
-    """Decorate a model to keep its working variables private. See `Reparametrization`."""
-    reparametrization = Reparametrization(state, seed, free_energy, boundary, followers)
-    return lambda inner: replace(inner, reparametrization=reparametrization)
+    """Decorate a model that is written in working variables, to show others in their place.
+
+    Its solutions then hold its observables alone, less those whose names begin with `_`. An
+    observable may restate a working variable.
+
+    Args:
+        state: The observables that stand for the order parameters: `initial=` takes them, and
+            `.error` speaks of them.
+        seed: `seed(initial, controls)` gives starting values of working variables at one point,
+            from any non-empty part of `state`. Those that it leaves out start as usual. Without
+            it `initial=` changes nothing, which suits a model with one state.
+        free_energy: An observable to show as the free energy, if f is a stand-in for it with the
+            same equilibrium.
+        boundary: An observable that is not zero where the state lies on an end of a domain that
+            the working variables do not show.
+        followers: Working variables with one extremum given the others. The search does not
+            spread its starts over them.
+    """
+    names = lambda given: (given,) if isinstance(given, str) else tuple(given)
+    change = Reparametrization(names(state), seed, free_energy, boundary, names(followers))
+    if not change.state:
+        raise ValueError(
+            "state is empty: name the observables that stand for the order parameters."
+        )
+
+    def decorate(inner: Model) -> Model:
+        require_model(inner)
+        for name in change.followers:
+            if name not in inner.variables:
+                raise ValueError(
+                    f"followers has {name!r}, which is no order parameter of {inner.name}. "
+                    f"{suggest(name, inner.variables)}"
+                )
+        return replace(inner, reparametrization=change)
+
+    return decorate
 
 
 def require_model(value: Any) -> None:

@@ -17,9 +17,10 @@ from statmech_jax._jax.compilation import Kernel, Optimization
 from statmech_jax._jax.programs import Program, array_sizes, lift_constants
 from statmech_jax.core.domains import Bound, Variable, arguments
 from statmech_jax.core.model import RESERVED, Model, require_model
+from statmech_jax.core.names import suggest
 from statmech_jax.core.options import SAMPLED_TOLERANCE, TOLERANCE, Options
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import QuadratureLevel, QuadratureSpec, tracing
+from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel, QuadratureSpec, tracing
 
 Values = dict[str, Any]
 """Arrays by name, for one point."""
@@ -27,7 +28,6 @@ Values = dict[str, Any]
 Evaluate = Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
 _Built = TypeVar("_Built")
 
-CHEAPEST = QuadratureLevel(np.int32(0), np.int32(0))
 FORMULA_WIDTH = 16  # a model with no larger array is a formula, which costs less than a Newton step
 
 
@@ -320,6 +320,16 @@ def _checked(model: Model, returned: Any) -> tuple[Array, Values]:
             raise TypeError(
                 f"{model.name} has an observable {name!r}: give it a name that is a string, and "
                 "is not reserved or that of an order parameter or a control."
+            )
+
+    change = model.reparametrization
+    for name in filter(
+        None, (*change.state, change.free_energy, change.boundary) if change else ()
+    ):
+        if name not in observables:
+            raise TypeError(
+                f"reparametrize names {name!r}, which is no observable of {model.name}. "
+                f"{suggest(name, observables)}"
             )
 
     def real(name: str, value: Any) -> Array:

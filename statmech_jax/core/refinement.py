@@ -6,15 +6,18 @@ number, and takes `SAFETY` times the largest change as the error. While that exc
 tolerance it raises `level`, as far as the averages allow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 SAFETY = 2.0
+"""The error of an average, over its largest change under the comparison rules."""
 
 
 class QuadratureLevel(NamedTuple):
@@ -27,6 +30,9 @@ class QuadratureLevel(NamedTuple):
 
     level: ArrayLike
     probe: ArrayLike
+
+
+CHEAPEST = QuadratureLevel(np.int32(0), np.int32(0))
 
 
 @dataclass(eq=False)
@@ -68,10 +74,10 @@ def tracing(quadrature: QuadratureLevel, lean: bool = False) -> Iterator[Quadrat
         spec.quadrature = None  # the caches keep the QuadratureSpec, and must not keep its tracers
 
 
-def request(
+def declare_average(
     *, max_level: int = 0, probes: int = 1, sampled: bool = False, cost: int = 0
-) -> QuadratureLevel | None:
-    """Declare an average, and get the quadrature to compute it with, or `None` outside the solver.
+) -> QuadratureLevel:
+    """Declare an average, and get the rule to compute it with: the cheapest outside the solver.
 
     Call this while the model is traced, not in a derivative rule, and pass the quadrature to such a
     rule as an argument. An average must accept a level or a probe above its own last one.
@@ -83,13 +89,41 @@ def request(
         cost: About how many nodes it visits, if a loop hides them. Fewer points then share a block.
     """
     spec = _spec.value
-    if spec is None:
-        return None
+    if spec is None or spec.quadrature is None:
+        return CHEAPEST
     spec.max_level = max(spec.max_level, max_level)
     spec.probes = max(spec.probes, probes)
     spec.sampled |= sampled
     spec.cost = max(spec.cost, cost)
     return spec.quadrature
+
+
+def with_quadrature_error(
+    compute: Callable[[], jax.Array], level: ArrayLike = 0
+) -> tuple[jax.Array, jax.Array]:
+    """`compute()` outside a model, and its error from the comparison rules that it declares.
+
+    Args:
+        compute: A function of no arguments that calls `declare_average`, and returns an array.
+        level: The level of its averages, which may be traced.
+    """
+
+    def at(probe: ArrayLike) -> tuple[jax.Array, int]:
+        with tracing(QuadratureLevel(level, probe)) as spec:
+            return compute(), spec.probes
+
+    value, probes = at(0)
+    if not probes:
+        return value, jnp.zeros_like(value)
+    others = (
+        at(1)[0][None] if probes == 1 else jax.lax.map(lambda k: at(k)[0], 1 + np.arange(probes))
+    )
+    return value, SAFETY * jnp.where(others == value, 0, abs(others - value)).max(axis=0)
+
+
+def is_refining() -> bool:
+    """Whether someone is choosing the rules of the averages, as the solver does."""
+    return _spec.value is not None
 
 
 def is_traced_for(level: int) -> bool:

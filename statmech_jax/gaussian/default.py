@@ -12,7 +12,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
-from statmech_jax.core.refinement import QuadratureLevel, is_traced_for, request
+from statmech_jax.core.refinement import QuadratureLevel, declare_average, is_traced_for
 from statmech_jax.gaussian.covariance import factor
 from statmech_jax.gaussian.fixed import average_on_rule
 from statmech_jax.gaussian.integrand import Closed, by_closed, trace_integrand
@@ -39,7 +39,7 @@ def average_by_default(
         return _on_line(fn, mean, var, quadrature)
     if mean.size > NESTED:
         rule = GaussHermite(_GRIDS[mean.size]) if mean.size in _GRIDS else Sobol(2**14)
-        request(probes=rule.probes)
+        declare_average(probes=rule.probes)
         return average_on_rule(fn, mean, var, rule, jnp.abs(quadrature.probe))
     if var.ndim == 1:
         return _axis_by_axis(fn, mean, var, quadrature)
@@ -60,7 +60,7 @@ def _on_line(
     fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
 ) -> Any:
     enclosing, inner = _enclosing.get(), []
-    request(cost=ORDER * (4 * ORDER) ** len(enclosing))
+    declare_average(cost=ORDER * (4 * ORDER) ** len(enclosing))
     for marks in enclosing:
         marks.append(True)
     token = _enclosing.set((*enclosing, inner))

@@ -12,7 +12,13 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import SAFETY, QuadratureLevel, request, tracing
+from statmech_jax.core.refinement import (
+    SAFETY,
+    QuadratureLevel,
+    declare_average,
+    is_refining,
+    tracing,
+)
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.covariance import checked_moments
 from statmech_jax.gaussian.default import NESTED, average_by_default
@@ -67,10 +73,10 @@ def expect(
         return average_on_rule(fn, m, v, rule, quadrature.probe)
 
     if rule is None:
-        quadrature = request(max_level=ADAPTIVE if m.size <= NESTED else 0, cost=1)
+        quadrature = declare_average(max_level=ADAPTIVE if m.size <= NESTED else 0, cost=1)
     else:
-        quadrature = request(probes=rule.probes, sampled=rule.sampled)
-    if quadrature is not None:
+        quadrature = declare_average(probes=rule.probes, sampled=rule.sampled)
+    if is_refining():
         return average(quadrature)
     if rule is not None:
         with tracing(_quadrature(0, 0)) as inside:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from statmech_jax.core.controls import whole
+from statmech_jax.core.controls import as_integer
 
 Nodes = tuple[NDArray[np.float64], NDArray[np.float64]]
 """Points of shape (count, dim), and weights of shape (count,) that sum to 1."""
@@ -35,7 +35,7 @@ class Rule(ABC):
         self._require_integer("n", 1)
 
     def _require_integer(self, name: str, least: int) -> None:
-        value = whole(f"{name} of {type(self).__name__}", getattr(self, name), least)
+        value = as_integer(f"{name} of {type(self).__name__}", getattr(self, name), least)
         object.__setattr__(self, name, value)
 
     @abstractmethod
@@ -107,7 +107,7 @@ def rotation(dim: int) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Sampled(Rule):
+class SampledRule(Rule):
     """A rule of `n` equally weighted points, whose comparison rules are independent draws.
 
     The points come in pairs ±z, so that a symmetry of the model survives sampling. An odd `n` is
@@ -139,7 +139,7 @@ class Sampled(Rule):
 
 
 @dataclass(frozen=True)
-class MonteCarlo(Sampled):
+class MonteCarlo(SampledRule):
     """`n` pseudo-random points, in pairs ±z, fixed by `seed`."""
 
     def draw(self, count: int, dim: int, rng: np.random.Generator) -> NDArray[np.float64]:
@@ -147,7 +147,7 @@ class MonteCarlo(Sampled):
 
 
 @dataclass(frozen=True)
-class Sobol(Sampled):
+class Sobol(SampledRule):
     """`n` scrambled Sobol points, in pairs ±z, fixed by `seed`. A power of 2 is best."""
 
     def draw(self, count: int, dim: int, rng: np.random.Generator) -> NDArray[np.float64]:

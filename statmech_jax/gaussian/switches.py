@@ -11,6 +11,7 @@ from enum import Enum, auto
 from itertools import combinations
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -114,6 +115,20 @@ def find_switches(program: ClosedJaxpr) -> list[Switch]:
                 curved = curved.union(*(each[i] & each[j] for i, j in combinations(s.inputs, 2)))
             found.append(Switch(s.kind, inputs, curved, value))
     return found
+
+
+def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
+    """The quantities inside `function(x)` whose signs pick its formula, in one vector.
+
+    A kink or a jump lies where one of them is zero, so a rule of one's own can put an edge there.
+    """
+    values = [jnp.zeros(0)]
+    for switch in find_switches(jax.make_jaxpr(function)(x)):
+        if switch.kind in (Kind.KINK, Kind.JUMP):
+            values.append(jnp.ravel(switch.value([x])))
+        elif switch.kind is Kind.STAIRS:
+            values.append(jnp.sin(np.pi * jnp.ravel(switch.value([x]))))
+    return jnp.concatenate(values)
 
 
 def _curved(eqn: JaxprEqn, each: list[frozenset[int]]) -> frozenset[int]:

@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import as_float, grid_shape, is_traced
-from statmech_jax.core.precision import require_float64
+from statmech_jax.extend import as_float, grid_shape, is_traced, require_float64
 from statmech_jax.perceptrons.states import HUGE, named_potentials, polynomials
 
 _PAIRWISE_UP_TO = 12  # K² comparisons fuse into one loop, which beats a sort up to here

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.names import suggest
+from statmech_jax.extend import as_integer, suggest
 
 Accepted = NDArray[np.bool_]
 """Whether each count from 0 to K is accepted."""
@@ -31,7 +30,7 @@ def accepted(K: int, decoder: str | Iterable[int]) -> Accepted:
     entries = list(decoder)
     if any(isinstance(entry, bool | np.bool_) for entry in entries):
         raise TypeError("decoder must list counts of negative units, not a truth table.")
-    counts = [whole("A count in decoder", entry, 0, K) for entry in entries]
+    counts = [as_integer("A count in decoder", entry, 0, K) for entry in entries]
     if not counts:
         raise ValueError(f"decoder is empty: it must accept at least one count from 0 to K = {K}.")
     return np.isin(n, counts)

@@ -14,20 +14,18 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from statmech_jax._jax.derivatives import preserve_custom_jvp
-from statmech_jax.core.refinement import QuadratureLevel, request
+from statmech_jax.extend import QuadratureLevel, declare_average, preserve_custom_jvp
 from statmech_jax.perceptrons.rays import BEYOND, Rays
 
 
 def declare(rays: Rays) -> QuadratureLevel:
     """Declare the average to the solver, and get the quadrature that it asks for."""
-    quadrature = request(
+    return declare_average(
         max_level=len(rays.chunks) - 1,
         probes=rays.probes,
         sampled=rays.sampled,
         cost=int(rays.chunks[0, 0]) * rays.table[0, 0].size * 8,
     )
-    return QuadratureLevel(0, 0) if quadrature is None else quadrature
 
 
 def averages(rays: Rays, v: Array, quadrature: QuadratureLevel) -> tuple[Array, Array]:

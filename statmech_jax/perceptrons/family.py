@@ -17,8 +17,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erf, erfc
 
-from statmech_jax._jax.derivatives import preserve_custom_jvp
-from statmech_jax.core.refinement import request
+from statmech_jax.extend import declare_average, preserve_custom_jvp
 from statmech_jax.perceptrons.quadrature import divided, legendre
 from statmech_jax.perceptrons.states import HUGE, Orders
 
@@ -229,8 +228,7 @@ def _recall_jvp(K: int, middle: Orders, slopes: bool, primals: Any, tangents: An
 
 def declare(K: int) -> Any:
     """Declare the integral to the solver, and get the probe that it asks for."""
-    quadrature = request(cost=_rules(K).shape[-1])
-    return 0 if quadrature is None else quadrature.probe
+    return declare_average(cost=_rules(K).shape[-1]).probe
 
 
 def averages(K: int, orders: Orders, at: Thresholds, probe: Any) -> dict[str, Array]:

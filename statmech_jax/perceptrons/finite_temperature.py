@@ -9,12 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
-from statmech_jax.core.refinement import request
-from statmech_jax.gaussian.rules import Rule
+from statmech_jax import Control, Max, Model, Options, model
+from statmech_jax.extend import Rule, as_integer, declare_average, reparametrize
 from statmech_jax.perceptrons import series, states
 from statmech_jax.perceptrons.rays import SphericalRadial, require_fits, require_rule
 from statmech_jax.perceptrons.states import HUGE, Orders
@@ -36,7 +32,7 @@ def thermal(K: int, orders: Iterable[int] | None = None, rule: Rule | None = Non
         rule: How to average over the fields. For the orders 1 and K the default is a double
             integral, with a tolerance of 1e-6; else it is `SphericalRadial(2**15)`.
     """
-    K = whole("K", K, 1)
+    K = as_integer("K", K, 1)
     potentials = tuple(m for m in states.checked_orders(K, orders) if m > 1)
     require_rule(rule)
     exact = rule is None and set(potentials) <= {K}
@@ -78,10 +74,7 @@ def _thermal(K: int, potentials: Orders, rule: Rule | None) -> Model:
 
 def _by_series(K: int, shown: Orders) -> Averages:
     def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
-        quadrature = request()
-        return series.averages(
-            K, shown, spread, beta, mu.get(K), quadrature.probe if quadrature else 0
-        )
+        return series.averages(K, shown, spread, beta, mu.get(K), declare_average().probe)
 
     return averages
 
@@ -97,8 +90,8 @@ def _on_nodes(K: int, shown: Orders, rule: Rule) -> Averages:
     nodes = nodes.swapaxes(1, 2)
 
     def averages(spread: Array, beta: Array, mu: dict[int, Array]) -> tuple[Array, Array]:
-        quadrature = request(probes=rule.probes, sampled=rule.sampled)
-        probe = jnp.minimum(quadrature.probe if quadrature else 0, rule.probes)
+        quadrature = declare_average(probes=rule.probes, sampled=rule.sampled)
+        probe = jnp.minimum(quadrature.probe, rule.probes)
         ups, downs = series.log_sides(spread * jnp.asarray(nodes)[probe])
         # The logarithm of the probability of each count of negative units, one unit at a time.
         counts = jnp.stack([ups[0], downs[0]])

@@ -1,6 +1,7 @@
 """From x and the chemical potentials to the capacity and the correlations (Eqs. 8, 9 and 13)."""
 
 import math
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,11 +15,17 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import as_float, grid_shape, is_traced, whole
-from statmech_jax.core.precision import EPS, require_float64
-from statmech_jax.core.refinement import SAFETY, QuadratureLevel
-from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.gaussian.rules import Rule
+from statmech_jax import ConvergenceWarning
+from statmech_jax.extend import (
+    SAFETY,
+    QuadratureLevel,
+    Rule,
+    as_float,
+    as_integer,
+    grid_shape,
+    is_traced,
+    require_float64,
+)
 from statmech_jax.perceptrons import envelope, family, states
 from statmech_jax.perceptrons.rays import Rays, rays, require_rule
 from statmech_jax.perceptrons.states import HUGE, Orders
@@ -99,7 +106,7 @@ def saturation(
         ConvergenceWarning: Outside `jit`, where the default rule misses its accuracy.
     """
     require_float64()
-    K = whole("K", K, 1)
+    K = as_integer("K", K, 1)
     potentials = states.named_potentials(K, mu)
     given = {"x": as_float("x", x), **{f"mu{m}": value for m, value in potentials.items()}}
     shape = grid_shape(given, dict.fromkeys(given, ()))
@@ -164,7 +171,10 @@ def _at_point(method: Saturated, x: Array, mu: dict[int, Array]) -> tuple[dict[s
 
     def judged(level: Any, values: Array) -> tuple[Any, Array, Array]:
         scale = jnp.ones(values.shape[1]).at[0].set(values[0, 0])
-        errors = SAFETY * jnp.max(abs(values[1:] - values[:1]), axis=0) + 8 * method.K * EPS * scale
+        errors = (
+            SAFETY * jnp.max(abs(values[1:] - values[:1]), axis=0)
+            + 8 * method.K * sys.float_info.epsilon * scale
+        )
         return level, jnp.max(errors), ~jnp.all(errors <= tolerance * scale) & (x != 0)
 
     if table is None:

@@ -8,11 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
-from statmech_jax.gaussian.rules import Rule
+from statmech_jax import Max, Model, Options, model
+from statmech_jax.extend import Rule, as_integer, reparametrize
 from statmech_jax.perceptrons import states
 from statmech_jax.perceptrons.forward import Saturated
 from statmech_jax.perceptrons.rays import require_rule
@@ -42,10 +39,10 @@ def correlated(
             `w`, has a tolerance of 1e-3 and brings its own rule. Below capacity, what the energy
             does not fix is NaN.
     """
-    K = whole("K", K, 1)
+    K = as_integer("K", K, 1)
     potentials = tuple(m for m in states.checked_orders(K, orders) if m > 1)
     require_rule(rule)
-    if not whole("rsb", rsb, 0, 1):
+    if not as_integer("rsb", rsb, 0, 1):
         return _symmetric(K, potentials, rule)
     if rule is not None:
         raise ValueError(

@@ -9,11 +9,8 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
-from statmech_jax.gaussian.rules import Rule
+from statmech_jax import Max, Model, Options, model
+from statmech_jax.extend import Rule, as_integer, reparametrize
 from statmech_jax.perceptrons import envelope, states
 from statmech_jax.perceptrons.inverse_family import family_capacity
 from statmech_jax.perceptrons.rays import rays, require_rule
@@ -43,7 +40,7 @@ def capacity(K: int, orders: Iterable[int] | None = None, rule: Rule | None = No
         rule: How to average over the fields. The default is one integral if no order but 1 and K
             is prescribed, and else the spherical-radial rule.
     """
-    K = whole("K", K, 1)
+    K = as_integer("K", K, 1)
     prescribed = states.checked_orders(K, orders)
     require_rule(rule)
     if rule is None and set(prescribed) <= {1, K}:

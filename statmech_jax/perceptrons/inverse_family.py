@@ -16,10 +16,8 @@ from jax import Array
 from jax.lax import erf_inv, stop_gradient
 from jax.scipy.special import erf, erfc
 
-from statmech_jax._jax.derivatives import preserve_custom_jvp
-from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
+from statmech_jax import Max, Model, Options, model
+from statmech_jax.extend import preserve_custom_jvp, reparametrize
 from statmech_jax.perceptrons import family, states
 from statmech_jax.perceptrons.family import FAR, Thresholds
 from statmech_jax.perceptrons.region import EDGE, region

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.solution import ConvergenceWarning
+from statmech_jax import ConvergenceWarning, solve
+from statmech_jax.extend import as_integer
 from statmech_jax.perceptrons import states
 from statmech_jax.perceptrons.decoders import Accepted, accepted
 from statmech_jax.perceptrons.pure import pure_state
 from statmech_jax.perceptrons.rsb import machine_problem
 from statmech_jax.perceptrons.states import Orders
-from statmech_jax.solver.solve import solve_quietly
 
 _TOLERANCE = 1e-9
 
@@ -38,7 +37,7 @@ def machine(K: int, decoder: str | Iterable[int], rsb: int = 0) -> dict[str, flo
     Warns:
         ConvergenceWarning: If the result has fewer than nine digits, or four with `rsb=1`.
     """
-    K, rsb = whole("K", K, 1), whole("rsb", rsb, 0, 1)
+    K, rsb = as_integer("K", K, 1), as_integer("rsb", rsb, 0, 1)
     allowed, shown = accepted(K, decoder), states.reported(K)
     # If the solutions form one convex set, or everything is one, the symmetry is not broken.
     convex = allowed.all() or not (allowed[1:].any() and allowed[:-1].any())
@@ -55,7 +54,8 @@ def machine(K: int, decoder: str | Iterable[int], rsb: int = 0) -> dict[str, flo
 
 def _broken(allowed: Accepted, shown: Orders) -> dict[str, float]:
     problem, controls = machine_problem(allowed)
-    solution = solve_quietly(problem, None, controls)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        solution = solve(problem, **controls)
     alpha, error = float(solution["alpha_c"]), float(solution.error)
     if not solution.converged:
         _warn(error / alpha, stacklevel=4)

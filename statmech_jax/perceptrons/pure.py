@@ -5,6 +5,7 @@ next below and above, by reversing the fields nearest to zero.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from statmech_jax.core.precision import EPS
 from statmech_jax.perceptrons.decoders import Accepted, lone_gaps, wide_gaps
 
 _FAR = 12.0
@@ -45,7 +45,7 @@ def pure_state(allowed: Accepted) -> tuple[float, NDArray[np.float64], float]:
             p[[low, high]] += before[k] * np.array([down, 1 - down])
             doubt += 2 * before[k] * errors[1]
     relative = moves[1] / moves[0] if moves[0] else 0.0
-    return float(moves[0]), p, max(relative, doubt) + 8 * EPS * math.sqrt(K)
+    return float(moves[0]), p, max(relative, doubt) + 8 * sys.float_info.epsilon * math.sqrt(K)
 
 
 def _integral(f: Callable[[Any], Any], edges: Any) -> NDArray[np.float64]:
@@ -103,7 +103,7 @@ def _race(n: int, j: int, m: int, k: int) -> tuple[NDArray[np.float64], NDArray[
         weighted = x.transform(z) * y.transform(-z) / z * dz
         found.append([y.mean - np.sum(weighted / z).real, np.sum(weighted).real])
     coarse, fine = np.array(found)
-    return fine, 2 * abs(fine - coarse) + 64 * EPS * np.array([1 / shift, 1])
+    return fine, 2 * abs(fine - coarse) + 64 * sys.float_info.epsilon * np.array([1 / shift, 1])
 
 
 class _LeastSquares:

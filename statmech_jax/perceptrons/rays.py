@@ -8,15 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from statmech_jax.gaussian.rules import MAX_NUMBERS, GaussHermite, Nodes, Rule, Sampled
+from statmech_jax import GaussHermite
+from statmech_jax.extend import Rule, SampledRule
 
+Nodes = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+MAX_NUMBERS = 2**26  # in one table of nodes: 512 MiB
 CHUNK = 1024  # rays in one pass of the kernel, which holds (K + 1)² numbers for each
 BEYOND = 1e4  # a squared radius that no pattern reaches
 _WEIGHTED_UP_TO = 10  # the weights of the cone's map spread as exp(√K)
 
 
 @dataclass(frozen=True)
-class SphericalRadial(Sampled):
+class SphericalRadial(SampledRule):
     """`n` quasi-random directions, fixed by `seed`, with the radius integrated exactly.
 
     Along a direction the cost of a pattern is the lower envelope of K + 1 lines in |t|², which
@@ -124,7 +128,7 @@ def rays(K: int, rule: Rule | None) -> Rays:
     require_fits(K, chosen)
     if isinstance(chosen, SphericalRadial):
         parts = [_rows(*chosen.cone(K, p)) for p in range(chosen.probes + 1)]
-    elif isinstance(chosen, Sampled):
+    elif isinstance(chosen, SampledRule):
         draws = (chosen.nodes(K, p) for p in range(chosen.probes + 1))
         parts = [_in_shells(t[::2], w[::2], round(chosen.n ** (1 / 4))) for t, w in draws]
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from statmech_jax.core.domains import Control
+from statmech_jax import Control
 from statmech_jax.perceptrons import states
 from statmech_jax.perceptrons.states import Orders
 

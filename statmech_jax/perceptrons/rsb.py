@@ -14,10 +14,8 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.special import erf
 
-from statmech_jax.core.domains import Control, Max, Min
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
-from statmech_jax.core.refinement import request
+from statmech_jax import Control, Max, Min, Model, Options, model
+from statmech_jax.extend import declare_average, reparametrize
 from statmech_jax.perceptrons import cells, pivots, states
 from statmech_jax.perceptrons.decoders import Accepted, lone_gaps, wide_gaps
 from statmech_jax.perceptrons.quadrature import panels
@@ -29,8 +27,7 @@ _MACHINE = Options(starts=1, tolerance=1e-4)
 
 
 def _probe() -> Any:
-    quadrature = request(cost=2**16)
-    return 0 if quadrature is None else quadrature.probe
+    return declare_average(cost=2**16).probe
 
 
 def _inside(q0: Array) -> Array:
@@ -49,7 +46,7 @@ def _capacity(w: Array, q0: Array, energy: Array, c: Array) -> tuple[Array, dict
     return alpha, {"alpha_c": alpha, "c": c, "w": w, "q0": q0}
 
 
-_shown = reparametrize(("alpha_c", "c"), lambda initial, controls: {})
+_shown = reparametrize(("alpha_c", "c"))
 _CLUSTERS: dict[str, Any] = {"w": Min(0, start=20.0), "q0": Min(0, 1, start=0.6)}
 
 
@@ -80,13 +77,12 @@ def _gridded(K: int) -> Model:
     return machine
 
 
-@reparametrize(("alpha_c",), lambda initial, controls: {})
+@reparametrize(("alpha_c",))
 @model(w=Min(0, start=lambda K: 10 * K**2), options=Options(starts=1))
 def _parity(w: Array, K: Array) -> Any:
     """Parity from K = 3 on, where the clusters are orthogonal: the least |t| decides."""
-    quadrature = request()
     edges = jnp.array([0, 1.5, 4, 9]) / stop_gradient(jnp.sqrt(1 + w))
-    u, du = panels(edges, 18, 0 if quadrature is None else quadrature.probe)
+    u, du = panels(edges, 18, declare_average().probe)
     exponent = (K - 1) * jnp.log1p(-erf(u / math.sqrt(2))) - (1 + w) * u * u / 2
     mended = K * jnp.sum(du * jnp.exp(exponent)) / math.sqrt(2 * math.pi)
     alpha = _entropy(w, jnp.zeros(())) / -jnp.log(0.5 + mended)

@@ -15,9 +15,9 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.special import erfc
 
-from statmech_jax.gaussian.special import log2cosh, log_tail
 from statmech_jax.perceptrons.quadrature import divided, panels
 from statmech_jax.perceptrons.states import Orders
+from statmech_jax.special import log2cosh, log_tail
 
 _SUMMED = 28
 _STEP = np.array([-3.6, -1.8, 0, 2, 5, 10, 18, 30])

@@ -10,8 +10,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from statmech_jax.core.controls import whole
-from statmech_jax.core.precision import require_float64
+from statmech_jax.extend import as_integer, require_float64
 from statmech_jax.perceptrons.decoders import accepted
 from statmech_jax.perceptrons.states import correlations, energies, named_potentials, reported
 from statmech_jax.studies.progress import progress_bar
@@ -80,9 +79,9 @@ def simulate(
         **mu: The chemical potentials `mu2` … `muK`, by default 0.
     """
     require_float64()
-    loads, K = checked_loads(alpha), whole("K", K, 1)
-    N, steps = whole("N", N, K), whole("steps", steps, 1)
-    samples, seed = whole("samples", samples, 2), whole("seed", seed, 0)
+    loads, K = checked_loads(alpha), as_integer("K", K, 1)
+    N, steps = as_integer("N", N, K), as_integer("steps", steps, 1)
+    samples, seed = as_integer("samples", samples, 2), as_integer("seed", seed, 0)
     if N % K:
         raise ValueError(f"N = {N} must be a multiple of K = {K}: each unit has N/K weights.")
     sizes = np.rint(loads * N)

@@ -12,9 +12,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from statmech_jax._jax.derivatives import preserve_custom_jvp
-from statmech_jax.core.controls import as_float, whole
-from statmech_jax.core.domains import Control
+from statmech_jax import Control
+from statmech_jax.extend import as_float, as_integer, preserve_custom_jvp
 
 Orders = tuple[int, ...]
 
@@ -25,7 +24,7 @@ HUGE = 1e30  # stands for an infinite x or mu, so that inf * 0 never arises
 def checked_orders(K: int, orders: Iterable[int] | int | None) -> Orders:
     """The orders in play, sorted: by default 1 and K."""
     given = (1, K) if orders is None else orders if isinstance(orders, Iterable) else (orders,)
-    found = {whole("An entry of orders", m, 1, K) for m in given}
+    found = {as_integer("An entry of orders", m, 1, K) for m in given}
     if not found:
         raise ValueError(f"orders is empty: name at least one correlation from 1 to K = {K}.")
     return tuple(sorted(found))

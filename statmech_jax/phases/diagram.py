@@ -9,15 +9,20 @@ import numpy as np
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import ConvergenceWarning, Status, draw
-from statmech_jax.phases.branch import Branch, join, loose_ends
-from statmech_jax.phases.equilibrium import Equilibrium, Event, is_inexact
-from statmech_jax.phases.graph import Arc
-from statmech_jax.phases.landscape import Landscape
-from statmech_jax.phases.levels import levels
-from statmech_jax.phases.network import Network
-from statmech_jax.phases.request import open_landscape
-from statmech_jax.phases.search import Seed, position, search
+from statmech_jax.phases.branches.branch import Branch, join, loose_ends
+from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inexact
+from statmech_jax.phases.branches.graph import Arc
+from statmech_jax.phases.branches.levels import levels
+from statmech_jax.phases.branches.network import Network
+from statmech_jax.phases.branches.seeds import Seed, position, search
+from statmech_jax.phases.branches.tracing import ADJACENT
+from statmech_jax.phases.continuation.potential import Potential
+from statmech_jax.phases.request import open_potential
 from statmech_jax.phases.transition import Transition, transition
+from statmech_jax.solver.states import SURELY
+
+ROUNDS = 3  # of searches in the windows between special points that no search has met
+NARROWEST = 1e-7  # of such windows, relative to the control
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,10 +58,10 @@ class Diagram:
             value: The value that it takes.
             among: Which states count.
         """
-        land = self._equilibrium.land
+        potential = self._equilibrium.potential
         events = levels(self._equilibrium, name, value, among)
-        warn(land, doubts_about(land, events))
-        return [transition(land, event, float(value)) for event in events]
+        warn(potential, caveats_about(potential, events))
+        return [transition(potential, event, float(value)) for event in events]
 
     def plot(self, /, *args: Any, **kwargs: Any) -> Any:
         """Draw the diagram: see `sm.plot`."""
@@ -93,47 +98,54 @@ def branches(
         ConvergenceWarning: If a branch could not be finished, a part of the range has no
             admissible state, a result misses its accuracy, or a coexistence window is narrower
             than rounding.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> sm.branches(sm.classics.curie_weiss(), "T", (0.5, 2)).transitions
+        [<Transition continuous at T = 1>]
     """
     if not isinstance(control, str):
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
-    land, seeds = open_landscape("branches", model, {control: limits}, options, controls)
-    equilibrium = explore(land, seeds)
+    potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
+    equilibrium = explore(potential, seeds)
     events = equilibrium.events()
     curves = join(equilibrium, events)
-    doubts = [*gaps_in(equilibrium, equilibrium.network.arcs), *doubts_about(land, events)]
+    caveats = [*gaps_in(equilibrium, equilibrium.network.arcs), *caveats_about(potential, events)]
     if values := _disputed(equilibrium, seeds):
-        doubts.append(
+        caveats.append(
             f"sm.solve prefers another state at {control} = {_listed(values)}, where an inner "
             "variable has rival extrema: the true saddle point may be a kink"
         )
     if count := sum(int((np.asarray(b.status) == Status.INEXACT).sum()) for b in curves):
-        doubts.append(f"{count} points on the branches are INEXACT: see their .error")
-    warn(land, doubts)
-    lower, upper = land.box.limits[:, 0].tolist()
+        caveats.append(f"{count} points on the branches are INEXACT: see their .error")
+    warn(potential, caveats)
+    lower, upper = potential.box.limits[:, 0].tolist()
     return Diagram(
-        control, (lower, upper), curves, [transition(land, e) for e in events], equilibrium
+        control, (lower, upper), curves, [transition(potential, e) for e in events], equilibrium
     )
 
 
-def explore(land: Landscape, seeds: list[Seed], unstable: bool = True) -> Equilibrium:
+def explore(potential: Potential, seeds: list[Seed], unstable: bool = True) -> Equilibrium:
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
-    network = Network(land)
+    network = Network(potential)
     network.grow(seeds)
-    inner = sorted({seed.index for seed in seeds if seed.controls[0] not in land.box.limits})
+    inner = sorted({seed.index for seed in seeds if seed.controls[0] not in potential.box.limits})
     for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])
     searched = [float(seed.controls[0]) for seed in seeds]
-    for _ in range(3):
+    for _ in range(ROUNDS):
         equilibrium = Equilibrium(network)
         missed = [
             (a + b) / 2
             for a, b in equilibrium.intervals
-            if not any(a < v < b for v in searched) and b - a > 1e-7 * max(abs(a), abs(b))
+            if not any(a < v < b for v in searched) and b - a > NARROWEST * max(abs(a), abs(b))
         ]
         searched += missed
         rows = np.array(missed)[:, None]
         if not missed or not network.grow(
-            search(land.chart, land.params, land.names, rows, land.options)
+            search(
+                potential.coordinates, potential.params, potential.names, rows, potential.options
+            )
         ):
             return equilibrium
     return Equilibrium(network)
@@ -141,55 +153,60 @@ def explore(land: Landscape, seeds: list[Seed], unstable: bool = True) -> Equili
 
 def gaps_in(equilibrium: Equilibrium, arcs: list[Arc]) -> list[str]:
     """Sentences on what the continuation could not cover, of `arcs` and of the range."""
-    network, name = equilibrium.network, equilibrium.land.names[0]
-    doubts = []
+    network, name = equilibrium.network, equilibrium.potential.names[0]
+    caveats = []
     if ends := loose_ends(network, arcs):
         values = _listed([node.point.value for node in ends])
-        doubts.append(
+        caveats.append(
             f"a branch could not be followed beyond {name} = {values}, and has complete = False"
         )
     if network.missed:
-        doubts.append(
+        caveats.append(
             f"no branch could be started from a state at {name} = {_listed(network.missed)}"
         )
     pairs = zip(equilibrium.intervals, equilibrium.winners, strict=True)
     if empty := [f"({a:.10g}, {b:.10g})" for (a, b), arc in pairs if arc is None]:
-        doubts.append(f"no admissible state was found for {name} in {', '.join(empty[:4])}")
-    return doubts
+        caveats.append(f"no admissible state was found for {name} in {', '.join(empty[:4])}")
+    return caveats
 
 
 def _disputed(equilibrium: Equilibrium, seeds: list[Seed]) -> list[float]:
     """Where the solver found the state that is marked as the equilibrium, but chose another."""
-    land, chosen, values = equilibrium.land, {s.index: s.f for s in seeds if s.best}, []
+    potential, chosen, values = equilibrium.potential, {s.index: s.f for s in seeds if s.best}, []
     for seed in seeds:
-        value, slack = float(seed.controls[0]), 1e3 * land.tolerance * max(1.0, abs(seed.f))
-        if abs(seed.f - chosen.get(seed.index, seed.f)) > slack and np.ptp(land.chart.sense):
+        value, slack = float(seed.controls[0]), SURELY * potential.tolerance * max(1.0, abs(seed.f))
+        if abs(seed.f - chosen.get(seed.index, seed.f)) > slack and np.ptp(potential.problem.sense):
             pairs = zip(equilibrium.intervals, equilibrium.winners, strict=True)
             arcs = (arc for (a, b), arc in pairs if arc and a < value < b)
-            if any(land.box.distance(a.guess(value), position(land, seed)) < 1e-4 for a in arcs):
+            if any(
+                potential.box.distance(a.guess(value), position(potential, seed)) < ADJACENT
+                for a in arcs
+            ):
                 values.append(value)
     return values
 
 
-def doubts_about(land: Landscape, events: list[Event]) -> list[str]:
+def caveats_about(potential: Potential, events: list[Event]) -> list[str]:
     """Sentences on the transitions that are not converged."""
-    doubts = []
+    caveats = []
     for event in events:
-        where = f"{land.names[0]} = {event.value:.10g}"
+        where = f"{potential.names[0]} = {event.value:.10g}"
         if not event.resolved:
-            doubts.append(
+            caveats.append(
                 f"the coexistence window at {where} is narrower than rounding, so its spinodals "
                 "and its jump are not resolved"
             )
-        elif is_inexact(land, event):
-            doubts.append(f"quadrature or rounding leaves an error of {event.error:.1g} in {where}")
-    return doubts
+        elif is_inexact(potential, event):
+            caveats.append(
+                f"quadrature or rounding leaves an error of {event.error:.1g} in {where}"
+            )
+    return caveats
 
 
-def warn(land: Landscape, doubts: list[str]) -> None:
-    """One warning for all `doubts`, attributed to the caller of a public function."""
-    if doubts:
-        message = f"{land.chart.problem.model.name}: {'; '.join(doubts)}."
+def warn(potential: Potential, caveats: list[str]) -> None:
+    """One warning for all `caveats`, attributed to the caller of a public function."""
+    if caveats:
+        message = f"{potential.problem.model.name}: {'; '.join(caveats)}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 

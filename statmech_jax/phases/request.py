@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from statmech_jax.core.controls import as_float, check_names, complete, is_traced, why_invalid
+from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.controls import as_float, check_names, complete, why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Values, trace
-from statmech_jax.phases.chart import Chart
-from statmech_jax.phases.landscape import Landscape
-from statmech_jax.phases.search import Seed, fit_landscape, search
+from statmech_jax.phases.branches.seeds import Seed, fit_potential, search
+from statmech_jax.phases.continuation.coordinates import Coordinates
+from statmech_jax.phases.continuation.potential import Potential
+
+POINTS, POINTS_WITH_AVERAGES, PLANE_POINTS = 48, 20, 6  # searched along each range
+OFFSET = OFFSET  # of the grid, in cells
+WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
 
 
-def open_landscape(
+def open_potential(
     verb: str, model: Model, ranges: Mapping[str, Any], options: Options | None, controls: Values
-) -> tuple[Landscape, list[Seed]]:
-    """The landscape over `ranges`, and the states on a grid over it."""
+) -> tuple[Potential, list[Seed]]:
+    """The potential over `ranges`, and the states on a grid over it."""
     problem, closed = trace(model)
     if closed or is_traced((dict(ranges), controls)):
         raise TypeError(
@@ -35,33 +40,35 @@ def open_landscape(
                 f"{name} has shape {value.shape}, but sm.{verb} needs one value of each other "
                 f"control. To follow a transition over many, use Transition.at({name}=...)."
             )
-    chart = Chart.of(problem)
+    coordinates = Coordinates.of(problem)
     for corner in product(*limits.values()):
         point = params | dict(zip(limits, map(np.asarray, corner), strict=True))
-        if not chart.is_valid(point):
+        if not coordinates.is_valid(point):
             raise ValueError(why_invalid(model, point))
-    count = grid_size(chart) if len(limits) == 1 else 6
+    count = grid_size(coordinates) if len(limits) == 1 else PLANE_POINTS
     axes = np.meshgrid(*(grid(*ends, count) for ends in limits.values()))
-    seeds = search(chart, params, tuple(limits), np.stack([a.ravel() for a in axes], 1), options)
+    seeds = search(
+        coordinates, params, tuple(limits), np.stack([a.ravel() for a in axes], 1), options
+    )
     if not seeds:
         where = " and ".join(f"{name} in {ends}" for name, ends in limits.items())
         raise ValueError(
             f"{model.name} has no admissible state for {where}, so there is no branch to start "
             "from. Check the model with sm.solve, or choose another range."
         )
-    return fit_landscape(chart, params, limits, options, seeds), seeds
+    return fit_potential(coordinates, params, limits, options, seeds), seeds
 
 
-def grid_size(chart: Chart) -> int:
+def grid_size(coordinates: Coordinates) -> int:
     """At how many values of a control the solver searches. Averages make each one dear."""
-    return 20 if chart.problem.averages.probes else 48
+    return POINTS_WITH_AVERAGES if coordinates.problem.averages.probes else POINTS
 
 
 def grid(lower: float, upper: float, count: int) -> np.ndarray:
     """Both limits, and values between that avoid the round numbers at which transitions lie."""
-    fractions = np.concatenate([[0], (np.arange(count - 2) + 0.43217) / (count - 2), [1]])
+    fractions = np.concatenate([[0], (np.arange(count - 2) + OFFSET) / (count - 2), [1]])
     values = lower + fractions * (upper - lower)
-    if lower * upper > 0 and not 0.05 < upper / lower < 20:
+    if lower * upper > 0 and not 1 / WIDE < upper / lower < WIDE:
         values[1::2] = (lower * (upper / lower) ** fractions)[1::2]
     values[-1] = upper
     return np.sort(values)

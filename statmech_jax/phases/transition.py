@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from statmech_jax.core.solution import Solution
-from statmech_jax.phases.equilibrium import Event, Kind, is_inexact
-from statmech_jax.phases.follow import follow
-from statmech_jax.phases.landscape import Landscape
+from statmech_jax.phases.branches.equilibrium import Event, Kind, is_inexact
+from statmech_jax.phases.continuation.potential import Potential
+from statmech_jax.phases.follow.at import follow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class Transition:
     error: float
     states: tuple[Solution, ...]
     converged: bool
-    _land: Landscape = field(repr=False)
+    _potential: Potential = field(repr=False)
     _event: Event = field(repr=False)
     _target: float = 0.0
 
@@ -43,8 +43,7 @@ class Transition:
         """Each order parameter and observable above the transition, less its value below."""
         below, above = self.states[0], self.states[-1]
         pairs = {
-            n: (np.asarray(below[n]), np.asarray(above[n]))
-            for n in self._land.chart.problem.results
+            n: (np.asarray(below[n]), np.asarray(above[n])) for n in self._potential.problem.results
         }
         return {
             n: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
@@ -64,25 +63,25 @@ class Transition:
             An array that is NaN where the transition has ceased to exist on the way: from a
             critical point on, or where another state has become the equilibrium.
         """
-        return follow(self._land, self._event, self._target, controls)
+        return follow(self._potential, self._event, self._target, controls)
 
     def __repr__(self) -> str:
-        doubt = "" if self.converged else f" ± {self.error:.1g}, not converged"
-        return f"<Transition {self.kind} at {self.control} = {self.value:.10g}{doubt}>"
+        caveat = "" if self.converged else f" ± {self.error:.1g}, not converged"
+        return f"<Transition {self.kind} at {self.control} = {self.value:.10g}{caveat}>"
 
 
-def transition(land: Landscape, event: Event, target: float = 0.0) -> Transition:
+def transition(potential: Potential, event: Event, target: float = 0.0) -> Transition:
     """The public form of an event. `target` is the value that a "level" takes."""
-    states = tuple(map(land.solution, event.points))
-    converged = event.resolved and not is_inexact(land, event)
+    states = tuple(map(potential.solution, event.points))
+    converged = event.resolved and not is_inexact(potential, event)
     return Transition(
         event.kind,
-        land.names[0],
+        potential.names[0],
         float(event.value),
         float(event.error),
         states,
         converged,
-        land,
+        potential,
         event,
         target,
     )

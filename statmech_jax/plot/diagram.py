@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from statmech_jax.core.solution import draw
-from statmech_jax.phases.branch import Branch
+from statmech_jax.phases.branches.branch import Branch
 from statmech_jax.phases.diagram import Diagram
 from statmech_jax.plot.style import TINTS, add_legend, axes, series, symbol, title, values
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from statmech_jax.core.solution import draw
-from statmech_jax.phases.plane import PhaseDiagram
+from statmech_jax.phases.plane.diagram import PhaseDiagram
 from statmech_jax.plot.solution import colour_map
 from statmech_jax.plot.style import INK, TINTS, add_legend, axes, series, symbol
 from statmech_jax.solver.solve import solve_quietly
@@ -62,10 +62,10 @@ def _draw(
 
 def _colour(ax: Any, diagram: PhaseDiagram, names: tuple[str, ...], x: str, y: str) -> Any:
     """Colour the plane by one result of the equilibrium."""
-    land = diagram._land
+    potential = diagram._potential
     across, up = np.meshgrid(*(np.linspace(*diagram.limits[name], _SOLVED) for name in (x, y)))
-    controls = land.params | {x: across, y: up}
-    maps = series(solve_quietly(land.chart.problem.model, land.options, controls), names)
+    controls = potential.params | {x: across, y: up}
+    maps = series(solve_quietly(potential.problem.model, potential.options, controls), names)
     if len(maps) > 1:
         raise ValueError(
             f"A phase diagram is coloured by one scalar result, not {', '.join(maps)}."

@@ -12,11 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.core.controls import as_float, is_traced
-from statmech_jax.core.model import Model
-from statmech_jax.core.names import suggest
-from statmech_jax.core.refinement import SAFETY, QuadratureLevel, tracing
-from statmech_jax.core.solution import ConvergenceWarning
+from statmech_jax import ConvergenceWarning, Model
+from statmech_jax.extend import as_float, is_traced, suggest
 from statmech_jax.scm import kernels
 from statmech_jax.scm.functions import FunctionKernel
 from statmech_jax.scm.kernels import Kernel
@@ -111,24 +108,13 @@ def parameters_of(activation: Activation, given: Mapping[str, Any]) -> dict[str,
     return {name: as_float(name, value) for name, value in values.items()}
 
 
-def under_both_rules(compute: Callable[[], Array]) -> tuple[Array, Array]:
-    """`compute()`, and its change under the second rule of any quadrature in it."""
-    with tracing(QuadratureLevel(0, 0)) as demand:
-        value = compute()
-    if not demand.probes:
-        return value, jnp.zeros_like(value)
-    with tracing(QuadratureLevel(0, 1)):
-        other = compute()
-    return value, jnp.where(other == value, 0.0, jnp.abs(other - value))
-
-
-def vouched(what: str, value: Array, change: Array) -> Array:
+def vouched(what: str, value: Array, error: Array) -> Array:
     """`value`, with a warning if quadrature has not settled it. A traced one is then NaN."""
-    if is_traced((value, change)):
-        return jnp.where(change > 1e-8 * jnp.maximum(1, jnp.abs(value)), jnp.nan, value)
-    if (np.asarray(change) > 1e-10 * np.maximum(1, np.abs(value))).any():
+    if is_traced((value, error)):
+        return jnp.where(error > 2e-8 * jnp.maximum(1, jnp.abs(value)), jnp.nan, value)
+    if (np.asarray(error) > 2e-10 * np.maximum(1, np.abs(value))).any():
         warnings.warn(
-            f"{what} is uncertain by {SAFETY * np.nanmax(change):.1e}: the activation is too sharp "
+            f"{what} is uncertain by {np.nanmax(error):.1e}: the activation is too sharp "
             "for the quadrature. Write a steep rise as a kink or a jump, with jnp.where.",
             ConvergenceWarning,
             stacklevel=3,

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
+from statmech_jax import Control, Max, Model, Options, model
+from statmech_jax.extend import reparametrize
 from statmech_jax.scm import kernels
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
@@ -63,11 +62,6 @@ def full_rank() -> Model:
     Controls: `alpha` and `K`. Results: `Q`, `R`, `r` (which is 1) and `eps_g`.
     """
     return _declare(_full_rank, _full_rank_start, "full_rank", valid=finite_load_and_units)
-
-
-def no_seed(initial: dict[str, Any], controls: dict[str, Any]) -> dict[str, Any]:
-    """A concave model has one state, and its own start is the shortest way there."""
-    return {}
 
 
 class _Sectors(NamedTuple):
@@ -179,7 +173,7 @@ def _build(activation: Activation) -> Model:
 def _declare(function: Any, start: Any, name: str, **ranges: Any) -> Model:
     declared = model(gap=Max(0, start=start), alpha=LOAD, K=UNITS, options=_SINGLE_START, **ranges)
     # With eps_g listed, the solver checks the quadrature of E g² too, which no overlap depends on.
-    hidden = reparametrize(("Q", "R", "r", "eps_g"), no_seed, free_energy="_f")
+    hidden = reparametrize(("Q", "R", "r", "eps_g"), free_energy="_f")
     return hidden(replace(declared(function), name=name))
 
 

@@ -12,13 +12,18 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from statmech_jax.core.controls import is_traced
-from statmech_jax.core.model import RESERVED
-from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import request
+from statmech_jax.extend import declare_average, is_traced, require_float64
 from statmech_jax.scm import kinks
 from statmech_jax.scm.kernels import Kernel
-from statmech_jax.scm.quadrature import Rule, Unit, correlation, fall, moments, remainder, tabulate
+from statmech_jax.scm.quadrature import (
+    PanelRule,
+    Unit,
+    correlation,
+    fall,
+    moments,
+    remainder,
+    tabulate,
+)
 
 ACCURACY = 1e-13
 """What the quadrature aims for, relative to the variance of g."""
@@ -27,7 +32,7 @@ _BLOCK = 2**14
 _LAST_LEVEL = 4
 _LAST_TRACED_LEVEL = 2  # this table is made again for every point
 _TAKEN = (
-    *RESERVED,
+    *("valid", "options", "status", "error", "free_energy"),
     *("alpha", "beta", "N", "K", "M", "Q", "R", "S", "C", "T", "r", "q", "p", "activation"),
     *("eps_g", "eps_t", "eps_g_dropped", "entropy", "replicon"),
     *("gap", "tilt", "lag", "spread", "melt", "melt_of_sum"),
@@ -57,7 +62,7 @@ class FunctionKernel:
     def __call__(self, **values: Any) -> Kernel:
         if self._known and not self.parameters:
             return self._tabulated_once()
-        rule = Rule(min(self._level, _LAST_TRACED_LEVEL), _which_rule())
+        rule = PanelRule(min(self._level, _LAST_TRACED_LEVEL), _which_rule())
         unit = self._unit(values)
         _, slope, bend, nonlinear = moments(jnp, unit, rule)
         series = cache(lambda: tabulate(jnp, unit, rule, _terms(max(rule.level, 1))))
@@ -125,7 +130,7 @@ class FunctionKernel:
         if not self._known:
             return 1
         with np.errstate(invalid="ignore", over="ignore"):
-            mean, slope, _, nonlinear = moments(np, self._default_unit, Rule(0))
+            mean, slope, _, nonlinear = moments(np, self._default_unit, PanelRule(0))
         variance = slope**2 + nonlinear
         if not np.isfinite(variance):
             raise ValueError(
@@ -140,7 +145,9 @@ class FunctionKernel:
             )
         for level in range(_LAST_LEVEL):
             # The moments' own panels are two levels finer.
-            pair = [moments(np, self._default_unit, Rule(level - 2, other)) for other in (0, 1)]
+            pair = [
+                moments(np, self._default_unit, PanelRule(level - 2, other)) for other in (0, 1)
+            ]
             if abs(pair[0][3] - pair[1][3]) <= ACCURACY * variance:
                 return level
         return _LAST_LEVEL
@@ -148,7 +155,9 @@ class FunctionKernel:
     @cached_property
     def _moments(self) -> np.ndarray:
         """Under the rule and under the one that it is compared with."""
-        return np.array([moments(np, self._default_unit, Rule(_LAST_LEVEL, n)) for n in (0, 1)])
+        return np.array(
+            [moments(np, self._default_unit, PanelRule(_LAST_LEVEL, n)) for n in (0, 1)]
+        )
 
     @cached_property
     def _tables(self) -> np.ndarray:
@@ -156,7 +165,7 @@ class FunctionKernel:
         variance = self._moments[0, 1] ** 2 + self._moments[0, 3]
         level = self._level
         while True:
-            rules = Rule(level, 0), Rule(level, 1)
+            rules = PanelRule(level, 0), PanelRule(level, 1)
             pair = np.array([tabulate(np, self._default_unit, r, _terms(level)) for r in rules])
             if np.abs(pair[0] - pair[1]).max() <= ACCURACY * variance or level == _LAST_LEVEL:
                 # Terms at the level of rounding would only add noise to the derivatives.
@@ -170,7 +179,7 @@ class FunctionKernel:
         return self._kernel(slope, bend, nonlinear, lambda: _one_of(self._tables, variance), {})
 
     def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
-        unit, rule = self._unit(values), Rule(min(self._level + 1, _LAST_LEVEL), _which_rule())
+        unit, rule = self._unit(values), PanelRule(min(self._level + 1, _LAST_LEVEL), _which_rule())
         return correlation(jnp, unit.scaled(a), unit.scaled(b), c, rule)
 
 
@@ -180,8 +189,8 @@ def _terms(level: int) -> int:
 
 def _which_rule() -> Any:
     """1 while the solver compares with the second rule, which this makes it do, and else 0."""
-    quadrature = request()
-    return 0.0 if quadrature is None else jnp.where(jnp.asarray(quadrature.probe) > 0, 1.0, 0.0)
+    is_second = declare_average().probe > 0
+    return is_second.astype(float) if is_traced(is_second) else float(is_second)
 
 
 def _one_of(pair: np.ndarray, scale: float) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.gaussian.switches import Kind, find_switches
+from statmech_jax.extend import switch_values
 
 REACH = 13.0
 """The normal density is 1e-37 here."""
@@ -16,20 +16,9 @@ REACH = 13.0
 _GRID = np.linspace(-REACH, REACH, 1000)
 
 
-def switches(g: Callable[[Array], Array], x: Array) -> Array:
-    """The quantities inside g(x) whose signs pick its formula."""
-    values = [jnp.zeros(0)]
-    for switch in find_switches(jax.make_jaxpr(g)(x)):
-        if switch.kind in (Kind.KINK, Kind.JUMP):
-            values.append(jnp.ravel(switch.value([x])))
-        elif switch.kind is Kind.STAIRS:
-            values.append(jnp.sin(np.pi * jnp.ravel(switch.value([x]))))
-    return jnp.concatenate(values)
-
-
 def crossings(g: Callable[[Array], Array]) -> Array:
     """For each switch, the cells of a fine grid in which it changes sign."""
-    positive = jax.vmap(lambda x: switches(g, x) > 0, out_axes=1)(_GRID)
+    positive = jax.vmap(lambda x: switch_values(g, x) > 0, out_axes=1)(_GRID)
     return positive[:, 1:] != positive[:, :-1]
 
 
@@ -45,7 +34,7 @@ def locate(g: Callable[[Array], Array], counts: Sequence[int]) -> Array:
     passed = jnp.cumsum(crossings(g), axis=1)[which] > rank[:, None]
 
     def root(i: Array, cell: Array) -> Array:
-        switch = lambda x: switches(g, x)[i]
+        switch = lambda x: switch_values(g, x)[i]
         lower = jnp.asarray(_GRID)[cell]
         sign = switch(lower) > 0
 

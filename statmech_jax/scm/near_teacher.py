@@ -10,10 +10,8 @@ from functools import cache
 import jax.numpy as jnp
 from jax import Array
 
-from statmech_jax.core.domains import Max
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.options import Options
-from statmech_jax.scm.aggregate import no_seed
+from statmech_jax import Max, Model, Options, model
+from statmech_jax.extend import reparametrize
 from statmech_jax.scm.ranges import LOAD, UNITS, finite_load_and_units
 
 
@@ -34,9 +32,7 @@ def asymptotic() -> Model:
         valid=finite_load_and_units,
         options=Options(starts=1),
     )
-    return replace(
-        reparametrize(("q", "s", "w"), no_seed)(declared(_asymptotic)), name="asymptotic"
-    )
+    return replace(reparametrize(("q", "s", "w"))(declared(_asymptotic)), name="asymptotic")
 
 
 def _asymptotic(gap: Array, alpha: Array, K: Array) -> tuple[Array, dict[str, Array]]:

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import grid_shape
-from statmech_jax.core.precision import require_float64
+from statmech_jax.extend import grid_shape, require_float64, with_quadrature_error
 from statmech_jax.scm.activations import (
     Activation,
     ActivationLike,
     parameters_of,
     resolve,
-    under_both_rules,
     vouched,
 )
 from statmech_jax.scm.ranges import within
@@ -63,4 +61,4 @@ def _critical_load(
         finite = ((1 - 1 / students) / quadratic + of_sum / students) / (1 - 1 / teachers)
         return jnp.where(none, jnp.inf, finite)
 
-    return under_both_rules(load)
+    return with_quadrature_error(load)

@@ -10,14 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import as_float, is_traced
-from statmech_jax.core.precision import require_float64
+from statmech_jax.extend import as_float, is_traced, require_float64, with_quadrature_error
 from statmech_jax.scm.activations import (
     Activation,
     ActivationLike,
     parameters_of,
     resolve,
-    under_both_rules,
     vouched,
 )
 
@@ -93,7 +91,7 @@ def _error(
             pairs = _mapped(kernel.product, norms[i], norms[j], c)
         return weights**2 @ itself / 2 + (weights[i] * weights[j]) @ pairs
 
-    return under_both_rules(error)
+    return with_quadrature_error(error)
 
 
 def _mapped(function: Callable[..., Array], *arrays: Any) -> Array:

@@ -31,7 +31,7 @@ class Unit(NamedTuple):
         return Unit(lambda x: self.g(scale * x), self.kinks / (scale + (scale == 0) * 1e-100))
 
 
-class Rule(NamedTuple):
+class PanelRule(NamedTuple):
     """A size, and one of two rules of that size which share no node.
 
     Attributes:
@@ -56,7 +56,7 @@ class Rule(NamedTuple):
         return x.reshape(*x.shape[:-2], -1), weights.reshape(*x.shape[:-2], -1)
 
 
-def moments(xp: Any, unit: Unit, rule: Rule) -> tuple[Any, Any, Any, Any]:
+def moments(xp: Any, unit: Unit, rule: PanelRule) -> tuple[Any, Any, Any, Any]:
     """μ0, μ1, μ2 and E g² − μ0² − μ1²."""
     x, w = rule.normal(xp, unit.kinks, finer=2)
     g = unit.g(x)
@@ -66,7 +66,7 @@ def moments(xp: Any, unit: Unit, rule: Rule) -> tuple[Any, Any, Any, Any]:
     return mean, slope, w @ (rest * (x * x - 1)), w @ rest**2
 
 
-def correlation(xp: Any, first: Unit, second: Unit, c: Any, rule: Rule) -> Any:
+def correlation(xp: Any, first: Unit, second: Unit, c: Any, rule: PanelRule) -> Any:
     """E first(x) second(y), for standard normal x and y with correlation c."""
     # In x = pu + qv and ±y = pu - qv, with p ≥ q, nothing gets sharper as |c| → 1.
     sign = xp.where(c < 0, -1.0, 1.0)
@@ -79,7 +79,7 @@ def correlation(xp: Any, first: Unit, second: Unit, c: Any, rule: Rule) -> Any:
     return outer @ (inner * first.g(p * u + qv) * second.g(sign * (p * u - qv))).sum(axis=1)
 
 
-def tabulate(xp: Any, unit: Unit, rule: Rule, terms: int) -> Any:
+def tabulate(xp: Any, unit: Unit, rule: PanelRule, terms: int) -> Any:
     """The Chebyshev series of remainder(c)/c² in (2/π) asin c.
 
     Kinks and jumps give the kernel roots of 1 − c², which are smooth in the angle.

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from statmech_jax.core.controls import as_float, is_traced
-from statmech_jax.core.domains import Control
+from statmech_jax import Control
+from statmech_jax.extend import as_float, is_traced
 
 LOAD = Control(0, reason="the load is a number of examples per weight")
 UNITS = Control(1, reason="a student has at least one unit")

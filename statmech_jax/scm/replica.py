@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.core.domains import Control, Max
-from statmech_jax.core.model import Model, model, reparametrize
+from statmech_jax import Control, Max, Model, model
+from statmech_jax.extend import reparametrize
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.ranges import LOAD, UNITS

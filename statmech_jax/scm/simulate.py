@@ -11,9 +11,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from statmech_jax.core.controls import as_float, whole
-from statmech_jax.core.precision import require_float64
-from statmech_jax.core.solution import ConvergenceWarning
+from statmech_jax import ConvergenceWarning
+from statmech_jax.extend import as_float, as_integer, require_float64
 from statmech_jax.scm.activations import ActivationLike, parameters_of, resolve
 from statmech_jax.scm.simulate_chain import Chain, advance
 from statmech_jax.studies.progress import progress_bar
@@ -84,10 +83,10 @@ def simulate(
     """
     require_float64()
     loads, resolved = checked_loads(alpha), resolve(activation)
-    N, K = whole("N", N, 2), whole("K", K, 1)
-    M = whole("M", K if M is None else M, 1)
-    samples, seed = whole("samples", samples, 2), whole("seed", seed, 0)
-    length = math.ceil(whole("steps", steps, 2 * _BLOCKS) / _BLOCKS)
+    N, K = as_integer("N", N, 2), as_integer("K", K, 1)
+    M = as_integer("M", K if M is None else M, 1)
+    samples, seed = as_integer("samples", samples, 2), as_integer("seed", seed, 0)
+    length = math.ceil(as_integer("steps", steps, 2 * _BLOCKS) / _BLOCKS)
     values = parameters_of(resolved, parameters)
     for name, value in {**values, "beta": as_float("beta", beta)}.items():
         if value.ndim or not np.isfinite(value):

@@ -14,15 +14,15 @@ The tilt is 0 on the plateau and grows as α beyond it, so that B keeps its digi
 other two are in units that shrink as 1/K.
 """
 
+import sys
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from statmech_jax.core.domains import Min
-from statmech_jax.core.model import Model, model, reparametrize
-from statmech_jax.core.precision import EPS
+from statmech_jax import Min, Model, model
+from statmech_jax.extend import reparametrize
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel, sharpened
 from statmech_jax.scm.ranges import LOAD, UNITS, finite_load
@@ -105,7 +105,7 @@ def students(
     log_variance = jnp.log(jnp.where(idle, spread, variance))
     of_sum = jnp.where(idle, log_variance + 1 - spread - lag**2, share * log_variance)
     entropy = (of_sum - (1 - share) * jnp.log(inverse_sine2) - jnp.log1p(excess)) / 2
-    rounding = 4 * EPS * (kernel.linear + kernel.nonlinear)
+    rounding = 4 * sys.float_info.epsilon * (kernel.linear + kernel.nonlinear)
     handicap = jax.lax.stop_gradient(rounding * jnp.maximum(-cosine, 0))
     return Students(R, S, C, m, share, others, A, B, eps_g, entropy, handicap)
 

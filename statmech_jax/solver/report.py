@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from statmech_jax.core.controls import is_traced, why_invalid
+from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 

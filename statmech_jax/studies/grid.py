@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from statmech_jax.core.controls import complete, is_traced
+from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.controls import complete
 from statmech_jax.core.model import Model
 
 if TYPE_CHECKING:

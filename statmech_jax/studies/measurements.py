@@ -8,7 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from statmech_jax.core.controls import as_float, check_names, complete, grid_shape, is_traced
+from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.controls import as_float, check_names, complete, grid_shape
 from statmech_jax.core.domains import arguments
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options

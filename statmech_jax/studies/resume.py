@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from statmech_jax.core.problem import CHEAPEST, Problem, trace
+from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
 from statmech_jax.studies.executors import compute
 from statmech_jax.studies.grid import Arrays, Chunk

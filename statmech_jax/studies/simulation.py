@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from statmech_jax.core.controls import as_float, is_traced
+from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.controls import as_float
 from statmech_jax.core.names import suggest
 
 Floats = NDArray[np.float64]

@@ -43,7 +43,7 @@ def elementwise(x, y):
 
 def test_every_elementwise_primitive_keeps_its_values_at_zeros_infinities_and_nan():
     function = jax.vmap(elementwise)
-    program = scalars.Program(flatten(elementwise, X[0], Y[0]), [X[0], Y[0]])
+    program = scalars.ScalarProgram(flatten(elementwise, X[0], Y[0]), [X[0], Y[0]])
     assert {scalar.name for scalar in program.order} == scalars.ELEMENTWISE >= schedule.INLINE
     together = jax.jit(lambda x, y: at_once(function, x, y))
     assert kernels(together, X, Y) > 0

@@ -13,7 +13,7 @@ from jax import Array
 
 from statmech_jax._jax.fusion.graph import flatten
 from statmech_jax._jax.fusion.packing import from_rows, is_packed, rows_of, side_by_side
-from statmech_jax._jax.fusion.scalars import NotScalar, Program, Scalar, downstream
+from statmech_jax._jax.fusion.scalars import NotScalar, Scalar, ScalarProgram, downstream
 from statmech_jax._jax.fusion.schedule import compute
 from statmech_jax._jax.fusion.sharing import shared
 
@@ -42,7 +42,7 @@ def _fuse(function: Callable[[Any, Any], Any], example: Any, fixed: Any) -> Call
     one_lane = lambda a: jax.ShapeDtypeStruct((*a.shape[:-1], 1), a.dtype)
     narrow = jax.tree.map(one_lane, (example, fixed))
     graph = flatten(function, *narrow)
-    program = Program(graph, jax.tree.leaves(narrow))
+    program = ScalarProgram(graph, jax.tree.leaves(narrow))
 
     def bind(scalars: list[np.ndarray], given: Any) -> dict[Scalar, Array]:
         pairs = zip(scalars, jax.tree.leaves(given), strict=True)

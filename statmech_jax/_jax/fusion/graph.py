@@ -16,7 +16,7 @@ _CALLS = {
 
 
 @dataclass(eq=False)
-class Node:
+class Operation:
     """An equation, or with none, an argument or a `known` value."""
 
     equation: Any = None
@@ -30,7 +30,7 @@ class Node:
         return self.equation.primitive.name if self.equation else ""
 
 
-Value = tuple[Node, int]
+Value = tuple[Operation, int]
 """One of the outputs of a node."""
 
 
@@ -43,13 +43,13 @@ class Graph(NamedTuple):
         shapes: What the function returns, as a pytree of shapes.
     """
 
-    arguments: list[Node]
-    order: list[Node]
+    arguments: list[Operation]
+    order: list[Operation]
     outputs: list[Value]
     shapes: Any
 
     @property
-    def effects(self) -> list[Node]:
+    def effects(self) -> list[Operation]:
         """The equations that must run though nothing reads them."""
         return [node for node in self.order if node.equation.effects]
 
@@ -57,15 +57,15 @@ class Graph(NamedTuple):
 def flatten(function: Callable[..., Any], *example: Any) -> Graph:
     """The graph of `function` for arguments like `example`. It has lost its derivative rules."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    arguments = [Node(moving=True) for _ in jax.tree.leaves(example)]
-    nodes: dict[Hashable, Node] = {}
+    arguments = [Operation(moving=True) for _ in jax.tree.leaves(example)]
+    nodes: dict[Hashable, Operation] = {}
     outputs = _inline(traced, [(node, 0) for node in arguments], nodes)
     effects = [node for node in nodes.values() if node.equation and node.equation.effects]
     order = needed(nodes.values(), [node for node, _ in outputs] + effects)
     return Graph(arguments, order, outputs, shapes)
 
 
-def needed(order: Iterable[Node], targets: list[Node]) -> list[Node]:
+def needed(order: Iterable[Operation], targets: list[Operation]) -> list[Operation]:
     """The equations that must be evaluated for `targets`, in order."""
     wanted, kept = set(targets), []
     for node in reversed(list(order)):
@@ -75,17 +75,17 @@ def needed(order: Iterable[Node], targets: list[Node]) -> list[Node]:
     return kept[::-1]
 
 
-def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Node]) -> list[Value]:
+def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Operation]) -> list[Value]:
     """Add a program's equations to `nodes`, and return its outputs."""
     jaxpr = getattr(program, "jaxpr", program)
-    constants = [(Node(known=[c]), 0) for c in getattr(program, "consts", ())]
+    constants = [(Operation(known=[c]), 0) for c in getattr(program, "consts", ())]
     scope = dict(zip((*jaxpr.constvars, *jaxpr.invars), constants + inputs, strict=True))
 
     def read(atom: Any) -> Value:
         if not isinstance(atom, Literal):
             return scope[atom]
         key = (atom.aval, np.asarray(atom.val).tobytes())
-        return nodes.setdefault(key, Node(known=[atom.val])), 0
+        return nodes.setdefault(key, Operation(known=[atom.val])), 0
 
     for equation in jaxpr.eqns:
         operands, params = [read(atom) for atom in equation.invars], equation.params
@@ -93,7 +93,7 @@ def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Node]) -> l
             results = _inline(params.get("jaxpr") or params["call_jaxpr"], operands, nodes)
         else:
             moving = bool(equation.effects) or any(node.moving for node, _ in operands)
-            node = Node(equation, tuple(operands), moving)
+            node = Operation(equation, tuple(operands), moving)
             key = node if equation.effects else (equation.primitive, *operands, *params.items())
             try:
                 node = nodes.setdefault(key, node)

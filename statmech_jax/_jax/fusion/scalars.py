@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
-from statmech_jax._jax.fusion.graph import Graph, Node
+from statmech_jax._jax.fusion.graph import Graph, Operation
 from statmech_jax._jax.programs import product_parameters
 
 MOST = 8000  # operations; beyond that, arrays compile faster
@@ -54,7 +54,7 @@ class Scalar:
         return self.primitive.name if self.primitive else ""
 
 
-class Program:
+class ScalarProgram:
     """The scalars of a graph. Arrays of them have the dtype `object`.
 
     Attributes:
@@ -84,7 +84,7 @@ class Program:
         operations = [scalar for scalar in self._made.values() if scalar.primitive]
         self.order = needed(operations, (s for array in self.outputs for s in array.flat), ())
 
-    def _read(self, node: Node, index: int) -> np.ndarray:
+    def _read(self, node: Operation, index: int) -> np.ndarray:
         if node not in self._arrays:
             value = node.known[0]
             if not _is_small(jax.typeof(value), MOST):
@@ -119,7 +119,7 @@ class Program:
         key = (primitive, *params.items(), *operands)
         return self._made.setdefault(key, Scalar(dtype, primitive, params, operands))
 
-    def _expand(self, node: Node, operands: list[np.ndarray]) -> Any:
+    def _expand(self, node: Operation, operands: list[np.ndarray]) -> Any:
         """The outputs of one equation."""
         equation, params = node.equation, node.equation.params
         shape, dtype = equation.outvars[0].aval.shape, equation.outvars[0].aval.dtype

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from statmech_jax._jax.fusion.graph import Node, flatten, needed
+from statmech_jax._jax.fusion.graph import Operation, flatten, needed
 
 STORE_ABOVE = 20  # operations behind a shared value
 
@@ -36,7 +36,7 @@ def shared(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """
     graph = flatten(function, *example)
     costly = [n for n in graph.order if not n.moving and n.name not in _MOVES | _CHEAP]
-    values: dict[Node, list[Any]] = {}
+    values: dict[Operation, list[Any]] = {}
     _evaluate(needed(graph.order, costly), values, set())
     for node in costly:
         node.known = values[node]
@@ -52,12 +52,12 @@ def shared(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     return call
 
 
-def _worth_storing(order: list[Node], outputs: list[Any]) -> set[Node]:
-    readers: dict[Node, set[Any]] = {node: {None} for node, _ in outputs}
+def _worth_storing(order: list[Operation], outputs: list[Any]) -> set[Operation]:
+    readers: dict[Operation, set[Any]] = {node: {None} for node, _ in outputs}
     for node in order:
         for source, _ in node.inputs:
             readers.setdefault(source, set()).add(node)
-    behind: dict[Node, set[Node]] = {}
+    behind: dict[Operation, set[Operation]] = {}
     stored = set()
     for node in order:
         if node.name not in _CHEAP and node.name not in _MOVES:
@@ -74,7 +74,9 @@ def _worth_storing(order: list[Node], outputs: list[Any]) -> set[Node]:
     return stored
 
 
-def _evaluate(order: list[Node], values: dict[Node, list[Any]], stored: set[Node]) -> None:
+def _evaluate(
+    order: list[Operation], values: dict[Operation, list[Any]], stored: set[Operation]
+) -> None:
     ones: dict[tuple[int, ...], Any] = {}
 
     def store(value: Any) -> Any:

@@ -15,8 +15,9 @@ from jaxtyping import Float, Int
 from statmech_jax._jax.blocks import map_blocks, take_rows
 from statmech_jax._jax.fusion.graph import flatten
 from statmech_jax._jax.fusion.kernel import evaluate
-from statmech_jax._jax.fusion.scalars import NotScalar, Program, Scalar, downstream
-from statmech_jax.core.problem import CHEAPEST, Problem, Values
+from statmech_jax._jax.fusion.scalars import NotScalar, Scalar, ScalarProgram, downstream
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.search.starts import declared_start
@@ -56,7 +57,7 @@ def _largest_change(problem: Problem, points: Points, shared: Values) -> Array:
     r = FIRST_POSITION + POSITION_STEP * np.arange(problem.size)
     given = spread(r), points.controls, points.initial, jax.tree.map(spread, shared)
     example = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), given)
-    program = Program(flatten(formula, *example), jax.tree.leaves(example))
+    program = ScalarProgram(flatten(formula, *example), jax.tree.leaves(example))
     values: dict[Scalar, Array] = {
         scalars[index]: array[:, *index]
         for scalars, array in zip(program.arguments, jax.tree.leaves(given), strict=True)

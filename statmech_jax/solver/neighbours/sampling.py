@@ -7,7 +7,8 @@ from jaxtyping import Float
 
 from statmech_jax._jax.arrays import Array
 from statmech_jax._jax.blocks import map_blocks
-from statmech_jax.core.problem import CHEAPEST, Problem, Values, nesting
+from statmech_jax.core.problem import Problem, Values, nesting
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.solver.results import free_energy

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
-from statmech_jax.core.problem import CHEAPEST, Problem, Values, nesting
-from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.core.problem import Problem, Values, nesting
+from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar
 from statmech_jax.solver.inputs import Request

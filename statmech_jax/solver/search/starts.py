@@ -102,7 +102,8 @@ def first_start(
 def declared_start(problem: Problem, params: Values, initial: Values) -> PerScalar:
     """The position that `initial`, `start=` or the centre gives each variable."""
     if initial and (change := problem.model.reparametrization):
-        initial = change.seed(dict(initial), {n: params[n] for n in problem.model.controls})
+        controls = {name: params[name] for name in problem.model.controls}
+        initial = change.seed(dict(initial), controls) if change.seed else {}
     r = {name: jnp.ones(variable.dims) for name, variable in problem.variables.items()}
     for name in problem.variables:
         if name not in problem.start and name not in initial:

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
-from statmech_jax.core.problem import CHEAPEST, Problem, Values
-from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import PerScalar, join, place, split
 from statmech_jax.solver.drivers.choice import should_fuse

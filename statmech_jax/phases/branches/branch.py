@@ -9,11 +9,18 @@ import numpy as np
 from jax import Array
 
 from statmech_jax.core.solution import Solution
-from statmech_jax.phases.equilibrium import Equilibrium, Event
-from statmech_jax.phases.graph import Arc, Node
-from statmech_jax.phases.landscape import Point
-from statmech_jax.phases.network import Network, outward
-from statmech_jax.phases.ports import cosine
+from statmech_jax.phases.branches.crossings import LEAST_SLOPE
+from statmech_jax.phases.branches.equilibrium import Equilibrium, Event
+from statmech_jax.phases.branches.graph import Arc, Node
+from statmech_jax.phases.branches.network import Network, outward
+from statmech_jax.phases.branches.starts import cosine
+from statmech_jax.phases.continuation.potential import Point
+from statmech_jax.solver.states import SURELY
+
+STRAIGHT_ON = 0.95  # the cosine at which one arc continues another through a branch point
+CROWDED, NEAR_NODE = 1e-5, 1e-3  # distances at which a point adds nothing to a picture
+NEAR_CRITICAL = 0.02  # a distance within which a critical point explains a large error
+BESIDE_CROSSING = 1e-9  # the least relative distance of the points on either side
 
 
 @jax.tree_util.register_dataclass
@@ -36,8 +43,8 @@ def loose_ends(network: Network, arcs: list[Arc]) -> list[Node]:
     """The nodes of `arcs` at which a curve could not be followed, or a stable state just stops."""
 
     def is_loose(arc: Arc, node: Node) -> bool:
-        if node.kind in ("wall", "fade"):
-            return arc.stable and len(node.ports) < 2
+        if node.kind in ("bound", "fade"):
+            return arc.stable and len(node.starts) < 2
         return node.kind == "lost"
 
     return [node for arc in arcs for node in arc.nodes if is_loose(arc, node)]
@@ -67,7 +74,7 @@ def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
                     masks.append(mask)
         stable, best = map(jnp.asarray, np.array(masks).T)
         complete = not loose_ends(network, [arc for arc, _ in chain])
-        fields = network.land.fields(points)
+        fields = network.potential.fields(points)
         branches.append(Branch(**fields, stable=stable, equilibrium=best, complete=complete))
     return branches
 
@@ -75,10 +82,11 @@ def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
 def _next(network: Network, arc: Arc, rising: bool, left: list[Arc]) -> tuple[Arc, bool] | None:
     """The unused arc that continues `arc`: at a branch point, the one straight ahead."""
     node = arc.nodes[rising]
-    width = network.land.box.width(node.point.z)
+    width = network.potential.box.width(node.point.z)
     for other in left:
         if node in other.nodes and (
-            node.kind != "branch" or cosine(outward(arc, node), outward(other, node), width) < -0.95
+            node.kind != "branch"
+            or cosine(outward(arc, node), outward(other, node), width) < -STRAIGHT_ON
         ):
             return other, other.nodes[0] is node
     return None
@@ -86,23 +94,28 @@ def _next(network: Network, arc: Arc, rising: bool, left: list[Arc]) -> tuple[Ar
 
 def _samples(arc: Arc, events: list[Event]) -> list[Point]:
     """The points to show: none that crowd at a node, and one on each side of a crossing."""
-    box, (first, *inner, last) = arc.land.box, arc.points
+    box, (first, *inner, last) = arc.potential.box, arc.points
     room = lambda p: min(box.distance(p.z, end.z) for end in (first, last))
     steps = np.array([box.distance(a.z, b.z) for a, b in pairwise(arc.points)])
     inner = [
-        p for p, step in zip(inner, np.maximum(steps[:-1], steps[1:]), strict=True) if step > 1e-5
+        p
+        for p, step in zip(inner, np.maximum(steps[:-1], steps[1:]), strict=True)
+        if step > CROWDED
     ] or inner
     critical = [end for end in (first, last) if end.critical]
-    blurred = lambda p: (
-        arc.land.excess(p) > 1 and any(box.distance(p.z, c.z) < 0.02 for c in critical)
+    perturbed = lambda p: (
+        arc.potential.excess(p) > 1
+        and any(box.distance(p.z, c.z) < NEAR_CRITICAL for c in critical)
     )
-    kept = [p for p in inner if room(p) > 1e-3 and not blurred(p)] or sorted(inner, key=room)[-1:]
+    kept = [p for p in inner if room(p) > NEAR_NODE and not perturbed(p)] or sorted(
+        inner, key=room
+    )[-1:]
     for event in events:
         if event.kind == "first_order" and event.resolved and arc.stable:
             # Far enough from the crossing that rounding does not decide the winner.
             a, b = event.points
-            blur = (a.f_noise + b.f_noise) / max(abs(a.grad[-1] - b.grad[-1]), 1e-300)
-            offset = max(1e3 * blur, 1e-9 * box.size(a.z)[-1])
+            uncertainty = (a.f_noise + b.f_noise) / max(abs(a.grad[-1] - b.grad[-1]), LEAST_SLOPE)
+            offset = max(SURELY * uncertainty, BESIDE_CROSSING * box.size(a.z)[-1])
             offset = min(offset, np.abs(arc.values[[0, -1]] - event.value).min() / 2)
             if offset > 0 and arc.covers(event.value):
                 kept += [arc.at(event.value + side * offset) for side in (-1, 1)]

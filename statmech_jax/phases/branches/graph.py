@@ -9,9 +9,18 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.phases.conditions import Condition
-from statmech_jax.phases.landscape import Landscape, Point
-from statmech_jax.phases.newton import Signature, assess, axis, correct, signature
+from statmech_jax.phases.continuation.conditions import Condition
+from statmech_jax.phases.continuation.corrector import axis
+from statmech_jax.phases.continuation.potential import Point, Potential
+from statmech_jax.phases.continuation.stability import Signature, signature
+from statmech_jax.phases.continuation.stationary import assess, correct
+
+SHORTEST = 1e-12  # of the steps along an arc, in the metric
+RESOLUTION = 1e-15  # to which a zero is placed, likewise
+GUESS = 1e-9  # the share of a segment to which a guess is placed
+STRAYED = 0.1  # a correction, over the length of its segment, that has left the arc
+STEEP = 0.3  # a step, over the distance to a singular end
+STEPS = 15  # of Newton's method between two points, which may lie beside a special one
 
 
 @dataclass(eq=False)
@@ -19,28 +28,28 @@ class Node:
     """Where an arc ends.
 
     Attributes:
-        kind: "fold", where a curvature changes sign on a smooth curve; "pinch", where one only
-            touches zero; "branch", where curves cross; "wall", where a coordinate meets its end;
+        kind: "fold", where a curvature changes sign on a smooth curve; "touch", where one only
+            touches zero; "branch", where curves cross; "bound", where a coordinate meets its end;
             "fade", where one just gets too close to its end to tell; "limit", at a limit of the
             control; "lost", where the curve could not be followed.
-        ports: A nearby state on each arc that may start here, heading outward.
+        starts: A nearby state on each arc that may start here, heading outward.
     """
 
-    kind: Literal["fold", "pinch", "branch", "wall", "fade", "limit", "lost"]
+    kind: Literal["fold", "touch", "branch", "bound", "fade", "limit", "lost"]
     point: Point
     condition: Condition | None = None
-    ports: list[Point] = field(default_factory=list)
+    starts: list[Point] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Arc:
     """States of one signature, in ascending order of the control, from one node to the next."""
 
-    land: Landscape
+    potential: Potential
     points: list[Point]
     nodes: tuple[Node, Node]
     signature: Signature
-    held: np.ndarray
+    active: np.ndarray
 
     @property
     def stable(self) -> bool:
@@ -64,45 +73,52 @@ class Arc:
     def guess(self, value: float) -> np.ndarray:
         """z at a value of the control, by interpolation."""
         a, b = self.segment(value)
-        curve = spline(self.land, a, b)
+        curve = spline(self.potential, a, b)
         inside = a.value < value < b.value
         z = curve(
-            find_zero(lambda t: curve(t)[-1] - value, 1e-9) if inside else float(value > a.value)
+            find_zero(lambda t: curve(t)[-1] - value, GUESS) if inside else float(value > a.value)
         )
         z[-1] = value
         return z
 
     def at(self, value: float) -> Point:
         """The state at a value of the control."""
-        land, (a, b) = self.land, self.segment(value)
+        potential, (a, b) = self.potential, self.segment(value)
         if not a.value < value < b.value:
             return a if value <= a.value else b
         z, level = self.guess(value), max(a.level, b.level)
-        point = correct(land, z, self.held, level, axis(z.size, -1))
+        point = correct(potential, z, self.active, level, axis(z.size, -1))
         if (
             point is None
-            or land.box.distance(z, point.z) > 0.1 * land.box.distance(a.z, b.z)
-            or signature(land, point) != self.signature
+            or potential.box.distance(z, point.z) > STRAYED * potential.box.distance(a.z, b.z)
+            or signature(potential, point) != self.signature
         ):
-            point = root_between(land, a, b, self.held, lambda p: p.value - value)
+            point = root_between(potential, a, b, self.active, lambda p: p.value - value)
         if point is None:
-            point = land.evaluate(z, self.held, level)
+            point = potential.evaluate(z, self.active, level)
             point.tangent, point.error = a.tangent, np.abs(b.z - a.z)
-            land.measure_noise(point)
+            potential.measure_noise(point)
             return point
-        return assess(land, point)
+        return assess(potential, point)
 
 
-def spline(land: Landscape, a: Point, b: Point) -> Callable[[float], np.ndarray]:
+def spline(potential: Potential, a: Point, b: Point) -> Callable[[float], np.ndarray]:
     """The cubic from `a` to `b` along their tangents, over the unit interval."""
-    chord, length = b.z - a.z, land.box.distance(a.z, b.z)
+    chord, length = b.z - a.z, potential.box.distance(a.z, b.z)
     start, end = length * a.tangent - chord, length * b.tangent - chord
-    distance, _, singular = land.box.reach(a.z)
+    distance, _, singular = potential.box.nearest_end(a.z)
     # Near a singular end the distance may change many times over, which no cubic follows.
     steep = np.append(
-        singular & (np.abs(chord[:-1]) > 0.3 * np.minimum(distance, land.box.reach(b.z)[0])), False
+        singular
+        & (
+            np.abs(chord[:-1])
+            > STEEP * np.minimum(distance, potential.box.nearest_end(b.z).distance)
+        ),
+        False,
     )
-    origin = np.append(np.where(land.box.reach(a.z)[1], *land.box.ends[::-1]), 0.0)[steep]
+    origin = np.append(
+        np.where(potential.box.nearest_end(a.z).is_upper, *potential.box.ends[::-1]), 0.0
+    )[steep]
 
     def curve(t: float) -> np.ndarray:
         z = a.z + t * chord + t * (1 - t) * ((1 - t) * start - t * end)
@@ -111,7 +127,7 @@ def spline(land: Landscape, a: Point, b: Point) -> Callable[[float], np.ndarray]
                 origin
                 + (a.z[steep] - origin) * ((b.z[steep] - origin) / (a.z[steep] - origin)) ** t
             )
-        z[:-1] = np.minimum(np.maximum(z[:-1], land.box.walls[0]), land.box.walls[1])
+        z[:-1] = np.minimum(np.maximum(z[:-1], potential.box.bounds[0]), potential.box.bounds[1])
         return z if t < 1 else b.z.copy()
 
     return curve
@@ -125,16 +141,16 @@ def find_zero(function: Callable[[float], float], tolerance: float = 4 * EPS) ->
 
 
 def root_between(
-    land: Landscape, a: Point, b: Point, held: np.ndarray, test: Callable[[Point], float]
+    potential: Potential, a: Point, b: Point, active: np.ndarray, test: Callable[[Point], float]
 ) -> Point | None:
     """The state between two neighbours at which `test` changes sign."""
-    curve, level = spline(land, a, b), max(a.level, b.level)
-    normal = (b.z - a.z) / land.box.width(a.z) ** 2
+    curve, level = spline(potential, a, b), max(a.level, b.level)
+    normal = (b.z - a.z) / potential.box.width(a.z) ** 2
     found: dict[float, Point] = {0.0: a, 1.0: b}
 
     def function(t: float) -> float:
         if t not in found:
-            if (point := correct(land, curve(t), held, level, normal, steps=15)) is None:
+            if (point := correct(potential, curve(t), active, level, normal, steps=STEPS)) is None:
                 raise FloatingPointError
             found[t] = point
         if np.isnan(value := test(found[t])):
@@ -144,6 +160,8 @@ def root_between(
     try:
         if function(0.0) * function(1.0) > 0:
             return None
-        return found[find_zero(function, 1e-15 / max(land.box.distance(a.z, b.z), 1e-12))]
+        return found[
+            find_zero(function, RESOLUTION / max(potential.box.distance(a.z, b.z), SHORTEST))
+        ]
     except FloatingPointError:
         return None

@@ -1,12 +1,13 @@
 """The equations that make a state special."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import scipy  # its submodules load on first use
 
-from statmech_jax.phases.landscape import Point
+from statmech_jax._jax.arrays import Array
+from statmech_jax.phases.continuation.potential import Point
 
 
 @dataclass(frozen=True)
@@ -15,14 +16,14 @@ class Condition:
 
     Attributes:
         kind: "state" for nothing; "fold" for a singular `block` of the Hessian; "branch" if the
-            gradient along its null vectors does not change with the control either; "wall" for
-            held `pivots` under no pressure; "level" for a result that takes a value.
+            gradient along its null vectors does not change with the control either; "bound" for
+            held `pivots` under no multiplier; "level" for a result that takes a value.
         pivots: Coordinates along which the null vectors are large, one for each.
         result: For "level", the index among the flat results.
     """
 
-    kind: Literal["state", "fold", "branch", "wall", "level"]
-    held: tuple[int, ...]
+    kind: Literal["state", "fold", "branch", "bound", "level"]
+    active: tuple[int, ...]
     block: tuple[int, ...] = ()
     pivots: tuple[int, ...] = ()
     result: int = 0
@@ -30,27 +31,27 @@ class Condition:
     @staticmethod
     def state(point: Point) -> "Condition":
         """An ordinary state, held as `point` is."""
-        return Condition("state", tuple(point.held.tolist()))
+        return Condition("state", tuple(point.active.tolist()))
 
     @property
     def free(self) -> np.ndarray:
-        """The indices of the coordinates that are not held."""
-        return np.flatnonzero(np.array(self.held) == 0)
+        """The indices of the coordinates that are not active."""
+        return np.flatnonzero(np.array(self.active) == 0)
 
     @property
     def rest(self) -> np.ndarray:
         """The `block` without the `pivots`."""
         return np.array([i for i in self.block if i not in self.pivots], int)
 
-    def holding(self, held: np.ndarray) -> "Condition":
-        """The same condition with other coordinates held."""
+    def holding(self, active: np.ndarray) -> "Condition":
+        """The same condition with other coordinates active."""
         start = self.block[0] if self.block and self.block[0] != self.free[0] else 0
-        block = [i for i in range(start, held.size) if held[i] == 0] if self.block else []
-        return replace(self, held=tuple(held.tolist()), block=tuple(block))
+        block = [i for i in range(start, active.size) if active[i] == 0] if self.block else []
+        return replace(self, active=tuple(active.tolist()), block=tuple(block))
 
-    def reduce(self, hess: Any, xp: Any = np) -> Any:
+    def reduce(self, hess: Array) -> Array:
         """The rows of the `pivots` in the Hessian, once the `rest` are eliminated."""
-        pivots, rest = np.array(self.pivots), self.rest
+        xp, pivots, rest = hess.__array_namespace__(), np.array(self.pivots), self.rest
         if not rest.size:
             return hess[pivots]
         inner = hess[np.ix_(rest, rest)]
@@ -59,25 +60,27 @@ class Condition:
             inner / rows, hess[rest] / rows
         )
 
-    def equations(self, grad: Any, hess: Any, across: Any, xp: Any = np) -> Any:
+    def equations(self, grad: Array, hess: Array, across: np.ndarray) -> Array:
         """What vanishes: one equation more than there are free coordinates, unless a plain state.
 
         At a branch point the gradient's own `pivots` would make the system singular, so they are
-        left for `imperfection` to check. `across` is the direction in which the controls cross it.
+        left for `is_perfect` to check. `across` is the direction in which the controls cross it.
         """
         if self.kind in ("state", "level"):
             return grad[self.free]
-        if self.kind == "wall":
+        if self.kind == "bound":
             return grad[np.append(self.free, self.pivots[0])]
-        reduced = self.reduce(hess, xp)
+        xp, reduced = hess.__array_namespace__(), self.reduce(hess)
         curvature = reduced[:1, self.pivots[0]]
         if self.kind == "fold":
             return xp.concatenate([grad[self.free], curvature])
-        return xp.concatenate([grad[self.rest], reduced[:, len(self.held) :] @ across, curvature])
+        return xp.concatenate([grad[self.rest], reduced[:, len(self.active) :] @ across, curvature])
 
 
-def singular(kind: Any, held: np.ndarray, block: np.ndarray, null: np.ndarray) -> Condition:
+def singular(
+    kind: Literal["fold", "branch"], active: np.ndarray, block: np.ndarray, null: np.ndarray
+) -> Condition:
     """The condition that `block` has null vectors like the columns of `null`."""
     order = scipy.linalg.qr(null.T, mode="r", pivoting=True)[-1]
     pivots = sorted(block[order[: null.shape[1]]].tolist())
-    return Condition(kind, tuple(held.tolist()), tuple(block.tolist()), tuple(pivots))
+    return Condition(kind, tuple(active.tolist()), tuple(block.tolist()), tuple(pivots))

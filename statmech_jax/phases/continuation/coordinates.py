@@ -1,14 +1,14 @@
 """A model as a function of one flat vector, on a box with fixed ends."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from statmech_jax._jax.arrays import Array
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 
@@ -22,18 +22,18 @@ class Layout:
         self.slices = {n: slice(a, b) for n, a, b in zip(dims, edges, edges[1:], strict=False)}
         self.size = edges[-1]
 
-    def split(self, flat: Any) -> Values:
+    def split(self, flat: Array) -> Values:
         """The arrays in the last axis of `flat`."""
         return {
             n: flat[..., s].reshape(flat.shape[:-1] + self.dims[n]) for n, s in self.slices.items()
         }
 
-    def join(self, values: Values, xp: Any = np) -> Any:
+    def join(self, values: Values, xp: ModuleType = np) -> Array:
         """The flat vector of one point."""
         return xp.concatenate([xp.ravel(values[n]) for n in self.dims])
 
 
-class Chart:
+class Coordinates:
     """Coordinates y in which no end of a domain moves.
 
     A variable with constant ends is its own coordinate. One with a dependent end is measured from
@@ -54,16 +54,13 @@ class Chart:
         self.shown = Layout(
             {n: dims[n] for n in problem.results} | {"free_energy": (), "status": ()}
         )
-        self.sense = self.variables.join(
-            {n: np.full(v.dims, v.sense) for n, v in variables.items()}
-        )
+        self.sense = problem.sense
         self._moving = {n for n, v in variables.items() if callable(v.lower) or callable(v.upper)}
-        self._kernels: dict[Any, Callable[..., Any]] = {}
 
     @staticmethod
-    def of(problem: Problem) -> "Chart":
-        """The chart of `problem`, which keeps its compiled functions."""
-        return problem.cached(Chart, lambda: Chart(problem))
+    def of(problem: Problem) -> "Coordinates":
+        """The coordinates of `problem`, made once."""
+        return problem.cached(Coordinates, lambda: Coordinates(problem))
 
     def order_parameters(self, y: Array, params: Values) -> Values:
         """The working variables at the coordinates `y`."""
@@ -79,17 +76,9 @@ class Chart:
         """What a solution shows, flat. Its "status" is not zero on a hidden end."""
         x = self.order_parameters(y, params)
         f, observables = self.problem.evaluate(x, params, quadrature)
-        reparametrization, values = self.problem.model.reparametrization, {**x, **observables}
-        values["free_energy"] = (
-            values[reparametrization.free_energy]
-            if reparametrization and reparametrization.free_energy
-            else f
-        )
-        values["status"] = (
-            values[reparametrization.boundary]
-            if reparametrization and reparametrization.boundary
-            else 0.0
-        )
+        change, outputs = self.problem.model.reparametrization, x | observables
+        values = self.problem.shown(f, outputs)
+        values["status"] = outputs[change.boundary] if change and change.boundary else 0.0
         return self.shown.join(values, jnp)
 
     def derivatives(
@@ -111,50 +100,53 @@ class Chart:
         hess, (f, grad) = jax.jacfwd(gradient, has_aux=True)(z)
         return f, grad, hess.T
 
-    def expand(self, names: tuple[str, ...]) -> Callable[[np.ndarray], Array]:
-        """The compiled `derivatives`, from (y, controls, level, probe) to one flat vector.
+    def expand(self, names: tuple[str, ...], vector: np.ndarray) -> np.ndarray:
+        """`derivatives`, flat, at (y, controls, level, probe).
 
         One array each way keeps a call at a few tens of microseconds.
         """
+        return self._call(Coordinates._flat_derivatives, vector, names)
 
-        def kernel(y: Array, params: Values, quadrature: QuadratureLevel) -> Array:
-            f, grad, hess = self.derivatives(y, params, names, quadrature)
-            return jnp.concatenate([f[None], grad, hess.ravel()])
-
-        return self._compiled(names, kernel)
-
-    def observe(self) -> Callable[[np.ndarray], Array]:
-        """The compiled `results`, called as `expand` is."""
-        return self._compiled("observe", self.results)
+    def observe(self, vector: np.ndarray) -> np.ndarray:
+        """`results`, called as `expand` is."""
+        return self._call(Coordinates.results, vector)
 
     def is_valid(self, params: Values) -> bool:
         """Whether concrete controls are within their ranges."""
-        check = self.problem.cached("is valid", lambda: jax.jit(self.problem.is_valid))
-        return bool(check(params))
+        vector = np.concatenate([np.zeros(self.variables.size), self.controls.join(params), [0, 0]])
+        return bool(self._call(Coordinates._is_valid, vector))
 
     def locate(self, x: np.ndarray, controls: np.ndarray) -> np.ndarray:
         """Rows of coordinates, lower ends, upper ends and origins, for flat working variables.
 
         The origin, in units of the coordinate, tells how finely float64 resolves an end.
         """
-
-        def kernel(flat: Any, params: Values, xp: Any) -> Any:
-            values, rows = self.variables.split(flat), []
-            for name, value in values.items():
-                if name in self._moving:
-                    origin, unit, lower, upper = self._frame(name, values, params)
-                    row = ((value - origin) / unit, lower, upper, origin / unit)
-                else:
-                    ends = (end[name](values, params) for end in (problem.lower, problem.upper))
-                    row = (value, *ends, xp.zeros_like(value))
-                rows.append(xp.stack(row).reshape(4, -1))
-            return xp.concatenate(rows, axis=1)
-
-        problem = self.problem
         if not self._moving:
-            return kernel(x, {}, np)
-        compiled = self._compiled("locate", lambda flat, params, _: kernel(flat, params, jnp))
-        return np.array(compiled(np.concatenate([x, controls, [0, 0]])))
+            return np.asarray(self._locate(x, {}))
+        return self._call(Coordinates._locate, np.concatenate([x, controls, [0, 0]]))
+
+    def _locate(self, flat: Array, params: Values, *_: object) -> Array:
+        xp, values, rows = flat.__array_namespace__(), self.variables.split(flat), []
+        for name, value in values.items():
+            if name in self._moving:
+                origin, unit, lower, upper = self._frame(name, values, params)
+                row = ((value - origin) / unit, lower, upper, origin / unit)
+            else:
+                ends = (
+                    end[name](values, params) for end in (self.problem.lower, self.problem.upper)
+                )
+                row = (value, *ends, xp.zeros_like(value))
+            rows.append(xp.stack(row).reshape(4, -1))
+        return xp.concatenate(rows, axis=1)
+
+    def _flat_derivatives(
+        self, y: Array, params: Values, quadrature: QuadratureLevel, names: tuple[str, ...]
+    ) -> Array:
+        f, grad, hess = self.derivatives(y, params, names, quadrature)
+        return jnp.concatenate([f[None], grad, hess.ravel()])
+
+    def _is_valid(self, y: Array, params: Values, _: QuadratureLevel) -> Array:
+        return self.problem.is_valid(params)
 
     def _frame(self, name: str, x: Values, params: Values) -> tuple[Array, Array, Array, Array]:
         """The origin and the unit of a variable's coordinate, and that coordinate's ends."""
@@ -168,12 +160,19 @@ class Chart:
             jnp.where(has_upper, jnp.where(has_lower, 1.0, 0.0), jnp.inf),
         )
 
-    def _compiled(self, key: Any, kernel: Callable[..., Array]) -> Callable[[np.ndarray], Array]:
-        def flat(vector: Array) -> Array:
-            n = self.variables.size
-            quadrature = QuadratureLevel(*vector[-2:].astype(np.int32))
-            return kernel(vector[:n], self.controls.split(vector[n:-2]), quadrature)
+    def _call(
+        self, method: Callable[..., Array], vector: np.ndarray, *static: Hashable
+    ) -> np.ndarray:
+        """`method(self, y, params, quadrature, *static)`, compiled for the level in `vector`."""
+        kernel = self.problem.for_level(int(vector[-2])).kernel(_on_vector, method, static)
+        return np.asarray(kernel(vector, self.problem.constants))
 
-        if key not in self._kernels:
-            self._kernels[key] = jax.jit(flat)
-        return self._kernels[key]
+
+def _on_vector(
+    problem: Problem, method: Callable[..., Array], static: tuple, vector: Array, constants: Values
+) -> Array:
+    coordinates, n = Coordinates.of(problem), problem.size
+    params, quadrature = coordinates.controls.split(vector[n:-2]), vector[-2:].astype(np.int32)
+    return method(
+        coordinates, vector[:n], params | constants, QuadratureLevel(*quadrature), *static
+    )

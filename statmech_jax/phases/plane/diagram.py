@@ -10,12 +10,12 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution, draw
-from statmech_jax.phases.atlas import Atlas, Piece
+from statmech_jax.phases.branches.equilibrium import TOLERANCES, Kind
+from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.diagram import warn
-from statmech_jax.phases.equilibrium import Kind
-from statmech_jax.phases.junctions import Junction, PointKind
-from statmech_jax.phases.landscape import Landscape
-from statmech_jax.phases.request import open_landscape
+from statmech_jax.phases.plane.cuts import LineFinder, Piece
+from statmech_jax.phases.plane.junctions import Junction, PointKind
+from statmech_jax.phases.request import open_potential
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +91,7 @@ class PhaseDiagram:
     limits: dict[str, tuple[float, float]]
     lines: list[PhaseLine]
     points: list[PhasePoint]
-    _land: Landscape = field(repr=False)
+    _potential: Potential = field(repr=False)
 
     def plot(self, /, *args: Any, **kwargs: Any) -> Any:
         """Draw the diagram: see `sm.plot`."""
@@ -122,70 +122,78 @@ def phase_diagram(
     Warns:
         ConvergenceWarning: If a line could not be finished or misses its accuracy, or a part of
             the plane has no admissible state.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> plane = sm.phase_diagram(sm.classics.curie_weiss(), {"T": (0.5, 1.5), "h": (-0.2, 0.2)})
+        >>> [(point.kind, round(point["T"], 8)) for point in plane.points]
+        [('critical', 1.0)]
     """
     if not isinstance(plane, Mapping) or len(plane) != 2:
         raise ValueError(
             f"plane = {plane!r} must give the ranges of two controls, as in "
             "{'T': (0.1, 2), 'h': (-1, 1)}. For one control, use sm.branches."
         )
-    land, _ = open_landscape("phase_diagram", model, plane, options, controls)
-    atlas = Atlas(land)
+    potential, _ = open_potential("phase_diagram", model, plane, options, controls)
+    finder = LineFinder(potential)
     lines = [
-        _line(land, piece) for piece in sorted(atlas.pieces, key=lambda p: p.kind == "spinodal")
+        _line(potential, piece)
+        for piece in sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
     ]
-    points = [_point(land, junction) for junction in _visible(atlas)]
-    doubts = [f"{line!r} could not be finished" for line in lines if not line.complete]
-    allowed = 10 * land.tolerance * np.abs(land.box.limits).max(axis=0)
+    points = [_point(potential, junction) for junction in _visible(finder)]
+    caveats = [f"{line!r} could not be finished" for line in lines if not line.complete]
+    allowed = TOLERANCES * potential.tolerance * np.abs(potential.box.limits).max(axis=0)
     for line in lines:
         if worst := max(
             e[1:-1].max(initial=0) * (e[1:-1] > a).any()
             for e, a in zip(line.error.values(), allowed, strict=True)
         ):
-            doubts.append(f"quadrature or rounding leaves an error of {worst:.1g} in {line!r}")
-    warn(land, doubts + atlas.doubts[:3])
+            caveats.append(f"quadrature or rounding leaves an error of {worst:.1g} in {line!r}")
+    warn(potential, caveats + finder.caveats[:3])
     limits = {
-        name: (a, b) for name, (a, b) in zip(land.names, land.box.limits.T.tolist(), strict=True)
+        name: (a, b)
+        for name, (a, b) in zip(potential.names, potential.box.limits.T.tolist(), strict=True)
     }
-    return PhaseDiagram(limits, lines, points, land)
+    return PhaseDiagram(limits, lines, points, potential)
 
 
-def _visible(atlas: Atlas) -> list[Junction]:
+def _visible(finder: LineFinder) -> list[Junction]:
     """The points of the equilibrium: spinodals alone may meet among metastable states."""
-    ends = [e for piece in atlas.pieces if piece.kind != "spinodal" for e in piece.endings]
+    ends = [e for piece in finder.pieces if piece.kind != "spinodal" for e in piece.endings]
     return sorted(
-        (j for j in atlas.junctions if j in ends), key=lambda j: tuple(j.station.controls)
+        (j for j in finder.junctions if j in ends), key=lambda j: tuple(j.sample.controls)
     )
 
 
-def _line(land: Landscape, piece: Piece) -> PhaseLine:
-    stations = piece.stations
-    if tuple(stations[0].controls) > tuple(stations[-1].controls):
-        stations = stations[::-1]
+def _line(potential: Potential, piece: Piece) -> PhaseLine:
+    samples = piece.samples
+    if tuple(samples[0].controls) > tuple(samples[-1].controls):
+        samples = samples[::-1]
     states = []
     for index in range(2 if piece.kind == "first_order" else 1):
         points = []
-        for i, station in enumerate(stations):
-            if i in (0, len(stations) - 1):
+        for i, sample in enumerate(samples):
+            if i in (0, len(samples) - 1):
                 # A junction has states of its own, of which the nearest continues this one.
-                inner = stations[1 if i == 0 else -2].root.points
+                inner = samples[1 if i == 0 else -2].root.points
                 near = inner[min(index, len(inner) - 1)].z
-                point = min(station.root.points, key=lambda p, z=near: land.box.distance(p.z, z))
+                point = min(
+                    sample.root.points, key=lambda p, z=near: potential.box.distance(p.z, z)
+                )
             else:
-                point = station.root.points[index]
+                point = sample.root.points[index]
             points.append(replace(point, critical=point.critical or piece.kind != "first_order"))
-        states.append(Solution(**land.fields(points)))
-    place = np.array([station.controls for station in stations]).T
-    error = np.array([station.root.error[-2:] for station in stations]).T
-    named = lambda rows: dict(zip(land.names, rows, strict=True))
+        states.append(Solution(**potential.fields(points)))
+    place = np.array([sample.controls for sample in samples]).T
+    error = np.array([sample.root.error[-2:] for sample in samples]).T
+    named = lambda rows: dict(zip(potential.names, rows, strict=True))
     return PhaseLine(
         tuple(states), named(place), piece.kind, named(error), "lost" not in piece.endings
     )
 
 
-def _point(land: Landscape, junction: Junction) -> PhasePoint:
-    station = junction.station
-    named = lambda row: dict(zip(land.names, row.tolist(), strict=True))
-    states = tuple(map(land.solution, station.root.points))
-    return PhasePoint(
-        states, named(station.controls), junction.kind, named(station.root.error[-2:])
-    )
+def _point(potential: Potential, junction: Junction) -> PhasePoint:
+    sample = junction.sample
+    named = lambda row: dict(zip(potential.names, row.tolist(), strict=True))
+    states = tuple(map(potential.solution, sample.root.points))
+    return PhasePoint(states, named(sample.controls), junction.kind, named(sample.root.error[-2:]))

@@ -7,20 +7,25 @@ from typing import Literal
 import numpy as np
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.phases.conditions import Condition
-from statmech_jax.phases.crossings import Crossing, crossings, difference, winner
-from statmech_jax.phases.graph import Arc, Node
-from statmech_jax.phases.landau import landau
-from statmech_jax.phases.landscape import Landscape, Point
-from statmech_jax.phases.network import Network, are_twins
-from statmech_jax.phases.newton import signature
+from statmech_jax.phases.branches.crossings import APART, Crossing, crossings, difference, winner
+from statmech_jax.phases.branches.graph import Arc, Node
+from statmech_jax.phases.branches.network import Network, are_equivalent
+from statmech_jax.phases.branches.tracing import AT_LIMIT
+from statmech_jax.phases.continuation.conditions import Condition
+from statmech_jax.phases.continuation.landau import landau
+from statmech_jax.phases.continuation.potential import CLEARLY, Point, Potential
+from statmech_jax.phases.continuation.stability import signature
+
+TOLERANCES = 10  # the accuracy of a transition
+NO_JUMP, CLEAR_JUMP = 1e-6, 0.05  # between the states on either side, where an arc ends there too
+LANDAU_SAMPLES = 31  # enough for the scatter to show the rounding of the Hessian
 
 Kind = Literal["continuous", "first_order", "spinodal", "level"]
 
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """A transition in the coordinates of a landscape, with the condition on each of its states."""
+    """A transition in the coordinates of a potential, with the condition on each of its states."""
 
     kind: Kind
     value: float
@@ -49,7 +54,7 @@ class Equilibrium:
     """
 
     def __init__(self, network: Network) -> None:
-        self.network, self.land = network, network.land
+        self.network, self.potential = network, network.potential
         self.stable = [arc for arc in network.arcs if arc.stable]
         self.clusters = self._clusters()
         self.intervals = [(a.upper, b.lower) for a, b in pairwise(self.clusters)]
@@ -61,11 +66,11 @@ class Equilibrium:
         if len(arcs) < 2:
             return arcs[0] if arcs else None
         states = [arc.at(value) for arc in arcs]
-        return arcs[states.index(winner(self.land, states))]
+        return arcs[states.index(winner(self.potential, states))]
 
     def holds(self, arc: Arc, value: float) -> bool:
         """Whether `arc` is the equilibrium at a value of the control."""
-        if value in self.land.box.limits and arc.stable:
+        if value in self.potential.box.limits and arc.stable:
             return self.arc_at(value) is arc
         spans = zip(self.clusters, self.clusters[1:], self.winners, strict=False)
         return any(best is arc and a.lower <= value <= b.upper for a, b, best in spans)
@@ -79,7 +84,7 @@ class Equilibrium:
             events += [change] if change else []
             for node in cluster.nodes:
                 if self._is_spinodal(node) and not any(
-                    are_twins(self.land, node.point, n.point) for n in explained
+                    are_equivalent(self.potential, node.point, n.point) for n in explained
                 ):
                     events.append(_event("spinodal", node))
                     explained.append(node)
@@ -92,8 +97,8 @@ class Equilibrium:
             error += 4 * EPS * abs(value)
             return _Cluster(value - error, value + error, nodes, found)
 
-        limits = self.land.box.limits[:, 0]
-        marks = [around(value, 1e-13 * np.ptp(limits), [], []) for value in limits]
+        limits = self.potential.box.limits[:, 0]
+        marks = [around(value, AT_LIMIT * np.ptp(limits), [], []) for value in limits]
         for node in dict.fromkeys(node for arc in self.stable for node in arc.nodes):
             if node.kind == "limit":
                 near = marks[int(node.point.value > limits.mean())]
@@ -104,8 +109,8 @@ class Equilibrium:
             else:
                 marks.append(around(node.point.value, node.point.error[-1], [node], []))
         for pair in combinations(self.stable, 2):
-            for crossing in crossings(self.land, *pair):
-                if not _are_mirrored(self.land, *crossing.states):
+            for crossing in crossings(self.potential, *pair):
+                if not _are_mirrored(self.potential, *crossing.states):
                     marks.append(around(crossing.value, crossing.error, [], [crossing]))
         merged: list[_Cluster] = []
         for mark in sorted(marks, key=lambda mark: mark.lower):
@@ -121,7 +126,7 @@ class Equilibrium:
         self, cluster: _Cluster, below: Arc | None, above: Arc | None
     ) -> tuple[Event | None, list[Node]]:
         """What happens to the equilibrium in a cluster, and the nodes that belong to that."""
-        land = self.land
+        potential = self.potential
         if below is above:
             return None, []
         ends = [arc.nodes[i] for arc, i in ((below, 1), (above, 0)) if arc]
@@ -131,7 +136,7 @@ class Equilibrium:
         if (
             len(ends) == 2
             and ends[0].kind == ends[1].kind != "fold"
-            and (ends[0] is ends[1] or are_twins(land, ends[0].point, ends[1].point))
+            and (ends[0] is ends[1] or are_equivalent(potential, ends[0].point, ends[1].point))
         ):
             return self._continuous(ends[0]), ends
         value, error = (cluster.lower + cluster.upper) / 2, (cluster.upper - cluster.lower) / 2
@@ -139,15 +144,15 @@ class Equilibrium:
             if set(crossing.arcs) == {below, above} and not ends:
                 value, error = crossing.value, crossing.error
         a, b = below.at(value), above.at(value)
-        if not ends and _are_mirrored(land, a, b):
+        if not ends and _are_mirrored(potential, a, b):
             return None, []
-        change, noise = difference(land, a, b)
+        change, noise = difference(potential, a, b)
         if abs(change) > 2 * (noise + error * abs(a.grad[-1] - b.grad[-1])):
             return None, []
-        if any(node.kind == "lost" for node in ends) and land.box.distance(a.z, b.z) < 1e-6:
+        if any(node.kind == "lost" for node in ends) and potential.box.distance(a.z, b.z) < NO_JUMP:
             return None, []
-        resolved = not ends or land.box.distance(a.z, b.z) > 0.05
-        conditions = tuple(Condition("state", tuple(arc.held.tolist())) for arc in (below, above))
+        resolved = not ends or potential.box.distance(a.z, b.z) > CLEAR_JUMP
+        conditions = tuple(Condition("state", tuple(arc.active.tolist())) for arc in (below, above))
         return Event("first_order", value, error, (a, b), conditions, resolved), ends
 
     def _at_limit(
@@ -157,8 +162,8 @@ class Equilibrium:
         if cluster not in (self.clusters[0], self.clusters[-1]):
             return None, []
         if ends and ends[0].kind != "fold":
-            beyond = [p for p in ends[0].ports if not self.land.box.contains(p.z)]
-            goes_on = any(not any(signature(self.land, port)) for port in beyond)
+            beyond = [p for p in ends[0].starts if not self.potential.box.contains(p.z)]
+            goes_on = any(not any(signature(self.potential, start)) for start in beyond)
             return self._continuous(ends[0]) if goes_on else None, ends
         for crossing in cluster.crossings:
             if (inside := below or above) in crossing.arcs:
@@ -174,25 +179,25 @@ class Equilibrium:
         event = _event("continuous", node)
         if (
             node.kind == "branch"
-            and not self.land.box.touches(node.point.z)[node.condition.pivots[0]]
+            and not self.potential.box.touches(node.point.z)[node.condition.pivots[0]]
         ):
             # A cubic term makes the transition first order, however narrow its window.
-            terms, errors = landau(self.land, node.point, node.condition, 31)
+            terms, errors = landau(self.potential, node.point, node.condition, LANDAU_SAMPLES)
             drift = 2 * abs(terms[2]) * node.point.error[node.condition.pivots[0]]
-            if abs(terms[1]) > 10 * (errors[1] + drift):
+            if abs(terms[1]) > CLEARLY * (errors[1] + drift):
                 return replace(event, kind="first_order", points=(node.point,) * 2, resolved=False)
         return event
 
     def _is_spinodal(self, node: Node) -> bool:
-        if node.kind != "wall":
+        if node.kind != "bound":
             return node.kind in ("fold", "branch")
         arcs = self.network.arcs_at(node)
-        return len(node.ports) == 2 and sum(arc.stable for arc in arcs) == 1
+        return len(node.starts) == 2 and sum(arc.stable for arc in arcs) == 1
 
 
-def _are_mirrored(land: Landscape, a: Point, b: Point) -> bool:
+def _are_mirrored(potential: Potential, a: Point, b: Point) -> bool:
     """Whether two states are copies under a symmetry, and not merely close to each other."""
-    return land.box.distance(a.z, b.z) > 1e-3 and are_twins(land, a, b)
+    return potential.box.distance(a.z, b.z) > APART and are_equivalent(potential, a, b)
 
 
 def _event(kind: Kind, node: Node) -> Event:
@@ -207,6 +212,8 @@ def _event(kind: Kind, node: Node) -> Event:
     )
 
 
-def is_inexact(land: Landscape, event: Event) -> bool:
+def is_inexact(potential: Potential, event: Event) -> bool:
     """Whether the value of a transition misses its accuracy, which is ten times the tolerance."""
-    return event.error > 10 * land.tolerance * land.box.size(event.points[0].z)[-1]
+    return (
+        event.error > TOLERANCES * potential.tolerance * potential.box.size(event.points[0].z)[-1]
+    )

@@ -1,0 +1,307 @@
+"""Pseudo-arclength continuation of one arc, up to its first special point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statmech_jax.core.precision import EPS
+from statmech_jax.phases.branches.ends import bound_node, meet_bound
+from statmech_jax.phases.branches.graph import SHORTEST, Node, root_between
+from statmech_jax.phases.branches.starts import (
+    TOWARD_INFINITY,
+    angle,
+    cosine,
+    is_state,
+    leave_branch_point,
+)
+from statmech_jax.phases.continuation.conditions import singular
+from statmech_jax.phases.continuation.corrector import axis
+from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Point, Potential
+from statmech_jax.phases.continuation.stability import blocks, ratios, signature
+from statmech_jax.phases.continuation.stationary import assess, correct
+from statmech_jax.phases.continuation.system import System, is_perfect, polish
+
+# Lengths are in the metric of the box.
+LONGEST, MOST_STEPS = 0.03, 3000
+MAX_CORRECTION = 0.15  # corrector distance over step length; beyond it the curve may have been left
+MAX_TURN = 0.25  # of the tangent in one step, in radians
+AIMED_STRAIN, MOST_GROWTH = 0.4, 2.5
+AT_LIMIT, LAST_STEP, NEAR_LIMIT = 1e-13, 1e-8, 1e-6  # a limit is reached, in reach, or as good as
+LAST_STRETCH = 1.001  # a step that would end this close to a limit goes all the way
+SINGULAR_LIMIT = 100  # an error that grows so much in the last step shows that f is singular there
+AMPLE = 1e-3  # an error, in tolerances, at which a cheaper rule is worth a try
+CORNER_STEP, MOST_CORNERS = 5e-7, 8
+ADJACENT = 1e-4  # nothing lies between two points as close as this
+UNCHANGED = 1e-9  # a relative change that is rounding
+SIGNED_SLOPE = 1e-14  # the least slope of the control whose sign means something
+ASYMPTOTE = 1e-4  # a slope of the control at which a far coordinate is on its way to infinity
+OVERSTEP = 1.5  # a step may go this many times the distance to the next predicted zero
+TWO_EVENTS, UNRESOLVED = 1e-7, 1e-9  # below these, events are not told apart; no step is shorter
+SIMULTANEOUS = 1e-4  # the share of a step within which several sign changes are one event
+SAME_RATE, SIMILAR_RATE = 0.99, 0.1  # of a curvature's fall, over that of the fastest
+ALL_SOFT = 1e-6  # what is left of curvatures that vanish together
+LOOK_AHEAD = 10  # predicted distances, within which a branch point is sought
+AHEAD, STRAIGHT = 0.9, 0.99  # cosines
+APPROACH = 0.6  # the share of the way to a branch point in one step
+TOUCH_SPACING = 2e-6  # of the samples around a curvature that touches zero
+NEAR_BOUND = 1e-5  # scales from a singular end, where a curvature is no guide
+
+
+def growth(strain: float) -> float:
+    """The next step over the last, which used the share `strain` of what a step may bend."""
+    return MOST_GROWTH if strain * MOST_GROWTH < AIMED_STRAIN else AIMED_STRAIN / strain
+
+
+class Tracer:
+    """Follows the curve through `start` in the direction of its tangent.
+
+    Steps shorten where the curve bends, and where a curvature or a multiplier heads for zero, so
+    that two sign changes cannot hide in one step.
+
+    Args:
+        known: The branch points found so far. New ones are added.
+    """
+
+    def __init__(
+        self, potential: Potential, start: Point, length: float, known: list[Node]
+    ) -> None:
+        self.potential, self.box, self.known = potential, potential.box, known
+        self.points, self.length = [start], length
+        self.active, self.signature = start.active, signature(potential, start)
+        self.searched, self.corners = np.inf, 0
+
+    def run(self) -> Node:
+        """Fill `points`, and return the node after the last of them."""
+        for _ in range(MOST_STEPS):
+            here = self.points[-1]
+            heading = self.box.limits[int(here.tangent[-1] > 0), 0]
+            left = abs(heading - here.value) / self.box.width(here.z)[-1]
+            if left < AT_LIMIT or not self.box.contains(here.z):
+                return Node("limit", here)
+            if self.length < SHORTEST and left > NEAR_LIMIT and self._turn_corner(here):
+                continue
+            if self.length < SHORTEST or self.length < left < LAST_STEP:
+                # A model need not be finite on the limit itself, as at zero temperature.
+                return Node("limit" if left < NEAR_LIMIT else "lost", here)
+            if node := self._look_ahead(here) or self._step(here, heading):
+                return node
+        return Node("lost", self.points[-1])
+
+    def _turn_corner(self, here: Point) -> bool:
+        """Step over a kink of the curve, as a piecewise formula or a piecewise bound makes one."""
+        potential, forward = self.potential, np.sign(here.tangent[-1]) * axis(here.z.size, -1)
+        z = here.z + CORNER_STEP * forward * self.box.width(here.z)
+        point = (
+            correct(potential, z, self.active, here.level, forward)
+            if self.corners < MOST_CORNERS
+            else None
+        )
+        if point is None or not 0 < self.box.distance(here.z, point.z) < ADJACENT:
+            return False
+        if signature(potential, point) != self.signature or not is_state(potential, point):
+            return False
+        self.points.append(assess(potential, point))
+        self.length, self.corners = 2 * CORNER_STEP, self.corners + 1
+        return True
+
+    def _look_ahead(self, here: Point) -> Node | None:
+        """Limit the step by the distance to the next zero, and end on a branch point there."""
+        if len(self.points) < 2:
+            return None
+        potential, before = self.potential, self.points[-2]
+        pressed = self.active != 0
+        shrinking = [
+            potential.bound_multiplier(before)[pressed] / potential.bound_multiplier(here)[pressed]
+        ]
+        spectra = [
+            ratios(potential, here, before, block) for block in blocks(potential, self.active)
+        ]
+        worst = np.concatenate(shrinking + [values for values, _ in spectra]).max(initial=1.0)
+        if worst <= 1 + UNCHANGED:
+            self.searched = np.inf
+            return None
+        room = self.box.distance(before.z, here.z) / (worst - 1)
+        self.length = min(self.length, max(OVERSTEP * room, UNRESOLVED))
+        if not spectra or spectra[0][0].max() < worst or room > LONGEST / 2:
+            return None
+        values, vectors = spectra[0]
+        null = vectors[:, values > 1 + SAME_RATE * (worst - 1)]
+        # At a multicritical point curvatures vanish together, but not at the same rate.
+        wider = vectors[:, values > 1 + SIMILAR_RATE * (worst - 1)]
+        if node := self._branch_point(here, [wider, null][wider.shape == null.shape :], room):
+            return self._arrive(here, node)
+        width = self.box.width(here.z)
+        is_flat = abs(here.tangent[-1]) < UNCHANGED * width[-1] and not self._near_bound(here).any()
+        return self._touch(here, null) if room < TOUCH_SPACING / 4 and is_flat else None
+
+    def _step(self, here: Point, heading: float) -> Node | None:
+        """Try one step, and shorten the next if it fails."""
+        potential, box, length = self.potential, self.box, self.length
+        width = box.width(here.z)
+        normal = here.tangent / width**2
+        last = abs(heading - here.value) <= LAST_STRETCH * length * abs(here.tangent[-1])
+        if last:
+            length = (heading - here.value) / here.tangent[-1]
+            normal = np.sign(here.tangent[-1]) * axis(width.size, -1)
+        guess = box.move(here.z, length * here.tangent)
+        guess[-1] = heading if last else guess[-1]
+        reaches = (box.on_bound(guess) != 0) & (box.on_bound(here.z) == 0)
+        if reaches.any() and (node := meet_bound(potential, here, length)):
+            return node
+        cheaper = len(self.points) % 4 == 0 and here.level > 0 and potential.excess(here) < AMPLE
+        point = correct(potential, guess, self.active, here.level - cheaper, normal)
+        self.length = length / 2
+        if point is None:
+            return meet_bound(potential, here, length)
+        uncertainty = CLEARLY * float(np.linalg.norm((here.error + point.error) / width))
+        miss = max(0.0, box.distance(guess, point.z) - uncertainty) / length
+        turn = angle(here.tangent, point.tangent, width)
+        if miss > MAX_CORRECTION or turn > MAX_TURN or not box.contains(point.z):
+            return meet_bound(potential, here, length)
+        point = assess(potential, point)
+        if last and potential.excess(point) > max(1.0, SINGULAR_LIMIT * potential.excess(here)):
+            return None
+        slopes = np.array([here.tangent[-1], point.tangent[-1]]) / width[-1]
+        reverses = bool(slopes.prod() < 0 and np.abs(slopes).min() > SIGNED_SLOPE)
+        if signature(potential, point) != self.signature or not is_state(potential, point):
+            return self._event(here, point, reverses)
+        if reverses and length > TWO_EVENTS:
+            return None
+        self.points.append(point)
+        self.length = min(LONGEST, length * growth(max(turn / MAX_TURN, miss / MAX_CORRECTION)))
+        far = np.abs(point.z[:-1]) > TOWARD_INFINITY * box.scale
+        return (
+            meet_bound(potential, point, length)
+            if far.any() and abs(slopes[1]) < ASYMPTOTE
+            else None
+        )
+
+    def _event(self, a: Point, b: Point, reverses: bool) -> Node | None:
+        """The node between two states that differ, or `None` if the step must be shorter."""
+        potential, length = self.potential, self.box.distance(a.z, b.z)
+        pressed = np.flatnonzero(self.active)
+        multipliers = (
+            potential.bound_multiplier(b)[pressed] / potential.bound_multiplier(a)[pressed]
+        )
+        changed = [
+            (block, *ratios(potential, a, b, block))
+            for block, old, new in zip(
+                blocks(potential, self.active), self.signature, signature(potential, b), strict=True
+            )
+            if old != new
+        ]
+        falls = np.concatenate([multipliers, *(values for _, values, _ in changed)])
+        where = 1 / (1 - falls[falls <= 0])
+        if not where.size or (np.ptp(where) > SIMULTANEOUS and length > TWO_EVENTS):
+            return None
+        if (multipliers <= 0).any():
+            pivots = pressed[multipliers <= 0]
+            point = root_between(
+                potential,
+                a,
+                b,
+                self.active,
+                lambda p: float(potential.bound_multiplier(p)[pivots[0]]),
+            )
+            return point and bound_node(potential, assess(potential, point), pivots)
+        block, values, vectors = changed[0]
+        null = vectors[:, values <= 0]
+        if not null.size:
+            return None
+        if block.size == a.free.size and not (reverses and null.shape[1] == 1):
+            node = self._branch_point(a, [null], length / 2, insist=True)
+            if node or length > UNRESOLVED:
+                return node and self._arrive(a, node)
+        condition = singular("fold", self.active, block, null)
+        curvature = lambda p: condition.reduce(p.hess)[0, condition.pivots[0]]
+        point = root_between(potential, a, b, self.active, curvature)
+        if point is None or not self.box.contains(point.z, ON_LIMIT):
+            return None
+        point = polish(
+            potential, replace(assess(potential, point), critical=True), condition, length
+        )
+        return Node("fold", point, condition, [b, a.heading(-a.tangent)])
+
+    def _branch_point(
+        self, here: Point, nulls: list[np.ndarray], room: float, insist: bool = False
+    ) -> Node | None:
+        """The branch point that lies straight ahead, within a few times `room`."""
+        potential, box, width = self.potential, self.box, self.box.width(here.z)
+
+        def is_ahead(z: np.ndarray) -> bool:
+            return (
+                box.distance(here.z, z) < LOOK_AHEAD * room
+                and cosine(z - here.z, here.tangent, width) > AHEAD
+            )
+
+        for node in self.known:
+            if is_ahead(node.point.z):
+                return node
+        if room > self.searched / 4 and not insist:
+            return None
+        self.searched = room
+        for null in nulls:
+            condition = singular("branch", self.active, here.free, null)
+            system = System(potential, (condition,), np.ones(1))
+            root = system.solve(
+                box.move(here.z, room * here.tangent), here.level, radius=(LOOK_AHEAD + 2) * room
+            )
+            if root is None or not is_ahead(root.u) or not box.contains(root.u, ON_LIMIT):
+                continue
+            root = system.refine(root)
+            soft = [
+                np.abs(condition.reduce(p.hess)[:, condition.pivots]).max()
+                for p in (root.points[0], here)
+            ]
+            if is_perfect(system, root) and (null.shape[1] == 1 or soft[0] < ALL_SOFT * soft[1]):
+                root.points[0].critical = True
+                starts = leave_branch_point(potential, condition, root, here.tangent)
+                self.known.append(Node("branch", root.points[0], condition, starts))
+                return self.known[-1]
+        return None
+
+    def _arrive(self, here: Point, node: Node) -> Node | None:
+        """`node`, if nothing lies between; else the next step goes part of the way."""
+        z, width = node.point.z, self.box.width(node.point.z)
+        distance = self.box.distance(here.z, z)
+        start = max(node.starts, key=lambda p: cosine(p.z - z, here.z - z, width), default=None)
+        if start is None or cosine(start.z - z, here.z - z, width) < AHEAD:
+            arrived = distance < ADJACENT
+        else:
+            alike = (
+                np.array_equal(start.active, self.active)
+                and signature(self.potential, start) == self.signature
+            )
+            straight = cosine(start.tangent, -here.tangent, width) > STRAIGHT and distance < LONGEST
+            arrived = (alike and straight) or distance < 2 * self.box.distance(start.z, z)
+        self.length = min(self.length, APPROACH * distance)
+        return node if arrived else None
+
+    def _touch(self, here: Point, null: np.ndarray) -> Node | None:
+        """A node where a curvature touches zero within rounding and rises again."""
+        potential, spacing = self.potential, TOUCH_SPACING
+        normal = here.tangent / self.box.width(here.z) ** 2
+        condition = singular("fold", self.active, here.free, null[:, :1])
+
+        def state(steps: float) -> Point | None:
+            z = self.box.move(here.z, steps * spacing * here.tangent)
+            return correct(potential, z, self.active, here.level, normal)
+
+        behind, beyond = state(-2), state(2)
+        if behind is None or beyond is None or signature(potential, beyond) != self.signature:
+            return None
+        curvatures = [
+            condition.reduce(p.hess)[0, condition.pivots[0]] for p in (behind, here, beyond)
+        ]
+        bend, slope, _ = np.polyfit([-2, 0, 2], curvatures, 2)
+        if not abs(slope) < 2 * abs(bend) or (lowest := state(-slope / bend / 2)) is None:
+            return None
+        least = condition.reduce(lowest.hess)[0, condition.pivots[0]]
+        if abs(least) > 4 * EPS * abs(bend) / spacing**2:
+            return None
+        starts = [assess(potential, beyond), assess(potential, behind).heading(-behind.tangent)]
+        return Node("touch", replace(assess(potential, lowest), critical=True), condition, starts)
+
+    def _near_bound(self, here: Point) -> np.ndarray:
+        distance, _, is_singular = self.box.nearest_end(here.z)
+        return (self.active == 0) & is_singular & (distance < NEAR_BOUND * self.box.scale)

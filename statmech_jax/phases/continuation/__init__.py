@@ -1,0 +1,1 @@
+"""What all continuation stands on: the potential, its geometry, and the corrector."""

@@ -1,0 +1,1 @@
+"""`Transition.at`: a transition carried to other controls, under any transformation."""

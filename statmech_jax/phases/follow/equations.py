@@ -1,0 +1,215 @@
+"""The equations of a transition in JAX, for `Transition.at`, with their implicit derivative."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from statmech_jax._jax.arrays import Array
+from statmech_jax.core.problem import Values, nesting
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.phases.continuation.box import Box
+from statmech_jax.phases.continuation.conditions import Condition
+from statmech_jax.phases.continuation.coordinates import Coordinates
+from statmech_jax.phases.continuation.corrector import equilibrated
+from statmech_jax.phases.continuation.potential import Gauge, Potential
+from statmech_jax.phases.continuation.stability import count_negative
+from statmech_jax.phases.continuation.system import difference_steps
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+CLOSE = 0.02  # of `Box.size`: states between which those nodes integrate the gradient
+FORCE_ROUNDING = 1e-13  # of a gradient, over its curvature times its size
+
+
+class Origin(eqx.Module):
+    """The numbers of one transition. They are arguments, so that its like share one compilation.
+
+    Attributes:
+        u: The coordinates of each state, followed by the control.
+        box: The geometry of u.
+        target: The value that a result takes on a "level".
+    """
+
+    u: Float[Array, " unknowns"]
+    level: Int[Array, ""]
+    params: Values
+    box: Box
+    gauge: Gauge
+    target: Float[Array, ""]
+    tolerance: Float[Array, ""]
+
+    @staticmethod
+    def of(potential: Potential, zs: list[np.ndarray], level: int, target: float) -> "Origin":
+        """The origin at the states `zs` of a potential with one control."""
+        n = potential.n
+        return Origin(
+            u=np.concatenate([*(z[:n] for z in zs), zs[0][n:]]),
+            level=np.asarray(level, np.int32),
+            params=potential.params | potential.problem.constants,
+            box=potential.box.repeated(len(zs)),
+            gauge=potential.gauge or Gauge(np.zeros(n), np.zeros(n)),
+            target=np.asarray(target, float),
+            tolerance=np.asarray(potential.tolerance, float),
+        )
+
+    def width(self, u: Array) -> Array:
+        """What the length of a step is relative to. The control may go far beyond its limits."""
+        size = self.box.size(u)[-1]
+        return jnp.append(self.box.width(u)[:-1] / 2, size + 3 * (size - jnp.abs(u[-1])))
+
+
+class Defining(eqx.Module):
+    """The equations at one u, and what tells whether their root is still the same transition.
+
+    Attributes:
+        pressed: The coordinates that are held on a bound.
+        negative: The number of negative curvatures in each block of each state.
+        imperfection: The gradient along the null vectors at a branch point, which must vanish.
+        drift: Its slope in the control at a fold, else 1. A fold's equations also hold at a
+            branch point, where this is zero.
+    """
+
+    residual: Array
+    f: Array
+    pressed: Array
+    negative: Array
+    imperfection: Array
+    drift: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """The defining equations of one kind of transition of one model in the control `name`.
+
+    Which coordinates are held is decided anew at each u, as states reach and leave their bounds.
+    """
+
+    coordinates: Coordinates
+    name: str
+    conditions: tuple[Condition, ...]
+
+    @cached_property
+    def _loose(self) -> Condition:
+        """The first condition, with every coordinate free."""
+        return self.conditions[0].holding(np.zeros(self.coordinates.sense.size, int))
+
+    def read(
+        self,
+        origin: Origin,
+        u: Array,
+        params: Values,
+        quadrature: QuadratureLevel,
+        pressed: Array,
+        decide: Array | bool,
+    ) -> Defining:
+        """The defining with the coordinates `pressed` active, or if `decide` those that press now."""
+        condition, sense = self._loose, self.coordinates.sense
+        n, count, pivots = sense.size, len(self.conditions), np.array(condition.pivots, int)
+        params, ys = origin.params | params | {self.name: u[-1]}, u[:-1].reshape(count, n)
+
+        def expand(y: Array) -> tuple[Array, Array, Array]:
+            expansion = self.coordinates.derivatives(y, params, (self.name,), quadrature)
+            return origin.gauge.apply(jnp.append(y, u[-1]), *expansion)
+
+        chord = ys[-1] - ys[0]
+        between = ys[0] + chord * (1 + _NODES[: 4 * (count - 1), None]) / 2
+        fs, grads, hessians = jax.vmap(expand)(jnp.concatenate([ys, between]))
+        size = origin.box.size(u)[:-1].reshape(count, n)
+        side = origin.box.on_bound(u)
+        multiplier = -sense * side.reshape(count, n) * grads[:count, :n]
+        stiffness = jnp.abs(jnp.diagonal(hessians[:count], axis1=1, axis2=2)[:, :n]) * size
+        now = (multiplier > FORCE_ROUNDING * stiffness).at[0, pivots].set(condition.kind == "bound")
+        pressed = jnp.where(decide, now, pressed)
+        upper = u[:-1] - origin.box.bounds[0] > origin.box.bounds[1] - u[:-1]
+        bound = jnp.where(upper, *origin.box.bounds[::-1]).reshape(count, n)
+
+        parts, negative, drift = [], [], jnp.ones(())
+        for i in range(count):
+            active, unit = jnp.append(pressed[i], False), jnp.diag(np.append(sense, 0.0))
+            grad = jnp.where(active, jnp.append(sense * (ys[i] - bound[i]), 0.0), grads[i])
+            hess = jnp.where(active | active[:, None], unit, hessians[i])
+            if condition.kind == "bound":
+                parts += [grad[:n], grads[i, pivots[:1]]]
+            else:
+                parts.append(condition.equations(grad, hess, np.ones(1)))
+            if condition.kind == "fold" and len(condition.block) == n:
+                drift = condition.reduce(hess)[0, n]
+            negative += self._negative(jax.lax.stop_gradient(hess), origin.width(u)[i * n :][:n])
+        if count == 2:
+            # Between close states the gradient's integral keeps digits that the values cancel.
+            integral = _WEIGHTS @ grads[2:, :n] @ chord / 2
+            near = jnp.all(jnp.abs(chord) <= CLOSE * size.min(axis=0))
+            parts.append(jnp.where(near, integral, fs[1] - fs[0])[None])
+        elif condition.kind == "level":
+            result = self.coordinates.results(ys[0], params, quadrature)[condition.result]
+            parts.append(result[None] - origin.target)
+        imperfection = jnp.abs(grads[0, pivots] / size[0, pivots]).sum() * (
+            condition.kind == "branch"
+        )
+        f, reparametrization = fs[0], self.coordinates.problem.model.reparametrization
+        if reparametrization and reparametrization.free_energy:
+            f = self.coordinates.shown.split(self.coordinates.results(ys[0], params, quadrature))[
+                "free_energy"
+            ]
+        return Defining(
+            jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection, drift
+        )
+
+    def linearize(
+        self, origin: Origin, u: Array, params: Values, quadrature: QuadratureLevel
+    ) -> tuple[Defining, Array]:
+        """The defining at `u` and its Jacobian, without compiling a third derivative."""
+        nothing = jnp.zeros((len(self.conditions), self.coordinates.sense.size), bool)
+        if self._loose.kind not in ("fold", "branch"):
+
+            def residual(u: Array) -> tuple[Array, Defining]:
+                defining = self.read(origin, u, params, quadrature, nothing, True)
+                return defining.residual, defining
+
+            return jax.jacfwd(residual, has_aux=True)(u)[::-1]
+
+        def shifted(pressed: Array, step: Array) -> tuple[Array, Defining]:
+            defining = self.read(origin, u + step, params, quadrature, pressed, ~step.any())
+            return defining.pressed, defining
+
+        steps = (u + difference_steps(origin.box, u)) - u
+        definings = jax.lax.scan(shifted, nothing, jnp.vstack([0 * steps, jnp.diag(steps)]))[1]
+        jacobian = (definings.residual[1:] - definings.residual[0]).T / steps
+        return jax.tree.map(lambda stack: stack[0], definings), jacobian
+
+    def attach(
+        self, origin: Origin, moving: Values, fixed: Values, u: Array, pressed: Array, level: Array
+    ) -> Array:
+        """The root `u`, with its derivatives of any order in the controls `moving`."""
+
+        def residual(u: Array, moving: Values, rest: PyTree) -> Array:
+            origin, fixed, pressed, level = rest
+            quadrature = QuadratureLevel(level, np.int32(0))
+            return self.read(origin, u, fixed | moving, quadrature, pressed, False).residual
+
+        @jax.custom_jvp
+        def root(moving: Values, u: Array, rest: PyTree) -> Array:
+            return u
+
+        @root.defjvp
+        def derivative(primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+            (moving, _, rest), u = primals, root(*primals)
+            jacobian = jax.jacfwd(residual)(u, moving, rest)
+            push = jax.jvp(lambda moving: residual(u, moving, rest), (moving,), (tangents[0],))[1]
+            rows = jax.lax.stop_gradient(equilibrated(jacobian, rest[0].width(u))[1])
+            return u, -jnp.linalg.solve(jacobian / rows[:, None], push / rows)
+
+        return root(moving, u, (origin, fixed, pressed, level))
+
+    def _negative(self, hess: Array, width: Array) -> list[Array]:
+        """The negative curvatures of each nested block, apart from those that define the point."""
+        soft = self._loose.pivots if self._loose.kind != "bound" else ()
+        rest = np.setdiff1d(np.arange(self.coordinates.sense.size), soft)
+        return [
+            count_negative(hess, width, rest[rest >= first])
+            for first in nesting(self.coordinates.sense)
+        ]

@@ -1,0 +1,1 @@
+"""The lines of transitions in a plane of two controls."""
