@@ -21,7 +21,10 @@ Tree = TypeVar("Tree")
 
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is one of its arrays, and else `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for leaf in jax.tree.leaves(trees):
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):  # the first test is quick
+            return jnp
+    return np
 
 
 def is_traced(tree: object) -> bool:
@@ -38,8 +41,8 @@ def without_derivatives(tree: Tree) -> Tree:
 def select(condition: ArrayLike, yes: Tree, no: Tree) -> Tree:
     """`where` over two pytrees. The condition runs along the last axes of their leaves."""
     xp = namespace(condition, yes, no)
-    if xp is np and not np.any(condition):
-        return no
+    if xp is np and (count := np.count_nonzero(condition)) in (0, np.size(condition)):
+        return yes if count else no
     return jax.tree.map(lambda a, b: a if a is b else xp.where(condition, a, b), yes, no)
 
 

@@ -26,6 +26,17 @@ def take_rows(tree: PyTree, index: object) -> PyTree:
     return jax.tree.map(lambda a: a[index], tree)
 
 
+def set_rows(tree: PyTree, index: object, rows: PyTree) -> None:
+    """Write `rows` into a pytree of NumPy arrays."""
+    for whole, part in zip(jax.tree.leaves(tree), jax.tree.leaves(rows), strict=True):
+        whole[index] = part
+
+
+def blank_rows(like: PyTree, count: int) -> PyTree:
+    """NumPy arrays of `count` rows, to be written before they are read."""
+    return jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), like)
+
+
 def pad_rows(tree: PyTree, count: int) -> PyTree:
     """`count` rows, of which the added ones repeat the last, so that they add no NaN."""
 
@@ -91,9 +102,12 @@ def map_on_cores(function: Callable[[slice], PyTree], count: int, least: int, mo
         with jax.enable_x64(True), jax.default_device(device):
             found = function(part)
         if not whole:  # of two threads that come here at once, the first one's counts
-            whole.append(jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), found))
-        for target, source in zip(jax.tree.leaves(whole[0]), jax.tree.leaves(found), strict=True):
-            target[part] = np.asarray(source)[: part.stop - part.start]
+            whole.append(blank_rows(found, count))
+        set_rows(
+            whole[0],
+            part,
+            take_rows(jax.tree.map(np.asarray, found), slice(part.stop - part.start)),
+        )
 
     pool = ThreadPoolExecutor(workers)
     try:

@@ -1,9 +1,4 @@
-"""A traced function whose constants have become arguments.
-
-Compiled code that takes the constants as arguments serves every value of them. Closure conversion,
-as JAX and Equinox have it, leaves a Python number in the program, and that is just what a physicist
-edits.
-"""
+"""Rewrites of a traced program: its constants as arguments, and its calls written out."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +13,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array
+
+Atom = Var | Literal
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +48,9 @@ def lift_constants(
 ) -> tuple[Program, list[Array]]:
     """Trace `function`, and take out its floats and the traced values that it closes over.
 
-    What stands inside a loop, a branch or a jitted helper stays there.
+    Code that is compiled with them as arguments serves every value of them. Closure conversion, as
+    JAX and Equinox have it, leaves a Python number in the program, and that is just what a
+    physicist edits. What stands inside a loop, a branch or a jitted helper stays there.
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
     lifted = [isinstance(c, Tracer) or jax.typeof(c).dtype == np.float64 for c in traced.consts]
@@ -59,7 +58,7 @@ def lift_constants(
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c, lifts in pairs if lifts]
     numbers: dict[Var, float] = {}
 
-    def lift(atom: Var | Literal) -> Var | Literal:
+    def lift(atom: Atom) -> Atom:
         if not _is_number(atom):
             return atom
         numbers[variable := Var(atom.aval)] = float(atom.val)  # type: ignore
@@ -79,6 +78,30 @@ def lift_constants(
     return program, constants + ([np.array(list(numbers.values()))] if numbers else [])
 
 
+def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:
+    """`function` for arguments like `example`, as one flat list of the operations that it needs.
+
+    Most functions of `jax.numpy` are jitted, and JAX takes ten times as long to differentiate such
+    a call as the operations in it. Custom derivative rules are kept.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    jaxpr, equations = traced.jaxpr, []
+    outputs = _inline(jaxpr, {v: v for v in (*jaxpr.constvars, *jaxpr.invars)}, equations)
+    flat = pruned(jaxpr.replace(eqns=equations, outvars=outputs))
+    unflatten = jax.tree.structure(shapes).unflatten
+    return lambda *given: unflatten(eval_jaxpr(flat, traced.consts, *jax.tree.leaves(given)))
+
+
+def pruned(jaxpr: Jaxpr) -> Jaxpr:
+    """The program without the equations that neither its outputs nor an effect need."""
+    needed, kept = {v for v in jaxpr.outvars if isinstance(v, Var)}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or needed.intersection(equation.outvars):
+            kept.append(equation)
+            needed.update(v for v in equation.invars if isinstance(v, Var))
+    return jaxpr.replace(eqns=kept[::-1])
+
+
 def array_sizes(program: object, nested: bool) -> Iterator[int]:
     """The size of each array that a jaxpr computes; in loops and derivative rules if `nested`."""
     if isinstance(program, tuple | list):
@@ -90,7 +113,23 @@ def array_sizes(program: object, nested: bool) -> Iterator[int]:
             yield from array_sizes(list(equation.params.values()), nested)
 
 
-def _is_number(atom: Var | Literal) -> bool:
+def _inline(jaxpr: Jaxpr, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> list[Atom]:
+    """Append the equations of `jaxpr` with its jitted calls written out, and return its outputs."""
+    read = lambda atoms: [scope[a] if isinstance(a, Var) else a for a in atoms]
+    for equation in jaxpr.eqns:
+        inputs, inner = read(equation.invars), equation.params.get("jaxpr")
+        if equation.primitive.name == "jit" and not inner.consts:
+            outputs = _inline(
+                inner.jaxpr, dict(zip(inner.jaxpr.invars, inputs, strict=True)), equations
+            )
+        else:
+            outputs = [Var(variable.aval) for variable in equation.outvars]
+            equations.append(equation.replace(invars=inputs, outvars=outputs))
+        scope.update(zip(equation.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _is_number(atom: Atom) -> bool:
     return isinstance(atom, Literal) and atom.aval.dtype == np.float64 and not atom.aval.shape  # type: ignore
 
 

@@ -18,6 +18,8 @@ from jax import Array
 from jax.core import eval_jaxpr
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
+from statmech_jax._jax.programs import pruned
+
 
 class Kind(Enum):
     """What the integrand may do at a switch."""
@@ -181,12 +183,7 @@ def _programs(eqn: JaxprEqn) -> Iterator[ClosedJaxpr]:
 
 def _operands(program: ClosedJaxpr, position: int, args: Sequence[Any]) -> list[Any]:
     """The operands of one operation, computed with nothing that they do not need."""
-    jaxpr = program.jaxpr
-    wanted = jaxpr.eqns[position].invars
-    needed = {v for v in wanted if not isinstance(v, Literal)}
-    kept = []
-    for eqn in reversed(jaxpr.eqns[:position]):
-        if needed.intersection(eqn.outvars):
-            kept.append(eqn)
-            needed.update(v for v in eqn.invars if not isinstance(v, Literal))
-    return eval_jaxpr(jaxpr.replace(eqns=kept[::-1], outvars=wanted), program.consts, *args)
+    before = program.jaxpr.replace(
+        eqns=program.eqns[:position], outvars=program.eqns[position].invars
+    )
+    return eval_jaxpr(pruned(before), program.consts, *args)

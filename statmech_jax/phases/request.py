@@ -16,7 +16,7 @@ from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
 
 POINTS, POINTS_WITH_AVERAGES, PLANE_POINTS = 48, 20, 6  # searched along each range
-OFFSET = OFFSET  # of the grid, in cells
+OFFSET = 0.43217  # of the grid, in cells
 WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
 
 

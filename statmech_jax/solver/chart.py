@@ -10,8 +10,8 @@ A step is stated as its *stretch* s: it multiplies r by 1 + s if s > 0, and else
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -32,7 +32,7 @@ WIDEST_MARGIN = 0.01  # the share of an interval that a bound may cut off, howev
 COARSEST_ULP = 0.1  # keeps a probe of a few ulps inside the domain
 
 
-class Frame(eqx.Module):
+class Frame(NamedTuple):
     """What the chart knows about each scalar at its position.
 
     Attributes:
@@ -134,7 +134,9 @@ def frame_at(r: Array, lower: Array, upper: Array) -> Frame:
         *bounds(SEARCH_NEAR, SEARCH_FAR, SEARCH_ULPS),
         *bounds(LIMIT_NEAR, LIMIT_FAR, LIMIT_ULPS),
     )
-    return Frame(*(xp.broadcast_to(field, r.shape) for field in fields))
+    return Frame(
+        *(field if np.shape(field) == r.shape else xp.full(r.shape, field) for field in fields)
+    )
 
 
 def stretch_size(v: Array, skew: Array, most: ArrayLike) -> Array:
@@ -176,13 +178,16 @@ def _expand(r: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array, 
 def _by_domain(lower: Array, upper: Array) -> Callable[..., Array]:
     """A choice among the values on an interval, above an end, below an end, and on the line."""
 
-    def choose(condition: Array, yes: Array, no: Array) -> Array:
+    def choice(condition: Array) -> Callable[[Array, Array], Array]:
         # A constant condition is decided now, so that the other side is dropped.
-        if isinstance(condition, np.ndarray | np.bool_) and condition.all() == condition.any():
-            return yes if condition.all() else no
-        return namespace(condition, yes, no).where(condition, yes, no)
+        if namespace(condition) is np and (count := np.count_nonzero(condition)) in (
+            0,
+            condition.size,
+        ):
+            return lambda yes, no: yes if count else no
+        return lambda yes, no: namespace(condition, yes, no).where(condition, yes, no)
 
-    has_lower, has_upper = lower != -np.inf, upper != np.inf
-    return lambda interval, above, below, line: choose(
-        has_lower, choose(has_upper, interval, above), choose(has_upper, below, line)
+    by_lower, by_upper = choice(lower != -np.inf), choice(upper != np.inf)
+    return lambda interval, above, below, line: by_lower(
+        by_upper(interval, above), by_upper(below, line)
     )

@@ -1,16 +1,19 @@
 """The model on a block of lanes: the only place where the method meets a free energy."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
-from statmech_jax._jax.blocks import map_blocks, power_of_two_below
+from statmech_jax._jax.blocks import power_of_two_below
+from statmech_jax._jax.programs import simplified
+from statmech_jax._jax.rows import Rows
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import (
@@ -26,11 +29,11 @@ from statmech_jax.solver.chart import (
 
 UNROLLED = 6  # scalars; up to here a Hessian is kept entry by entry, so that XLA can fuse a step
 # One call of a compiled model takes a fixed number of lanes. Idle ones cost as much as busy ones.
-MOST_LANES, MOST_NUMBERS = 128, 2**14
-MOST_NUMBERS_WITH_AVERAGES = 2**9  # their arrays are those of one turn of a loop
+MOST_LANES, MOST_NUMBERS = 512, 2**14
+MOST_NUMBERS_WITH_AVERAGES = 2**11  # their arrays are those of one turn of a loop
 
 
-class Expansion(eqx.Module):
+class Expansion(NamedTuple):
     """f, its gradient and its Hessian in v.
 
     Up to `UNROLLED` scalars the last two are lists, with `hessian[i][j]` for j <= i only.
@@ -49,17 +52,16 @@ def expand(
     v: Values | None = None,
 ) -> Expansion:
     """The expansion at one point, at the local coordinates `v` or at 0."""
-
-    def energy(v: Values) -> Array:
-        return problem.evaluate(place(problem, r, params, v), params, quadrature)[0]
-
     names, n = list(problem.variables), problem.size
-    v = v or {name: jnp.zeros(variable.dims) for name, variable in problem.variables.items()}
+    v = v or {name: np.zeros(variable.dims) for name, variable in problem.variables.items()}
+    energy = simplified(
+        lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0], v
+    )
     if is_unrolled(problem) and not problem.averages.present:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
         # merges what the passes share. It would not merge the loops of an average.
-        both = jax.value_and_grad(energy)
-        passes = [jax.jvp(lambda u, k=k: both({**v, k: u}), (v[k],), (1.0,)) for k in names]
+        both = simplified(jax.value_and_grad(energy), v)
+        passes = [jax.jvp(lambda u, k=k: both({**v, k: u}), (v[k],), (np.ones(()),)) for k in names]
         f, gradient = passes[0][0]
         rows = [[passes[i][1][1][k] for k in names[: i + 1]] for i in range(n)]
         return Expansion(f, [gradient[k] for k in names], rows)
@@ -79,7 +81,8 @@ def is_unrolled(problem: Problem) -> bool:
     return problem.size <= UNROLLED and not any(v.dims for v in problem.variables.values())
 
 
-class Landscape(eqx.Module):
+@dataclass(frozen=True)
+class Landscape:
     """A model over lanes that each have controls of their own.
 
     With NumPy arrays its methods call the compiled model, and with traced ones they trace it.
@@ -89,7 +92,7 @@ class Landscape(eqx.Module):
         shared: What all lanes share.
     """
 
-    problem: Problem = eqx.field(static=True)
+    problem: Problem
     varying: Values
     shared: Values
     quadrature: QuadratureLevel
@@ -102,12 +105,12 @@ class Landscape(eqx.Module):
         """`function(problem, params, quadrature, *arguments)` in each lane, with the lanes last."""
         lanes = self.varying, arguments
         if namespace(lanes) is jnp:
-            return _in_lanes(self.problem, function, -1, self.shared, self.quadrature, lanes)
+            return _in_lanes(self.problem, function, self.shared, self.quadrature, lanes)
         problem = self.problem.for_level(int(np.asarray(self.quadrature.level)))
-        kernel = problem.kernel(_in_lanes, function, 0)
-        call = lambda block: kernel(self.shared, self.quadrature, block)
-        found = map_blocks(call, lanes_first(lanes), lanes_in_a_call(problem))
-        return lanes_last(found)
+        kernel, rows = problem.kernel(_in_rows, function), Rows.of(lanes)
+        return rows.map(
+            partial(kernel, self.shared, self.quadrature), lanes_in_a_call(problem)
+        ).unpacked()
 
     def expansion(self, r: PerScalar) -> Expansion:
         """f and its derivatives at `r`."""
@@ -143,13 +146,23 @@ def lanes_last(tree: PyTree) -> PyTree:
 def _in_lanes(
     problem: Problem,
     function: Callable[..., PyTree],
-    axis: int,
     shared: Values,
     quadrature: QuadratureLevel,
     lanes: tuple[Values, tuple[PyTree, ...]],
 ) -> PyTree:
     lane = lambda varying, arguments: function(problem, varying | shared, quadrature, *arguments)
-    return jax.vmap(lane, axis, axis)(*lanes)
+    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[:-1], a.dtype), lanes)
+    return jax.vmap(simplified(lane, *one), -1, -1)(*lanes)
+
+
+def _in_rows(
+    problem: Problem,
+    function: Callable[..., PyTree],
+    shared: Values,
+    quadrature: QuadratureLevel,
+    lanes: Rows,
+) -> Rows:
+    return Rows.of(_in_lanes(problem, function, shared, quadrature, lanes.unpacked()))
 
 
 def _moving_domains(

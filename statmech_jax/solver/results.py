@@ -1,15 +1,19 @@
 """What a state shows: its order parameters, observables and errors."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool
 
 from statmech_jax._jax.arrays import Array, fori_loop, namespace, select
+from statmech_jax._jax.programs import simplified
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.solver.chart import PerLane, PerScalar, domains, frame_at, place, split
+from statmech_jax.solver.chart import PerLane, PerScalar, place, split
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.states import SAME_F, SURELY, State
 
@@ -42,7 +46,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
 
     # A second turn of a loop, not a second copy of the model to compile.
     def turn(on_ends: int, near: Results) -> Results:
-        new = landscape.map(measure_at, state.r, state.error, state.end * on_ends)
+        new = measure_at(landscape, state, state.end * on_ends)
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
         agrees = xp.abs(new.f - state.f) <= SURELY * state.f_error + SAME_F * xp.abs(state.f)
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
@@ -54,33 +58,44 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
 
 def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
     """f at `r`, from the code that `measure` has compiled."""
-    zero = namespace(r).zeros_like(r)
-    return landscape.map(measure_at, r, zero, zero).f
+    return measure_at(landscape, replace(State.none(r), r=r), 0 * r).f
 
 
-def measure_at(
+def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
+    """The results at the positions of `state`, or on the ends that `end` marks."""
+    if landscape.problem.model.reparametrization:
+        return landscape.map(_reparametrized, state.r, state.error, end)
+    error = (landscape.frame(state.r).unit * state.error).max(0)
+    return Results(*landscape.map(_outputs_at, state.r, end), error)
+
+
+def _outputs_at(
+    problem: Problem, params: Values, quadrature: QuadratureLevel, r: PerScalar, end: PerScalar
+) -> tuple[Array, Values]:
+    x = place(problem, split(problem, r), params, end=split(problem, end))
+    return outputs(problem, x, params, quadrature)
+
+
+def _reparametrized(
     problem: Problem,
     params: Values,
     quadrature: QuadratureLevel,
-    flat: PerScalar,
+    r: PerScalar,
     error: PerScalar,
-    end: PerScalar | None = None,
+    end: PerScalar,
 ) -> Results:
-    """The results at one position, which has an `error` in v."""
-    r, ends = split(problem, flat), None if end is None else split(problem, end)
-    if not problem.model.reparametrization:
-        units = {n: frame_at(r[n], *pair).unit for n, pair in domains(problem, r, params).items()}
-        errors = [jnp.max(units[name] * part) for name, part in split(problem, error).items()]
-        found = outputs(problem, place(problem, r, params, end=ends), params, quadrature)
-        return Results(*found, jnp.stack(errors).max())
+    """The results at one point, with the error in v carried over to those that stand for the state."""
 
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
-        x = place(problem, r, params, split(problem, v), ends)
+        x = place(problem, split(problem, r), params, split(problem, v), split(problem, end))
         f, observables = problem.evaluate(x, params, quadrature)
-        named = x | observables
-        return {n: named[n] for n in problem.state}, (f, {n: named[n] for n in problem.outputs})
+        return {n: observables[n] for n in problem.state}, (
+            f,
+            {n: observables[n] for n in problem.outputs},
+        )
 
-    slopes, (f, values) = jax.jacfwd(at, has_aux=True)(jnp.zeros(problem.size))
+    zero = np.zeros(problem.size)
+    slopes, (f, values) = jax.jacfwd(simplified(at, zero), has_aux=True)(zero)
     finite = lambda value: jnp.where(jnp.isfinite(value), value, 0)
     errors = [finite(jnp.abs(slope) * error).sum(-1).max() for slope in slopes.values()]
     errors += [EPS * finite(jnp.abs(values[n])).max() for n in problem.state if n in values]

@@ -14,7 +14,7 @@ from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution
 from statmech_jax.solver.drivers.choice import should_fuse
 from statmech_jax.solver.drivers.dispatch import locate_now, locate_traced
-from statmech_jax.solver.implicit import differentiable
+from statmech_jax.solver.implicit.rule import differentiable
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.neighbours.grid import locate_on_grid
 from statmech_jax.solver.report import report

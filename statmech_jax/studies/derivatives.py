@@ -12,7 +12,7 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Solution
-from statmech_jax.solver.implicit import differentiable
+from statmech_jax.solver.implicit.rule import differentiable
 from statmech_jax.solver.inputs import Request, prepare
 from statmech_jax.solver.landscape import lanes_in_a_call
 from statmech_jax.solver.search.search import Equilibria

@@ -18,7 +18,7 @@ from statmech_jax.phases.continuation.potential import Point, Potential
 from statmech_jax.phases.continuation.stationary import assess
 
 EXTREMUM = 1e-7  # the share of two segments to which a turn of the result is placed
-ROUNDING = ROUNDING  # of a result, over its largest value on the arc
+ROUNDING = 64 * EPS  # of a result, over its largest value on the arc
 ALL_ZERO, STRIDE = 1e-14, 5  # an offset that may be zero all along, and which samples to check then
 AT_END = 1e-3  # an offset at the end of an arc, over that at the next sample, that is a zero
 CONTINUOUS = 1e-6  # likewise, at a change of sign

@@ -23,7 +23,7 @@ FLAT = 1e-9  # an eigenvalue, over the largest, that belongs to a continuous sym
 INDEPENDENT = 1e-3  # the share of a flat direction that a coordinate needs in order to fix it
 GAUGE_STIFFNESS = 1e6  # over the largest curvature, so that the well changes no other
 INTO_GAUGE = (0.98, 0.9, 0.7, 0.4, 0.0)  # what is left of the way along the orbit, step by step
-MOST_STATES, BETWEEN = 5, BETWEEN  # where on the lines between states to look for a pass
+MOST_STATES, BETWEEN = 5, (0.5, 0.25, 0.75)  # where on the lines between states to look for a pass
 FAR = 1e3  # times the largest state
 
 

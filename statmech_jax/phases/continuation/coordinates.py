@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from statmech_jax._jax.arrays import Array
+from statmech_jax._jax.programs import simplified
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 
@@ -93,7 +94,7 @@ class Coordinates:
             )[0]
 
         def gradient(z: Array) -> tuple[Array, tuple[Array, Array]]:
-            f, grad = jax.value_and_grad(energy)(z)
+            f, grad = jax.value_and_grad(simplified(energy, z))(z)
             return grad, (f, grad)
 
         z = jnp.concatenate([y, jnp.stack([params[n] for n in names])])

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.polynomial import polynomial
 
+from statmech_jax.core.precision import EPS
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import axis
 from statmech_jax.phases.continuation.potential import Point, Potential
@@ -11,7 +12,7 @@ from statmech_jax.phases.continuation.stationary import correct
 DEGREES, SAMPLES = (10, 8), 11  # of the fit and of the one that it is compared with
 SPAN, SHORTENINGS = 0.02, (1, 1 / 8, 1 / 64)  # of the samples, in the metric, until a fit is good
 SINGULAR_SHARE = 0.1  # of the distance to a singular end, within which a polynomial holds
-FIT_ROUNDING = FIT_ROUNDING
+FIT_ROUNDING = 100 * EPS
 GOOD_FIT, FAIR_FIT = 1e-7, 1e-5  # relative errors; a shorter span shows more rounding
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, namespace, select_rows
-from statmech_jax._jax.blocks import map_blocks, map_on_cores, pad_rows, take_rows
+from statmech_jax._jax.blocks import map_blocks, map_on_cores, pad_rows, set_rows, take_rows
 from statmech_jax.core.problem import FORMULA_WIDTH, Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.eager import EagerDriver
@@ -46,9 +46,7 @@ def locate_now(
         return searched(request)
     found = run_now(plain_newton, problem, request, starts, fused, keep)
     if (left := np.flatnonzero(found.status == Status.FAILED)).size:
-        rest = searched(request.with_points(lambda points: take_rows(points, left)))
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(rest), strict=True):
-            whole[left] = part
+        set_rows(found, left, searched(request.with_points(lambda points: take_rows(points, left))))
     return found
 
 

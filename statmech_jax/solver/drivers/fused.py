@@ -157,7 +157,12 @@ def _fused_step(
 
     def advance(now: tuple[Carry, Expansion | None], fixed: tuple[Config, Values]) -> Carry:
         (carry, expansion), here = now, replace(landscape, varying=fixed[1])
-        return step(carry, fixed[0], here.frame(carry.r), expansion or here.expansion(carry.r))
+        return step(
+            carry,
+            fixed[0],
+            here.frame(carry.r),
+            here.expansion(carry.r) if expansion is None else expansion,
+        )
 
     expand = (
         shared(landscape.expansion, example.r)
@@ -172,4 +177,4 @@ def _fused_step(
 
 def _idle(start: StartState, where: Array) -> StartState:
     mode = jnp.where(where, Mode.IDLE, start.newton.mode)
-    return replace(start, newton=replace(start.newton, mode=mode))
+    return replace(start, newton=start.newton._replace(mode=mode))

@@ -26,8 +26,7 @@ def eliminate(
 ) -> tuple[Matrix, Record]:
     """The multipliers, for `substitute`, and the records of `pivoting`, stacked."""
     if not isinstance(hessian, list):
-        assert not isinstance(gradient, list)
-        return _eliminate_in_loop(gradient, hessian, pivoting)
+        return _eliminate_in_loop(namespace(hessian).asarray(gradient), hessian, pivoting)
     xp, g, h = namespace(hessian), list(gradient), [list(row) for row in hessian]
     terms = [xp.abs(row[-1]) for row in h]
     multipliers, records = [], []
@@ -48,7 +47,9 @@ def substitute(multipliers: Matrix, own: PerScalar) -> PerScalar:
     """The whole step: each variable's own, plus what it takes to follow the outer ones."""
     xp = namespace(multipliers, own)
     if not isinstance(multipliers, list):
-        follow = lambda i, step: set_at(step, i, step[i] - (multipliers[i] * step).sum(0))
+        follow = lambda i, step: set_at(
+            step, i, step[i] - xp.einsum("j...,j...->...", multipliers[i], step)
+        )
         return fori_loop(1, len(own), follow, xp.array(own))
     step: list[Array] = []
     for i, row in enumerate(multipliers):
@@ -64,26 +65,31 @@ def _eliminate_in_loop(
     index = np.arange(n).reshape(-1, *[1] * (gradient.ndim - 1))
 
     def reduce_row(done: tuple[Array, Array, Array], i: int) -> tuple[tuple[Array, ...], Record]:
-        rows, inverses, slopes = done
+        multipliers, pivots, slopes = done
         # A compiled loop needs fixed shapes, and there the unfinished rows are zero.
         inner, outer = (slice(i + 1, n), slice(i + 1)) if xp is np else (slice(n), slice(n))
-        weights = rows[inner, i] * inverses[inner]
-        row = hessian[i, outer] - xp.einsum("k...,kj...->j...", weights, rows[inner, outer])
-        slope = gradient[i] - (weights * slopes[inner]).sum(0)
-        terms = xp.abs(hessian[i, i]) + xp.abs(weights * rows[inner, i]).sum(0)
+        column = multipliers[inner, i]
+        entries = column * pivots[inner]
+        row = hessian[i, outer] - xp.einsum("k...,kj...->j...", entries, multipliers[inner, outer])
+        slope = gradient[i] - xp.einsum("k...,k...->...", column, slopes[inner])
+        terms = xp.abs(hessian[i, i]) + xp.abs(column * entries).sum(0)
         inverse, record = pivoting(i, slope, row[i], terms)
         held = inverse == 0  # its row may be infinite
-        rows = set_at(rows, (i, outer), xp.where(held | (index[outer] >= i), 0, row))
-        slopes = set_at(slopes, i, xp.where(held, 0, slope))
-        return (rows, set_at(inverses, i, inverse), slopes), record
+        own = xp.where(held | (index[outer] >= i), 0, row * inverse)
+        pivots = set_at(pivots, i, xp.where(held, 0, 1 / inverse))
+        return (
+            set_at(multipliers, (i, outer), own),
+            pivots,
+            set_at(slopes, i, xp.where(held, 0, slope)),
+        ), record
 
     done = xp.zeros(hessian.shape), xp.zeros(gradient.shape), xp.zeros(gradient.shape)
     if xp is np:
-        records = _stacked([reduce_row(done, i)[1] for i in reversed(range(n))][::-1])
-    else:
-        done, records = jax.lax.scan(reduce_row, done, np.arange(n), reverse=True)  # type: ignore
-    return done[0] * done[1][:, None], records
+        return done[0], _stacked([reduce_row(done, i)[1] for i in reversed(range(n))][::-1])
+    done, records = jax.lax.scan(reduce_row, done, np.arange(n), reverse=True)  # type: ignore
+    return done[0], records
 
 
 def _stacked(records: list[Record]) -> Record:
-    return jax.tree.map(lambda *rows: namespace(rows).stack(rows), *records)
+    xp = namespace(records[0])
+    return jax.tree.map(lambda *rows: xp.stack(rows), *records)

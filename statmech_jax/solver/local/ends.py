@@ -198,7 +198,7 @@ def review(
         (polishes, _polish(now, frame)),
         (
             goes_on,
-            replace(newton, r=next_probe(now, frame, probes), mode=newton.mode * 0 + Mode.PROBING),
+            _probe(now, frame, probes),
         ),
     )
     for chosen, job in jobs:
@@ -347,7 +347,13 @@ def _release(
     return NewtonState.start(r, xp.where(direct, LANDING_STEPS, steps), cap)
 
 
+def _probe(now: Iterate, frame: Frame, evidence: ErrorProbeState) -> NewtonState:
+    """Evaluate the next probe."""
+    mode = namespace(now.r).full_like(now.state.mode, Mode.PROBING)
+    return now.state._replace(r=next_probe(now, frame, evidence), mode=mode)
+
+
 def _polish(now: Iterate, frame: Frame) -> NewtonState:
     """Take tiny steps, down to rounding level. A held variable remembers where it was heading."""
     state = NewtonState.start(now.state.accepted, POLISH_STEPS, POLISH_CAP + PROBE_ULPS * frame.ulp)
-    return replace(state, taken=namespace(now).where(now.info.active != 0, now.state.taken, 0))
+    return state._replace(taken=namespace(now).where(now.info.active != 0, now.state.taken, 0))

@@ -6,8 +6,8 @@ several times quicker to compile and to run.
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool
@@ -45,7 +45,7 @@ class Progress(IntEnum):
     GIVEN_UP = 3
 
 
-class PlainState(eqx.Module):
+class PlainState(NamedTuple):
     """What changes from step to step.
 
     Attributes:

@@ -6,11 +6,10 @@ the variable turns round, which is a bisection, and grows while the variable kee
 The lengths of steps are stretches: see `chart`.
 """
 
-from dataclasses import replace
 from enum import IntEnum
 from functools import partial
+from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool
@@ -62,7 +61,7 @@ class Mode(IntEnum):
     IDLE = 5
 
 
-class NewtonState(eqx.Module):
+class NewtonState(NamedTuple):
     """What changes from step to step.
 
     Attributes:
@@ -103,7 +102,7 @@ class NewtonState(eqx.Module):
         )
 
 
-class NewtonConfig(eqx.Module):
+class NewtonConfig(NamedTuple):
     """What stays the same from a start to its state.
 
     Attributes:
@@ -123,7 +122,7 @@ class NewtonConfig(eqx.Module):
     known_f: PerLane
 
 
-class Pivots(eqx.Module):
+class Pivots(NamedTuple):
     """The quadratic model, with the inner variables eliminated and the signs of a minimum.
 
     Attributes:
@@ -139,7 +138,7 @@ class Pivots(eqx.Module):
     newton: PerScalar
 
 
-class NewtonInfo(eqx.Module):
+class NewtonInfo(NamedTuple):
     """What an evaluation has shown.
 
     Attributes:
@@ -155,7 +154,7 @@ class NewtonInfo(eqx.Module):
     step: PerScalar
 
 
-class Iterate(eqx.Module):
+class Iterate(NamedTuple):
     """A state with the evaluation that led to it: what a driver carries from step to step."""
 
     state: NewtonState
@@ -213,16 +212,14 @@ def newton_step(
     merged &= xp.abs(value - config.known_f) <= SAME_F * xp.abs(value)
 
     probe = xp.where(free, xp.maximum(config.probe_offset, PROBE_ULPS * frame.ulp), 0)
-    forward = replace(
-        guarded,
+    forward = guarded._replace(
         r=xp.where(converged, moved * (1 + probe), moved),
         accepted=xp.where(converged, moved, state.r),
         f=xp.where(converged, value, f),
     )
     mode = xp.where(converged, Mode.PROBING, xp.where(failed, Mode.FAILED, Mode.STEPPING))
     mode = xp.where(merged, Mode.MERGED, mode)
-    after = replace(
-        select(stepping, select(good, forward, _halved_back(state)), state),
+    after = select(stepping, select(good, forward, _halved_back(state)), state)._replace(
         steps_left=state.steps_left - stepping,
         mode=xp.where(stepping, mode, xp.maximum(state.mode, Mode.PROBED)),
     )
@@ -272,7 +269,7 @@ def _pivot(
 ) -> tuple[PerLane, Pivots]:
     """Decide whether scalar `i` is held at a bound, and else give it the declared curvature."""
     xp, distance = namespace(slope), frame.end_distance[i]
-    sign = namespace(i).asarray(sense)[i]
+    sign = sense[i] if isinstance(i, int) else xp.asarray(sense)[i]
     cancelled = (xp.abs(curvature) <= CANCELLED_PIVOT * terms) & (terms < np.inf)
     curvature = xp.where(cancelled, 0, sign * curvature)
     slope = xp.where(cancelled & (xp.abs(slope) <= CANCELLED_SLOPE * terms), 0, sign * slope)
@@ -286,7 +283,7 @@ def _pivot(
     # The outer variables must not count on a longer inner step than the caps allow.
     capped = xp.maximum(convex, xp.abs(slope) / FIRST_CAP)
     still = (active != 0) | (capped == 0)
-    newton = xp.where(still, 0, xp.clip(-slope / convex, -LONGEST, LONGEST))
+    newton = xp.where(still, 0, xp.maximum(xp.minimum(-slope / convex, LONGEST), -LONGEST))
     return xp.where(still, 0, sign / capped), Pivots(slope, curvature, terms, active, newton)
 
 
@@ -322,7 +319,7 @@ def _own_steps(
     cap = xp.where((streak >= 2) & (wanted > state.cap), _double(state.cap), state.cap)
     cap = xp.where(overshot, _shrunk(state.cap, half), cap)
     taken = heading * xp.minimum(xp.minimum(wanted, cap), xp.maximum(room, FIRST_CAP))
-    return replace(state, cap=cap, taken=taken, proposed=size, streak=streak)
+    return state._replace(cap=cap, taken=taken, proposed=size, streak=streak)
 
 
 def _longer(state: NewtonState) -> PerScalar:
@@ -340,8 +337,7 @@ def _may_move(sense: np.ndarray, unsettled: Bool[Array, "scalars lanes"]) -> Arr
 def _halved_back(state: NewtonState) -> NewtonState:
     """Halfway back to the last good position."""
     xp, half = namespace(state), _half(abs(state.taken))
-    return replace(
-        state,
+    return state._replace(
         r=xp.sqrt(state.r * state.accepted),
         cap=_shrunk(state.cap, half),
         taken=xp.sign(state.taken) * half,

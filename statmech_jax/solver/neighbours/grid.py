@@ -14,7 +14,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from statmech_jax._jax.blocks import take_rows
+from statmech_jax._jax.blocks import blank_rows, set_rows, take_rows
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.dispatch import begins_plainly, plain_newton, run_now, search
 from statmech_jax.solver.inputs import Call, Request
@@ -130,9 +130,6 @@ class _Grid:
         return self.call.request.with_points(lambda every: take_rows(every, self.line[points]))
 
     def _store(self, points: np.ndarray, found: Equilibria) -> None:
-        kept, index = self.keep(found), self.line[points]
         if not self.known.any():
-            blank = lambda a: np.empty((len(self.line), *a.shape[1:]), a.dtype)
-            self.found = jax.tree.map(blank, kept)
-        for whole, part in zip(jax.tree.leaves(self.found), jax.tree.leaves(kept), strict=True):
-            whole[index] = part
+            self.found = blank_rows(self.keep(found), len(self.line))
+        set_rows(self.found, self.line[points], self.keep(found))

@@ -196,7 +196,7 @@ class Search:
                 state = last.found(within(varying).frame(last.r))
                 xp, results = (
                     namespace(last),
-                    within(varying).map(measure_at, state.r, state.error, state.end),
+                    measure_at(within(varying), state, state.end),
                 )
                 return results, replace(
                     state, status=xp.where(last.r[0] > 0, state.status, Status.INVALID)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -24,7 +24,8 @@ REACHES = (4.0, 2.0, 1.0, 3.0)
 REDRAWS = len(REACHES) - 1
 
 
-class StartQueue(eqx.Module):
+@dataclass(frozen=True)
+class StartQueue:
     """The starts to run. Each has a slot, point * starts + start, which is its row in the table.
 
     Attributes:
@@ -40,8 +41,8 @@ class StartQueue(eqx.Module):
     count: Int[Array, ""]
     wanted: Bool[Array, "points starts"] | None
     resumed: Float[Array, "slots scalars"] | None
-    starts: int = eqx.field(static=True)
-    is_given: bool = eqx.field(static=True)
+    starts: int
+    is_given: bool
 
     def order(self) -> tuple[Int[Array, ""], Callable[[Array], Array]]:
         """The length of the queue, and a function from places in it to slots.

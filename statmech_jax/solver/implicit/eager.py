@@ -1,0 +1,85 @@
+"""First derivatives at concrete controls. The Hessian comes from the code that the search compiled."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from statmech_jax._jax.arrays import Array
+from statmech_jax._jax.blocks import set_rows, take_rows
+from statmech_jax._jax.derivatives import (
+    gated,
+)
+from statmech_jax._jax.programs import simplified
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import PerScalar, join, place, split
+from statmech_jax.solver.implicit.response import derivative_level, derivative_position, respond
+from statmech_jax.solver.landscape import Landscape, lanes_first, lanes_last
+from statmech_jax.solver.results import outputs
+from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.states import State
+
+
+def eager_tangents(
+    problem: Problem, varying: Values, shared: Values, found: Equilibria, dots: Values
+) -> tuple[Array, Values]:
+    """The tangents of f and of the values, for tangents `dots` of scalar controls."""
+    varying, shared, found = jax.tree.map(np.asarray, (varying, shared, found))
+    levels, terms = derivative_level(problem, found.level), []
+    for name, dot in dots.items():
+        slopes = jax.tree.map(
+            lambda a: np.full_like(a, np.nan), (found.results.f, found.results.values)
+        )
+        for level in np.unique(levels[found.status < Status.FAILED]):
+            points = np.flatnonzero((levels == level) & (found.status < Status.FAILED))
+            controls, quadrature = take_rows(varying, points), QuadratureLevel(level, np.int32(0))
+            landscape = Landscape(
+                problem, lanes_last(controls), shared | problem.constants, quadrature
+            )
+            with np.errstate(all="ignore"):
+                part = _slopes(landscape, take_rows(found.state, points).states, name)
+            set_rows(slopes, points, lanes_first(part))
+        terms.append(jax.tree.map(lambda slope, dot=dot: _times(slope, dot), slopes))
+    return jax.tree.map(lambda first, *others: sum(others, first), *terms)
+
+
+def _slopes(landscape: Landscape, state: State, name: str) -> tuple[Array, Values]:
+    """The derivatives of f and of the values in one control."""
+    r = derivative_position(state.r, state.end, state.constraint, landscape.frame(state.r))
+    unit, still = {name: np.ones(r.shape[-1])}, np.zeros_like(r)
+    # f is stationary in v, so its derivative exists even where that of v does not.
+    force, (f, _) = landscape.map(_changes, r, still, unit)
+    step, singular = respond(landscape.expansion(r).hessian, force, state.constraint)
+    return f, landscape.map(_changes, r, np.where(singular, np.nan, step), unit)[1][1]
+
+
+def _changes(
+    problem: Problem,
+    params: Values,
+    quadrature: QuadratureLevel,
+    r: PerScalar,
+    step: PerScalar,
+    dots: Values,
+) -> tuple[PerScalar, tuple[Array, Values]]:
+    """The tangents of the gradient, of f and of the values at one point."""
+
+    def at(v: Values, moving: Values) -> tuple[Array, tuple[Array, Values]]:
+        given = params | moving
+        found = outputs(problem, place(problem, split(problem, r), given, v), given, quadrature)
+        return found[0], found
+
+    here = split(problem, np.zeros(problem.size)), {name: params[name] for name in dots}
+    gradient = jax.grad(simplified(at, *here), has_aux=True)
+    force, changes = jax.jvp(gradient, here, (split(problem, step), dots))[1]
+    return join(problem, force), changes
+
+
+def _times(slope: np.ndarray, dot: Array) -> Array:
+    """`slope * dot`, where a slope that is not finite counts only for those who ask for it."""
+    dot = dot.reshape(dot.shape + (1,) * (slope.ndim - dot.ndim)) if dot.ndim else dot
+    return (
+        slope * dot
+        if np.isfinite(slope).all()
+        else gated(slope, jnp.broadcast_to(dot, slope.shape))
+    )

@@ -1,0 +1,52 @@
+"""The derivative rule of `solve`, and its choice between the eager and the traced way."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+from jaxtyping import PyTree
+
+from statmech_jax._jax.arrays import Array, is_traced
+from statmech_jax._jax.derivatives import (
+    preserve_custom_jvp,
+)
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.solver.implicit.eager import eager_tangents
+from statmech_jax.solver.implicit.response import (
+    perturbed,
+)
+from statmech_jax.solver.implicit.traced import traced_tangents
+from statmech_jax.solver.inputs import Request
+from statmech_jax.solver.search.search import Equilibria
+
+FEW_CONTROLS = 4  # up to so many, one forward pass for each is quicker than a reverse pass
+FEW_POINTS = 2**14  # up to so many, quickly compiled code is done before optimised code would be
+
+
+def differentiable(problem: Problem, request: Request, found: Equilibria) -> tuple[Array, Values]:
+    """f and the values of `found`, as functions of the request's controls."""
+    attach = problem.cached(differentiable, lambda: _attacher(problem))
+    return attach(request.points.controls, request.shared, found)
+
+
+def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
+    jitted = jax.jit(partial(traced_tangents, problem))
+
+    @jax.custom_jvp
+    def values(varying: Values, shared: Values, found: Equilibria) -> tuple[Array, Values]:
+        return found.results.f, found.results.values
+
+    def attach(varying: Values, shared: Values, found: Equilibria) -> tuple[Array, Values]:
+        # Only a trace can hold a loop, and concrete equilibria have come from none.
+        return (preserve_custom_jvp(values) if is_traced(found) else values)(varying, shared, found)
+
+    def rule(primals: PyTree, dots: PyTree) -> tuple[PyTree, PyTree]:
+        varying, shared = perturbed(dots[0]), perturbed(dots[1])
+        is_scalar = [d.ndim == 1 for d in varying.values()] + [not d.ndim for d in shared.values()]
+        is_small = len(is_scalar) <= FEW_CONTROLS and len(primals[2].status) <= FEW_POINTS
+        if is_scalar and all(is_scalar) and is_small and not is_traced(primals):
+            return attach(*primals), eager_tangents(problem, *primals, varying | shared)
+        return attach(*primals), jitted(*primals, varying, shared)
+
+    values.defjvp(rule, symbolic_zeros=True)
+    return attach

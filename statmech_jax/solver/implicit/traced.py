@@ -1,0 +1,125 @@
+"""Derivatives of any order and in any mode, as a program that JAX can transform again."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from statmech_jax._jax.arrays import Array
+from statmech_jax._jax.blocks import count_rows, map_blocks
+from statmech_jax._jax.derivatives import (
+    batch_like,
+    nan_tangent,
+    preserve_custom_jvp,
+    unlike,
+)
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import PerScalar, domains, frame_at, join, place, split
+from statmech_jax.solver.implicit.response import (
+    derivative_level,
+    derivative_position,
+    perturbed,
+    push,
+    respond,
+)
+from statmech_jax.solver.landscape import expand
+from statmech_jax.solver.results import outputs
+from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.states import State
+
+NUMBERS = 2**20  # in the largest array of one block of points
+
+
+def traced_tangents(
+    problem: Problem,
+    varying: Values,
+    shared: Values,
+    found: Equilibria,
+    dots: Values,
+    shared_dots: Values,
+) -> tuple[Array, Values]:
+    """The tangents at all points: in blocks if need be, which reverse mode computes again."""
+
+    def point(varying: Values, dots: Values, found: Equilibria) -> tuple[Array, Values]:
+        quadrature = QuadratureLevel(
+            derivative_level(problem, found.level), jnp.zeros_like(found.level)
+        )
+        state = found.state.states
+        return _tangents(
+            problem, varying | shared, quadrature, state, found.status, dots | shared_dots
+        )
+
+    inputs, count = (varying, dots, found), count_rows(found)
+    blocks = -(-count // max(NUMBERS // problem.width, 1))
+    if blocks <= 1:
+        return jax.vmap(point)(*inputs)
+    return map_blocks(
+        jax.checkpoint(lambda part: jax.vmap(point)(*part)), inputs, -(-count // blocks)
+    )
+
+
+def _tangents(
+    problem: Problem,
+    given: Values,
+    quadrature: QuadratureLevel,
+    state: State,
+    status: Array,
+    dots: Values,
+) -> tuple[Array, Values]:
+    """The tangents of f and of the values at one point."""
+    bad = status >= Status.FAILED
+    # Whatever NaN arises at a bad point stops here on its way back to the controls.
+    params = {
+        n: p if n in problem.constants else jnp.where(bad, jax.lax.stop_gradient(p), p)
+        for n, p in given.items()
+    }
+    masked = {n: jnp.where(bad, 0, dot) for n, dot in dots.items()}
+    r = _position(problem, state, jax.lax.stop_gradient(params))
+    at = lambda v, params: outputs(problem, place(problem, r, params, v), params, quadrature)
+
+    shift = _shifter(problem)
+    v, v_dot = push(lambda p: shift(p, r, state.constraint, quadrature), params, masked)
+    moving = {n: params[n] for n in masked}
+    values = jax.jvp(lambda v, p: at(v, params | p)[1], (v, moving), (v_dot, masked))[1]
+    # f is stationary in v, so its derivative exists even where that of v does not.
+    f = push(lambda p: at(v, p)[0], params, masked)[1]
+
+    taint = push(lambda p: nan_tangent(bad, {n: p[n] for n in dots}), given, dots)[1]
+    leaves, tree = jax.tree.flatten((f, values))
+    return tree.unflatten(jnp.where(bad, 0, a) + unlike(k) * taint for k, a in enumerate(leaves))
+
+
+def _position(problem: Problem, state: State, params: Values) -> Values:
+    r, end, constraint = (split(problem, field) for field in (state.r, state.end, state.constraint))
+    frames = {name: frame_at(r[name], *ends) for name, ends in domains(problem, r, params).items()}
+    return {n: derivative_position(r[n], end[n], constraint[n], frames[n]) for n in r}
+
+
+def _shifter(problem: Problem) -> Callable[..., Values]:
+    """The local coordinates of a state as a function of the controls: zero, with derivatives."""
+
+    @jax.custom_jvp
+    def shift(
+        params: Values, r: Values, constraint: PerScalar, quadrature: QuadratureLevel
+    ) -> Values:
+        return {name: batch_like(jnp.zeros_like(own), params, r) for name, own in r.items()}
+
+    def rule(primals: PyTree, dots: PyTree) -> tuple[Values, Values]:
+        params, r, constraint, quadrature = primals
+        v, moving = preserve_custom_jvp(shift)(*primals), perturbed(dots[0])
+
+        def gradient(params: Values) -> Values:
+            energy = lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0]
+            return jax.grad(energy)(v)
+
+        hessian = expand(problem, params, quadrature, r, v).hessian
+        force = join(problem, push(gradient, params, moving)[1])
+        step, singular = respond(hessian, force, constraint)
+        taint = lambda p: nan_tangent(singular, {name: p[name] for name in moving})
+        return v, split(problem, step + push(taint, params, moving)[1])
+
+    shift.defjvp(rule, symbolic_zeros=True)
+    return preserve_custom_jvp(shift)
