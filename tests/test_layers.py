@@ -19,6 +19,8 @@ LAYERS = [
 ]
 LAYERS += ["plot reproduce cli", "__init__ __main__"]
 FAMILIES = ("scm", "perceptrons", "classics")
+# The simulations of real networks beside the two families are no models, and share some plumbing.
+SIMULATIONS = ("statmech_jax.studies.simulation.", "statmech_jax.studies.progress.")
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 PUBLIC = {
     f"{part.__name__}.{name}" for part in (sm, sm.extend, sm.special) for name in part.__all__
@@ -42,6 +44,7 @@ def files_of(part):
 def test_the_built_in_models_use_public_names_only(part):
     ours = {name for path in files_of(part) for name in imported(path) if PACKAGE.name in name}
     assert ours & PUBLIC
+    ours = {name for name in ours if not name.startswith(SIMULATIONS)}
     assert {
         name for name in ours - PUBLIC if not name.startswith(f"{PACKAGE.name}.{part}.")
     } == set()

@@ -6,7 +6,7 @@ Its methods take NumPy arrays, or traced ones in a box that is traced too.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -36,6 +36,14 @@ class NearestEnd(NamedTuple):
     distance: Float[Array, " coordinates"]
     is_upper: Bool[Array, " coordinates"]
     is_singular: Bool[Array, " coordinates"]
+
+
+class _derived(cached_property[_Result]):
+    """A property that is kept, unless it belongs to the trace that is under way."""
+
+    def __get__(self, box: Any, owner: type | None = None) -> Any:
+        is_traced = box is not None and not isinstance(box.ends, np.ndarray)
+        return self.func(box) if is_traced else super().__get__(box, owner)
 
 
 def _remembered(method: Callable[["Box", Vector], _Result]) -> Callable[["Box", Vector], _Result]:
@@ -108,18 +116,18 @@ class Box:
         """The number of coordinates."""
         return self.scale.size
 
-    @cached_property
+    @_derived
     def bounds(self) -> Float[np.ndarray, "2 coordinates"]:
         """The lowest and the highest value at which each coordinate is evaluated."""
         xp, inward = namespace(self.ends), np.array([[1.0], [-1.0]])
         inside = self.ends + inward * self.gaps
         return xp.where(xp.isfinite(self.ends), inside, -inward * BOUND_AT_INFINITY)
 
-    @cached_property
+    @_derived
     def _unbounded(self) -> Bool[np.ndarray, " coordinates"]:
         return namespace(self.ends).isinf(self.ends).all(axis=0)
 
-    @cached_property
+    @_derived
     def _control_floor(self) -> Float[np.ndarray, " controls"]:
         lower, upper = self.limits
         return namespace(lower).where(lower * upper > 0, 0.0, SIZE_FLOOR * (upper - lower))
