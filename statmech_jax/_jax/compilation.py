@@ -31,7 +31,8 @@ def compiler_options(optimization: Optimization) -> dict[str, object]:
         # XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if optimization < Optimization.FULL and jax.default_backend() == "cpu":
-        options["xla_backend_optimization_level"] = int(optimization)
+        if not jax.config.values["jax_disable_most_optimizations"]:
+            options["xla_backend_optimization_level"] = int(optimization)
         if jax.__version_info__ < (0, 11):
             options["xla_cpu_use_fusion_emitters"] = False
     return options
@@ -69,11 +70,13 @@ class Kernel:
         shapes = (jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
         lowered = jax.jit(kernel, keep_unused=True).lower(*shapes)
         text = lowered.as_text()
-        key = hashlib.sha256(text.encode()).digest(), self.optimization, jax.default_device.value
+        options = compiler_options(self.optimization)
+        settings = jax.default_device.value, jax.config.values["jax_disable_most_optimizations"]
+        key = hashlib.sha256(text.encode()).digest(), *options.items(), *settings
         # The text does not say which Python function a callback calls.
         known = [] if "callback" in text else _executable_of(key)
         if not known:
-            known.append(lowered.compile(compiler_options(self.optimization)))  # type: ignore
+            known.append(lowered.compile(options))  # type: ignore
         return known[0], outputs[0]
 
 

@@ -1,6 +1,5 @@
 """The figures and tables of the two papers, by name."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -52,10 +51,8 @@ def run(names: Iterable[str], out: Path | str) -> list[Path]:
 
 def _compile_quickly() -> None:
     jax.config.update("jax_disable_most_optimizations", True)
-    if jax.__version_info__ < (0, 11):  # later ones abort on this flag
-        os.environ["XLA_FLAGS"] = (
-            f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
-        )
+    # The other paper has the other core, so handing each small call to a thread only costs time.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _write(paper: str, names: list[str], out: Path) -> list[Path]:

@@ -48,7 +48,8 @@ def save_figure(figure: "Figure", out: Path, name: str, data: Table | list[Table
     table = save_table(out, name, data)
     _set_type(figure)
     png, pdf = (Path(out) / f"{name}.{extension}" for extension in ("png", "pdf"))
-    figure.savefig(png, dpi=300)
+    figure.savefig(png, dpi=300, pil_kwargs={"compress_level": 3})
+    figure.set_layout_engine("none")  # it is laid out now
     # Without its date, the same figure is the same file.
     figure.savefig(pdf, metadata={"CreationDate": None})
     return [png, pdf, *table]

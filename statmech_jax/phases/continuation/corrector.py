@@ -89,7 +89,8 @@ def find_root(
         step = -response @ linear.residual
         left = xp.abs(step) - box.overshoot(u, step)
         floor = accuracy * box.size(u) + 2 * EPS * xp.abs(u)
-        length, moved = accuracy * (left / floor).max(), box.move(u, step)
+        length = accuracy * (left / floor).max()
+        moved = cond(length <= accuracy, lambda: u, lambda: box.move(u, step))
         stuck = (moved == u).all()
         stalled = (stuck | (before.length < CONTRACTION * length)) & (length < NOISY)
         converged = (length <= accuracy) | (stalled & (length < ROUNDING))
