@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
 .PHONY: reproduce test lint docs benchmarks
 
@@ -8,7 +9,8 @@ reproduce: $(VENV)/.core
 	$(BIN)/statmech-jax reproduce --out results
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(PYTEST) -m optimized
+	$(PYTEST) -m "not optimized" --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

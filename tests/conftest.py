@@ -6,14 +6,11 @@ from importlib.metadata import version
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
-# Compilation is nearly all of a test's time. Set this to 0 to test the optimised kernels.
-unoptimised = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
-if unoptimised and version("jax").startswith("0.10."):
+# Compilation is most of a test's time. `make test` sets this to 0 for the tests marked `optimized`,
+# which then run the code that users get.
+UNOPTIMIZED = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+if UNOPTIMIZED and version("jax").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: compiles one more large model; run with -m slow")
 
 
 def pytest_runtest_setup(item):

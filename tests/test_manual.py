@@ -1,12 +1,14 @@
 """The examples in the README, the manual and the docstrings run."""
 
 import doctest
-import importlib
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import statmech_jax as sm
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -28,7 +30,12 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     assert "sm" in namespace
 
 
-def test_docstring_examples_hold():
-    paths = (path for path in (ROOT / "statmech_jax").rglob("*.py") if ">>>" in text(path))
-    names = (".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
-    assert not [name for name in names if doctest.testmod(importlib.import_module(name)).failed]
+VERBS = ("model", "solve", "expect", "branches", "phase_diagram", "sweep", "sensitivity", "fit")
+
+
+@pytest.mark.parametrize("name", [*VERBS, "extend.reparametrize"])
+def test_a_main_verb_has_an_example_that_holds(name):
+    (examples,) = doctest.DocTestFinder().find(attrgetter(name)(sm), name, globs={})
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > 0 == failed
+    assert any(example.want for example in examples.examples)

@@ -81,6 +81,14 @@ def model(
         options: The model's default options.
         **declared: A `Min` or `Max` for each order parameter, outermost first, and a `Control`
             for each control that has a range or a shape.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> @sm.model(m=sm.Min(-1, 1), T=sm.Control(0))
+        ... def magnet(m, T, h=0.0):
+        ...     return m**2 / 2 - T * sm.special.log2cosh((m + h) / T)
+        >>> magnet
+        <Model magnet: min_m; controls T, h=0.0>
     """
 
     def build(function: Callable[..., Any]) -> Model:
@@ -126,6 +134,16 @@ def reparametrize(
             the working variables do not show.
         followers: Working variables with one extremum given the others. The search does not
             spread its starts over them.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> import jax.numpy as jnp
+        >>> @sm.extend.reparametrize(["volume"], lambda given, _: {"n": 1 / given["volume"]})
+        ... @sm.model(n=sm.Min(0))
+        ... def ideal_gas(n, T, P):
+        ...     return P / n + T * jnp.log(n), {"volume": 1 / n}
+        >>> print(sm.solve(ideal_gas, T=3, P=2)["volume"].round(10))
+        1.5
     """
     names = lambda given: (given,) if isinstance(given, str) else tuple(given)
     change = Reparametrization(names(state), seed, free_energy, boundary, names(followers))

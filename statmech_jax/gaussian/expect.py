@@ -56,6 +56,11 @@ def expect(
 
     Warns:
         ConvergenceWarning: Outside a model, if the default rule does not reach ten digits.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> print(sm.expect(lambda x: x**4, mean=0, var=2).round(10))
+        12.0
     """
     require_float64()
     if not callable(fn):

@@ -89,6 +89,14 @@ def fit(
         optimizer: Any optax optimiser, in place of L-BFGS. It sees each control in units of its
             starting value, and a loss whose curvature is about 1.
         max_steps: The most steps, by default 500, or 5,000 with an `optimizer`.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> magnet, h = sm.classics.curie_weiss(), [0.1, 0.2, 0.3]
+        >>> measured = sm.solve(magnet, T=1.5, h=h)["m"]
+        >>> found = sm.fit(magnet, {"m": measured}, free={"T": 2.0}, fixed={"h": h})
+        >>> round(float(found.values["T"]), 6)
+        1.5
     """
     from statmech_jax.studies.descent import Descent
     from statmech_jax.studies.uncertainty import covariance_of

@@ -69,6 +69,12 @@ def sensitivity(
             with one per cent of the control. If the model has a control of this name, it is that.
         options: As for `solve`.
         **controls: As for `solve`. Those left at their defaults get a derivative too.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> slopes = sm.sensitivity(sm.classics.curie_weiss(), "m", T=3)
+        >>> round(float(slopes["h"]), 10)
+        0.5
     """
     require_result(trace(model)[0], result)
     if "log" in model.controls:

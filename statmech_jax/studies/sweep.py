@@ -65,6 +65,12 @@ def sweep(
         MemoryError: If the results would not fit in memory, and there is no `out`.
         FileExistsError: If `out` holds something other than a sweep.
         ValueError: If `out` holds a different sweep, or no point is valid.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> data = sm.sweep(sm.classics.curie_weiss(), {"T": [0.5, 0.9, 2], "h": [0, 0.1]})
+        >>> data["m"].dims, round(data["m"].sel(T=0.5, h=0).item(), 6)
+        (('T', 'h'), 0.957504)
     """
     problem, closed = trace(model)
     if closed:

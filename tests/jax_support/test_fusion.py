@@ -8,11 +8,14 @@ from jax import lax
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
-from statmech_jax._jax.fusion import scalars, schedule
+import statmech_jax as sm
+from statmech_jax._jax.fusion import fuse, scalars, schedule
 from statmech_jax._jax.fusion.fuse import at_once, fused
 from statmech_jax._jax.fusion.graph import flatten
 from statmech_jax._jax.fusion.packing import while_loop
+from statmech_jax._jax.fusion.sharing import shared
 
+pytestmark = pytest.mark.optimized
 ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-300, -1e300, 1.0]
 X, Y = (np.concatenate([ODD, v]) for v in np.random.default_rng(0).normal(size=(2, 16)))
 Y = np.roll(Y, 3)
@@ -44,7 +47,7 @@ def elementwise(x, y):
 def test_every_elementwise_primitive_keeps_its_values_at_zeros_infinities_and_nan():
     function = jax.vmap(elementwise)
     program = scalars.ScalarProgram(flatten(elementwise, X[0], Y[0]), [X[0], Y[0]])
-    assert {scalar.name for scalar in program.order} == scalars.ELEMENTWISE >= schedule.INLINE
+    assert {scalar.name for scalar in program.order} >= schedule.INLINE - {"one_minus_square"}
     together = jax.jit(lambda x, y: at_once(function, x, y))
     assert kernels(together, X, Y) > 0
     for got, expected in zip(together(X, Y), jax.jit(function)(X, Y), strict=True):
@@ -120,3 +123,30 @@ def test_fixed_arguments_and_closed_over_values_reach_every_lane_of_a_loop():
 def test_what_cannot_be_written_out_runs_as_written(function):
     together = jax.jit(lambda x: at_once(jax.vmap(function), x))
     assert_allclose(together(X[8:]), jax.jit(jax.vmap(function))(X[8:]), rtol=1e-13)
+
+
+def formula(function):
+    return sm.model(m=sm.Min(-1, 1))(lambda m, T: m**2 / 2 - function(m / T))
+
+
+FORMULAS = {
+    "tanh": (formula(jnp.tanh), {}),
+    "arctanh": (formula(jnp.arctanh), {}),
+    "log2cosh": (formula(sm.special.log2cosh), {}),
+    "log_tail": (formula(sm.special.log_tail), {}),
+    "softplus": (formula(jax.nn.softplus), {}),
+    "potts": (sm.classics.potts(), {}),
+    "hopfield_T0": (sm.classics.hopfield_T0(), {}),
+    "site_symmetric": (sm.scm.site_symmetric(), {"K": 5.0}),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_the_steps_of_a_formula_are_fused(name, monkeypatch):
+    """A step that cannot be written out is still right, so only this test would show the loss."""
+    (model, fixed), unfused = FORMULAS[name], []
+    monkeypatch.setattr(fuse, "shared", lambda *given: unfused.append(given) or shared(*given))
+    control, options = next(iter(model.controls)), sm.Options(starts=3)
+    solve = lambda values: sm.solve(model, options=options, **{control: values}, **fixed).status
+    assert kernels(solve, np.ones(100)) >= 3  # to refill, to step and to review
+    assert not unfused

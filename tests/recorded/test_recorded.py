@@ -12,6 +12,7 @@ import statmech_jax as sm
 from statmech_jax.solver.drivers import choice
 from tests.recorded import cases
 
+pytestmark = pytest.mark.optimized
 RECORD = json.loads(Path(__file__).with_name("results.json").read_text(encoding="utf-8"))
 # Those of the other cases compile for half a minute each, and add no other path of the driver.
 FUSED = [name for name in cases.CASES if name in vars(cases.hard)]

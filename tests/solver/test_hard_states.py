@@ -28,6 +28,7 @@ from tests.solver.models import (
     van_der_waals,
 )
 
+pytestmark = pytest.mark.optimized
 LOCAL = sm.Options(starts=1)
 
 

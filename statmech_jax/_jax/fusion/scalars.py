@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import Tracer
+from jax.extend.core import Primitive
 
 from statmech_jax._jax.fusion.graph import Graph, Operation
 from statmech_jax._jax.programs import product_parameters
@@ -19,14 +20,6 @@ MOST = 8000  # operations; beyond that, arrays compile faster
 LARGEST = 256  # numbers in the result of one operation, likewise
 
 # fmt: off
-ELEMENTWISE = {
-    "abs", "acos", "acosh", "add", "add_any", "and", "asin", "asinh", "atan", "atan2", "atanh",
-    "bessel_i0e", "bessel_i1e", "cbrt", "ceil", "clamp", "convert_element_type", "cos", "cosh",
-    "digamma", "div", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt",
-    "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "max", "min",
-    "mul", "ne", "neg", "not", "or", "polygamma", "pow", "rem", "round", "rsqrt", "select_n",
-    "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh", "xor",
-}
 _FOLDS = {
     "reduce_sum": lax.add_p, "reduce_prod": lax.mul_p, "reduce_max": lax.max_p,
     "reduce_min": lax.min_p, "reduce_and": lax.and_p, "reduce_or": lax.or_p,
@@ -133,8 +126,6 @@ class ScalarProgram:
             rows = np.moveaxis(array, axes, range(len(axes))).reshape(-1, *shape)
             return reduce(lambda a, b: each(primitive, params, a, b), rows)
 
-        if node.name in ELEMENTWISE:
-            return [each(equation.primitive, params, *operands)]
         if node.name in _MOVES:
             moved = _MOVES[node.name](*operands, **params)
             return moved if equation.primitive.multiple_results else [moved]
@@ -146,6 +137,9 @@ class ScalarProgram:
         if node.name == "dot_general" and is_plain:
             pairs = _paired(*operands, *params["dimension_numbers"])
             return [fold(lax.add_p, each(lax.mul_p, product_parameters(), *pairs), (0,))]
+        dtypes = tuple(array.flat[0].dtype for array in operands)
+        if _is_elementwise(equation.primitive, tuple(params.items()), dtypes):
+            return [each(equation.primitive, params, *operands)]
         raise NotScalar(node.name)
 
 
@@ -164,6 +158,24 @@ def downstream(order: list[Scalar], sources: Iterable[Scalar]) -> set[Scalar]:
     reached = set(sources)
     reached.update(s for s in order if any(operand in reached for operand in s.operands))
     return reached
+
+
+def _is_elementwise(primitive: Primitive, params: tuple, dtypes: tuple[np.dtype, ...]) -> bool:
+    """Whether an operation takes numbers and vectors alike, as only an elementwise one does.
+
+    Asking beats a list of names, since each version of JAX brings new operations.
+    """
+    try:
+        return not primitive.multiple_results and _keeps_shapes(primitive, params, dtypes)
+    except (TypeError, ValueError, IndexError):  # it refuses one of them, or has unhashable params
+        return False
+
+
+@lru_cache(maxsize=1024)
+def _keeps_shapes(primitive: Primitive, params: tuple, dtypes: tuple[np.dtype, ...]) -> bool:
+    operands = lambda shape: (jax.ShapeDtypeStruct(shape, dtype) for dtype in dtypes)
+    apply = lambda *arrays: primitive.bind(*arrays, **dict(params))
+    return all(jax.eval_shape(apply, *operands(shape)).shape == shape for shape in ((), (2,)))
 
 
 def _is_small(shape: Any, most: int = LARGEST) -> bool:

@@ -17,6 +17,7 @@ INLINE = {
     "abs", "add", "add_any", "and", "ceil", "clamp", "convert_element_type", "div", "eq", "exp",
     "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log", "log1p", "lt", "max", "min",
     "mul", "ne", "neg", "not", "or", "rsqrt", "select_n", "sign", "sqrt", "square", "sub", "xor",
+    "one_minus_square",
 }
 # fmt: on
 

@@ -5,19 +5,18 @@ from itertools import permutations
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Bool, PyTree
+from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.solver.chart import Frame, PerScalar
-from statmech_jax.solver.local.elimination import Matrix, eliminate, substitute
+from statmech_jax.solver.chart import Frame
+from statmech_jax.solver.local.elimination import Matrix, Vector, eliminate, substitute
 from statmech_jax.solver.states import Constraint
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
 LONGEST_CHAIN = 8  # of couplings along which a zero curvature spreads in a large system
-
-Flags = Bool[Array, "scalars *lanes"]
 
 
 def derivative_level(problem: Problem, level: Array) -> Array:
@@ -33,38 +32,56 @@ def derivative_position(r: Array, end: Array, constraint: Array, frame: Frame) -
     return xp.where(end == 0, r, at_end)
 
 
-def respond(hessian: Matrix, force: PerScalar, constraint: PerScalar) -> tuple[PerScalar, Flags]:
-    """The step in v that cancels `force`, and the variables that have no derivative."""
-    xp, singular = namespace(hessian, force), _singular(hessian, constraint)
-    free = (constraint == Constraint.FREE) & ~singular
+def respond(hessian: Matrix, force: Vector, constraint: Vector) -> tuple[Vector, Vector]:
+    """The step in v that cancels `force`, and the variables that have no derivative.
+
+    Those are the critical ones, and the free ones that the Hessian links to them. A small system
+    gives lists, since XLA is slow at joining and cutting arrays.
+    """
+    if isinstance(hessian, list):
+        return _respond_unrolled(hessian, list(force), list(constraint))
+    xp = namespace(hessian, force)
+    free, singular = (
+        xp.asarray(constraint) == kind for kind in (Constraint.FREE, Constraint.CRITICAL)
+    )
+    for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
+        singular |= free & ((hessian != 0) & singular).any(1)
+    free &= ~singular
     force = xp.where(free, force, 0)
-    if xp is jnp and not isinstance(hessian, list):
-        # Reverse mode through the loops of a large elimination would store every stage.
-        matrix = jnp.where(free[:, None] & free, hessian, jnp.eye(len(free)))
-        scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(matrix)) ** -0.5)
-        scale = jnp.where(jnp.isfinite(scale), scale, 1)
-        return -scale * jnp.linalg.solve(scale[:, None] * matrix * scale, scale * force), singular
-
-    def pivoting(i: int, slope: Array, pivot: Array, _: Array) -> tuple[Array, Array]:
-        inverse = xp.where(free[i], 1 / xp.where(free[i], pivot, 1), 0)
-        return inverse, -inverse * xp.where(free[i], slope, 0)
-
-    step = substitute(*eliminate(force, hessian, pivoting))
-    return xp.where(free, step, 0), singular
+    if xp is np:
+        pivoting = lambda i, slope, pivot, _: _own_response(free[i], slope, pivot)
+        return substitute(*eliminate(force, hessian, pivoting)), singular
+    # Reverse mode through the loops of a large elimination would store every stage.
+    matrix = jnp.where(free[:, None] & free, hessian, jnp.eye(len(free)))
+    scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(matrix)) ** -0.5)
+    scale = jnp.where(jnp.isfinite(scale), scale, 1)
+    return -scale * jnp.linalg.solve(scale[:, None] * matrix * scale, scale * force), singular
 
 
-def _singular(hessian: Matrix, constraint: PerScalar) -> Flags:
-    """The critical variables, and the free ones that the Hessian links to them."""
-    free, singular = constraint == Constraint.FREE, constraint == Constraint.CRITICAL
-    if not isinstance(hessian, list):
-        for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
-            singular = singular | (free & ((hessian != 0) & singular).any(1))
-        return singular
-    flags = list(singular)
+def _own_response(moves: Array, slope: Array, pivot: Array) -> tuple[Array, Array]:
+    """The inverse pivot of one scalar, and its own step."""
+    xp = namespace(slope, pivot)
+    inverse = xp.where(moves, 1 / xp.where(moves, pivot, 1), 0)
+    return inverse, -inverse * xp.where(moves, slope, 0)
+
+
+def _respond_unrolled(
+    hessian: list[list[Array]], force: list[Array], constraint: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    xp, free = namespace(hessian, force), [own == Constraint.FREE for own in constraint]
+    singular, own = [own == Constraint.CRITICAL for own in constraint], list(force)
     for _ in hessian[1:]:
         for i, j in permutations(range(len(hessian)), 2):
-            flags[i] = flags[i] | (free[i] & (hessian[max(i, j)][min(i, j)] != 0) & flags[j])
-    return namespace(flags).stack(flags)
+            singular[i] = singular[i] | (
+                free[i] & (hessian[max(i, j)][min(i, j)] != 0) & singular[j]
+            )
+
+    def pivoting(i: int, slope: Array, pivot: Array, _: Array) -> tuple[Array, None]:
+        inverse, own[i] = _own_response(free[i] & ~singular[i], slope, pivot)
+        return inverse, None
+
+    force = [xp.where(is_free, part, 0) for is_free, part in zip(free, force, strict=True)]
+    return substitute(eliminate(force, hessian, pivoting)[0], own), singular
 
 
 def push(

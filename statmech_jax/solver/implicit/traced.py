@@ -25,7 +25,7 @@ from statmech_jax.solver.implicit.response import (
     push,
     respond,
 )
-from statmech_jax.solver.landscape import expand
+from statmech_jax.solver.landscape import expand, is_unrolled
 from statmech_jax.solver.results import outputs
 from statmech_jax.solver.search.search import Equilibria
 from statmech_jax.solver.states import State
@@ -116,10 +116,19 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
             return jax.grad(energy)(v)
 
         hessian = expand(problem, params, quadrature, r, v).hessian
-        force = join(problem, push(gradient, params, moving)[1])
-        step, singular = respond(hessian, force, constraint)
-        taint = lambda p: nan_tangent(singular, {name: p[name] for name in moving})
-        return v, split(problem, step + push(taint, params, moving)[1])
+        force = push(gradient, params, moving)[1]
+        if is_unrolled(problem):
+            force, named = (
+                [force[name] for name in problem.variables],
+                lambda part: dict(zip(problem.variables, part, strict=True)),
+            )
+        else:
+            force, named = join(problem, force), lambda part: split(problem, jnp.asarray(part))
+        step, singular = map(named, respond(hessian, force, constraint))
+        taint = lambda p: {
+            n: nan_tangent(bad, {k: p[k] for k in moving}) for n, bad in singular.items()
+        }
+        return v, jax.tree.map(jnp.add, step, push(taint, params, moving)[1])
 
     shift.defjvp(rule, symbolic_zeros=True)
     return preserve_custom_jvp(shift)

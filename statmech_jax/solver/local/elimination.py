@@ -15,6 +15,8 @@ from statmech_jax._jax.arrays import Array, fori_loop, namespace, set_at
 from statmech_jax.solver.chart import PerLane, PerScalar
 
 Record = TypeVar("Record")
+Same = TypeVar("Same", list[PerLane], PerScalar)
+Vector = list[PerLane] | PerScalar
 Matrix = list[list[PerLane]] | Float[Array, "scalars scalars *lanes"]
 Pivoting = Callable[[int, PerLane, PerLane, PerLane], tuple[PerLane, Record]]
 """`pivoting(i, slope, pivot, terms)` gives the inverse pivot to use, 0 to hold the variable, and a
@@ -22,7 +24,7 @@ record. Slope and pivot have the inner variables eliminated; `terms` sums the pi
 
 
 def eliminate(
-    gradient: list[PerLane] | PerScalar, hessian: Matrix, pivoting: Pivoting[Record]
+    gradient: Vector, hessian: Matrix, pivoting: Pivoting[Record]
 ) -> tuple[Matrix, Record]:
     """The multipliers, for `substitute`, and the records of `pivoting`, stacked."""
     if not isinstance(hessian, list):
@@ -43,7 +45,7 @@ def eliminate(
     return multipliers, _stacked(records)
 
 
-def substitute(multipliers: Matrix, own: PerScalar) -> PerScalar:
+def substitute(multipliers: Matrix, own: Same) -> Same:
     """The whole step: each variable's own, plus what it takes to follow the outer ones."""
     xp = namespace(multipliers, own)
     if not isinstance(multipliers, list):
@@ -54,7 +56,7 @@ def substitute(multipliers: Matrix, own: PerScalar) -> PerScalar:
     step: list[Array] = []
     for i, row in enumerate(multipliers):
         step.append(own[i] - sum(m * outer for m, outer in zip(row, step, strict=True)))
-    return xp.stack(step)
+    return step if isinstance(own, list) else xp.stack(step)
 
 
 def _eliminate_in_loop(
