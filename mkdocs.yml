@@ -25,6 +25,7 @@ nav:
   - averages.md
   - phases.md
   - studies.md
+  - extending.md
   - cli.md
   - clusters.md
   - committee.md

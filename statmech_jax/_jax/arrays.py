@@ -33,7 +33,7 @@ def is_traced(tree: object) -> bool:
 
 
 def without_derivatives(tree: Tree) -> Tree:
-    """The values alone: NumPy arrays, as under an eager `grad`, unless `jit` or `vmap` hides them."""
+    """The values alone: NumPy arrays, unless `jit` or `vmap` hides them."""
     tree = jax.lax.stop_gradient(tree) if is_traced(tree) else tree
     return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
 

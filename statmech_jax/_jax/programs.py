@@ -117,8 +117,8 @@ def _inline(jaxpr: Jaxpr, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> 
     """Append the equations of `jaxpr` with its jitted calls written out, and return its outputs."""
     read = lambda atoms: [scope[a] if isinstance(a, Var) else a for a in atoms]
     for equation in jaxpr.eqns:
-        inputs, inner = read(equation.invars), equation.params.get("jaxpr")
-        if equation.primitive.name == "jit" and not inner.consts:
+        inputs = read(equation.invars)
+        if equation.primitive.name == "jit" and not (inner := equation.params["jaxpr"]).consts:
             outputs = _inline(
                 inner.jaxpr, dict(zip(inner.jaxpr.invars, inputs, strict=True)), equations
             )

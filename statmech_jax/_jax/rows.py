@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float, PyTree, PyTreeDef
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax._jax.blocks import pad_rows
@@ -22,7 +23,7 @@ from statmech_jax._jax.blocks import pad_rows
 class _Layout:
     """The structure of a pytree, and for each leaf its shape in one lane and its type."""
 
-    tree: jax.tree_util.PyTreeDef
+    tree: PyTreeDef
     leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
 
@@ -48,11 +49,35 @@ class Rows(NamedTuple):
             leaves.append(rows.reshape(*shape, rows.shape[-1]).astype(dtype, copy=False))
         return self.layout.tree.unflatten(leaves)
 
-    def map(self, function: Callable[["Rows"], "Rows"], block: int) -> "Rows":
-        """`function` on blocks of exactly `block` lanes, from Python."""
-        count = self.matrix.shape[-1]
-        padded = pad_rows(self.matrix.T, max(math.ceil(count / block), 1) * block).T
-        parts = np.split(padded, padded.shape[-1] // block, -1)
-        # Every call is under way before the first result is read.
-        found = [function(Rows(np.ascontiguousarray(part), self.layout)) for part in parts]
-        return Rows(np.concatenate([f.matrix for f in found], -1)[:, :count], found[0].layout)
+
+def map_lanes(kernel: Callable[[Rows, np.int32], Rows], lanes: PyTree, most: int) -> PyTree:
+    """`kernel(rows, count)` from Python, on `most` lanes at a time, of which `count` are real."""
+    rows, found = Rows.of(lanes), []
+    count = rows.matrix.shape[-1]
+    for first in range(0, max(count, 1), most):
+        part = rows.matrix[:, first : first + most]
+        padded = np.ascontiguousarray(pad_rows(part.T, most).T)
+        found.append(kernel(Rows(padded, rows.layout), np.int32(part.shape[-1])))
+    # Every call is under way before the first result is read.
+    matrix = np.concatenate([np.asarray(part.matrix)[:, :count] for part in found], -1)
+    return Rows(matrix[:, :count], found[0].layout).unpacked()
+
+
+def over_blocks(function: Callable[[PyTree], PyTree], block: int, rows: Rows, count: Array) -> Rows:
+    """The kernel for `map_lanes`: `function` on each block of lanes that holds a real one."""
+
+    cut = lambda i: Rows(
+        jax.lax.dynamic_slice_in_dim(rows.matrix, i * block, block, 1), rows.layout
+    )
+    one = jax.jit(
+        lambda part: Rows.of(function(part.unpacked()))
+    )  # jitted, so that it is traced once
+    matrix, layout = one.eval_shape(cut(0))
+    paste = lambda i, whole: jax.lax.dynamic_update_slice_in_dim(
+        whole, one(cut(i)).matrix, i * block, 1
+    )
+    zeros = jnp.zeros((matrix.shape[0], rows.matrix.shape[1]))
+    return Rows(
+        jax.lax.fori_loop(0, jax.lax.div(count + (block - 1), np.int32(block)), paste, zeros),
+        layout,
+    )

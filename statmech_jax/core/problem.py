@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
+from jax.core import Tracer, eval_context
 
 from statmech_jax._jax.compilation import Kernel, Optimization
 from statmech_jax._jax.programs import Program, array_sizes, lift_constants
@@ -125,7 +125,7 @@ class Problem:
     @cached_property
     def constants(self) -> Values:
         """The model's own numbers. A kernel that takes them in `params` serves any others too."""
-        with jax.core.eval_context():
+        with eval_context():
             return jax.device_put(self._constants)
 
     def for_level(self, level: int) -> "Problem":

@@ -9,7 +9,7 @@ tolerance it raises `level`, as far as the averages allow.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,8 @@ class QuadratureLevel(NamedTuple):
         probe: 0 for the rule itself; from 1 on, one of the rules that it is compared with.
     """
 
-    level: ArrayLike
-    probe: ArrayLike
+    level: Any
+    probe: Any
 
 
 CHEAPEST = QuadratureLevel(np.int32(0), np.int32(0))

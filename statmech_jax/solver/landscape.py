@@ -13,7 +13,7 @@ from jaxtyping import Float, PyTree
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax._jax.blocks import power_of_two_below
 from statmech_jax._jax.programs import simplified
-from statmech_jax._jax.rows import Rows
+from statmech_jax._jax.rows import Rows, map_lanes, over_blocks
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import (
@@ -28,9 +28,10 @@ from statmech_jax.solver.chart import (
 )
 
 UNROLLED = 6  # scalars; up to here a Hessian is kept entry by entry, so that XLA can fuse a step
-# One call of a compiled model takes a fixed number of lanes. Idle ones cost as much as busy ones.
-MOST_LANES, MOST_NUMBERS = 512, 2**14
-MOST_NUMBERS_WITH_AVERAGES = 2**11  # their arrays are those of one turn of a loop
+# A compiled model evaluates a block of lanes at once, and idle ones cost as much as busy ones.
+MOST_LANES, MOST_NUMBERS = 128, 2**13
+MOST_NUMBERS_WITH_AVERAGES = 2**9  # their arrays are those of one turn of a loop
+BLOCKS_IN_A_CALL = 16  # a call costs as much as a block or two
 
 
 class Expansion(NamedTuple):
@@ -53,15 +54,17 @@ def expand(
 ) -> Expansion:
     """The expansion at one point, at the local coordinates `v` or at 0."""
     names, n = list(problem.variables), problem.size
-    v = v or {name: np.zeros(variable.dims) for name, variable in problem.variables.items()}
+    here = v or {name: np.zeros(variable.dims) for name, variable in problem.variables.items()}
     energy = simplified(
-        lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0], v
+        lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0], here
     )
     if is_unrolled(problem) and not problem.averages.present:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
         # merges what the passes share. It would not merge the loops of an average.
-        both = simplified(jax.value_and_grad(energy), v)
-        passes = [jax.jvp(lambda u, k=k: both({**v, k: u}), (v[k],), (np.ones(()),)) for k in names]
+        both = simplified(jax.value_and_grad(energy), here)
+        passes = [
+            jax.jvp(lambda u, k=k: both(here | {k: u}), (here[k],), (np.ones(()),)) for k in names
+        ]
         f, gradient = passes[0][0]
         rows = [[passes[i][1][1][k] for k in names[: i + 1]] for i in range(n)]
         return Expansion(f, [gradient[k] for k in names], rows)
@@ -70,7 +73,7 @@ def expand(
         f, gradient = jax.value_and_grad(lambda flat: energy(split(problem, flat)))(flat)
         return gradient, (f, gradient)
 
-    hessian, (f, gradient) = jax.jacfwd(slope, has_aux=True)(join(problem, v))
+    hessian, (f, gradient) = jax.jacfwd(slope, has_aux=True)(join(problem, here))
     if n > UNROLLED:
         return Expansion(f, gradient, hessian)
     return Expansion(f, list(gradient), [[hessian[i, j] for j in range(i + 1)] for i in range(n)])
@@ -107,10 +110,8 @@ class Landscape:
         if namespace(lanes) is jnp:
             return _in_lanes(self.problem, function, self.shared, self.quadrature, lanes)
         problem = self.problem.for_level(int(np.asarray(self.quadrature.level)))
-        kernel, rows = problem.kernel(_in_rows, function), Rows.of(lanes)
-        return rows.map(
-            partial(kernel, self.shared, self.quadrature), lanes_in_a_call(problem)
-        ).unpacked()
+        kernel = partial(problem.kernel(_in_blocks, function), self.shared, self.quadrature)
+        return map_lanes(kernel, lanes, BLOCKS_IN_A_CALL * lanes_in_a_block(problem))
 
     def expansion(self, r: PerScalar) -> Expansion:
         """f and its derivatives at `r`."""
@@ -155,14 +156,16 @@ def _in_lanes(
     return jax.vmap(simplified(lane, *one), -1, -1)(*lanes)
 
 
-def _in_rows(
+def _in_blocks(
     problem: Problem,
     function: Callable[..., PyTree],
     shared: Values,
     quadrature: QuadratureLevel,
-    lanes: Rows,
+    rows: Rows,
+    count: Array,
 ) -> Rows:
-    return Rows.of(_in_lanes(problem, function, shared, quadrature, lanes.unpacked()))
+    block = partial(_in_lanes, problem, function, shared, quadrature)
+    return over_blocks(block, lanes_in_a_block(problem), rows, count)
 
 
 def _moving_domains(
@@ -177,7 +180,7 @@ def _moving_domains(
     }
 
 
-def lanes_in_a_call(problem: Problem) -> int:
-    """How many lanes one call of the compiled model takes."""
+def lanes_in_a_block(problem: Problem) -> int:
+    """How many lanes the compiled model evaluates together."""
     numbers = MOST_NUMBERS_WITH_AVERAGES if problem.averages.present else MOST_NUMBERS
     return min(MOST_LANES, power_of_two_below(numbers / problem.width))

@@ -66,7 +66,7 @@ def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
     if landscape.problem.model.reparametrization:
         return landscape.map(_reparametrized, state.r, state.error, end)
     error = (landscape.frame(state.r).unit * state.error).max(0)
-    return Results(*landscape.map(_outputs_at, state.r, end), error)
+    return Results(*landscape.map(_outputs_at, state.r, end), error=error)
 
 
 def _outputs_at(
@@ -84,7 +84,7 @@ def _reparametrized(
     error: PerScalar,
     end: PerScalar,
 ) -> Results:
-    """The results at one point, with the error in v carried over to those that stand for the state."""
+    """The results at one point, with the error in v carried over to those of `problem.state`."""
 
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
         x = place(problem, split(problem, r), params, split(problem, v), split(problem, end))

@@ -14,7 +14,7 @@ from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import Solution
 from statmech_jax.solver.implicit.rule import differentiable
 from statmech_jax.solver.inputs import Request, prepare
-from statmech_jax.solver.landscape import lanes_in_a_call
+from statmech_jax.solver.landscape import lanes_in_a_block
 from statmech_jax.solver.search.search import Equilibria
 from statmech_jax.solver.solve import assemble, locate
 from statmech_jax.studies.layout import Pairs
@@ -52,7 +52,7 @@ def _all_slopes(
     kernel = problem.kernel(_slopes, pairs, full=is_large)
     request = replace(request, shared=request.shared | problem.constants)
     numbers = NUMBERS_ON_CPU if jax.default_backend() == "cpu" else NUMBERS_ON_ACCELERATOR
-    block = max(1, numbers // problem.width) if is_large else lanes_in_a_call(problem)
+    block = max(1, numbers // problem.width) if is_large else lanes_in_a_block(problem)
     return map_blocks(
         lambda part: kernel(replace(request, points=part[0]), part[1]),
         (request.points, found),

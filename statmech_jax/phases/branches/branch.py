@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -72,7 +71,7 @@ def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
                 else:
                     points.append(point)
                     masks.append(mask)
-        stable, best = map(jnp.asarray, np.array(masks).T)
+        stable, best = jax.device_put(list(np.array(masks).T))
         complete = not loose_ends(network, [arc for arc, _ in chain])
         fields = network.potential.fields(points)
         branches.append(Branch(**fields, stable=stable, equilibrium=best, complete=complete))

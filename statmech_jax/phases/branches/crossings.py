@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import scipy  # its submodules load on first use
 
+from statmech_jax._jax.arrays import Array
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import nesting
 from statmech_jax.phases.branches.graph import Arc, find_zero
@@ -55,7 +56,7 @@ def winner(potential: Potential, states: list[Point]) -> Point:
     y = column(lambda s: s.z[:n])
     slack = column(lambda s: (SAME_COORDINATE * potential.box.size(s.z) + 2 * s.error)[:n])
 
-    def attainable(first: int, y: np.ndarray) -> np.ndarray:
+    def attainable(first: int, y: Array) -> Array:
         z, outer = np.append(y, states[0].z[n:]), (np.arange(n) < first).astype(int)
         if first == nesting(sense)[-1]:
             return np.array([potential.evaluate(z, outer, level).f])

@@ -55,7 +55,7 @@ def meet_bound(potential: Potential, here: Point, length: float) -> Node | None:
 
 
 def bound_node(potential: Potential, point: Point, pivots: np.ndarray) -> Node:
-    """The node at a state whose `pivots` are on their bounds under no multiplier."""
+    """The node at a state whose `pivots` are on their bounds with a zero multiplier."""
     box, first = potential.box, pivots[0]
     active = point.active.copy()
     active[pivots] = box.on_bound(point.z)[pivots]

@@ -213,7 +213,7 @@ class Tracer:
             if node or length > UNRESOLVED:
                 return node and self._arrive(a, node)
         condition = singular("fold", self.active, block, null)
-        curvature = lambda p: condition.reduce(p.hess)[0, condition.pivots[0]]
+        curvature = lambda p: float(condition.reduce(p.hess)[0, condition.pivots[0]])
         point = root_between(potential, a, b, self.active, curvature)
         if point is None or not self.box.contains(point.z, ON_LIMIT):
             return None

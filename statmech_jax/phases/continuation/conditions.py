@@ -17,7 +17,7 @@ class Condition:
     Attributes:
         kind: "state" for nothing; "fold" for a singular `block` of the Hessian; "branch" if the
             gradient along its null vectors does not change with the control either; "bound" for
-            held `pivots` under no multiplier; "level" for a result that takes a value.
+            held `pivots` with a zero multiplier; "level" for a result that takes a value.
         pivots: Coordinates along which the null vectors are large, one for each.
         result: For "level", the index among the flat results.
     """
@@ -35,7 +35,7 @@ class Condition:
 
     @property
     def free(self) -> np.ndarray:
-        """The indices of the coordinates that are not active."""
+        """The indices of the coordinates that are not held at a bound."""
         return np.flatnonzero(np.array(self.active) == 0)
 
     @property
@@ -44,7 +44,7 @@ class Condition:
         return np.array([i for i in self.block if i not in self.pivots], int)
 
     def holding(self, active: np.ndarray) -> "Condition":
-        """The same condition with other coordinates active."""
+        """The same condition with other coordinates held."""
         start = self.block[0] if self.block and self.block[0] != self.free[0] else 0
         block = [i for i in range(start, active.size) if active[i] == 0] if self.block else []
         return replace(self, active=tuple(active.tolist()), block=tuple(block))

@@ -117,7 +117,7 @@ class Coordinates:
         vector = np.concatenate([np.zeros(self.variables.size), self.controls.join(params), [0, 0]])
         return bool(self._call(Coordinates._is_valid, vector))
 
-    def locate(self, x: np.ndarray, controls: np.ndarray) -> np.ndarray:
+    def locate(self, x: np.ndarray, controls: Array) -> np.ndarray:
         """Rows of coordinates, lower ends, upper ends and origins, for flat working variables.
 
         The origin, in units of the coordinate, tells how finely float64 resolves an end.

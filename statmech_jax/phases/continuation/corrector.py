@@ -6,7 +6,7 @@ one iteration behind `branches`, `phase_diagram` and `Transition.at`, and under 
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -33,8 +33,8 @@ class Linearization(NamedTuple, Generic[Evaluation]):
         evaluation: Whatever else the caller wants to keep.
     """
 
-    residual: Float[Array, " equations"]
-    matrix: Float[Array, "unknowns unknowns"]
+    residual: Float[np.ndarray, " equations"]
+    matrix: Float[np.ndarray, "unknowns unknowns"]
     evaluation: Evaluation
 
 
@@ -49,9 +49,9 @@ class Correction(NamedTuple, Generic[Evaluation]):
 
     u: Vector
     linear: Linearization[Evaluation]
-    inverse: Float[Array, "unknowns unknowns"]
+    inverse: Float[np.ndarray, "unknowns unknowns"]
     step: Vector
-    length: Float[Array, ""]
+    length: Float[np.ndarray, ""]
     steps_left: Int[Array, ""]
     converged: Bool[Array, ""]
 
@@ -95,7 +95,9 @@ def find_root(
         stalled = (stuck | (before.length < CONTRACTION * length)) & (length < NOISY)
         converged = (length <= accuracy) | (stalled & (length < ROUNDING))
         if noise:
-            is_noise = lambda: (left <= floor + 2 * xp.abs(response) @ noise(u, linear)).all()
+            is_noise = lambda noise=noise: (
+                left <= floor + 2 * xp.abs(response) @ noise(u, linear)
+            ).all()
             converged = cond(stalled & ~converged, is_noise, lambda: converged)
         diverges = (length > DIVERGENCE * before.length) & (before.length > DIVERGING)
         near = (((moved - start) / width) ** 2).sum() <= radius**2
@@ -110,16 +112,18 @@ def find_root(
             converged=converged,
         )
 
-    linear = None if xp is np else jax.tree.map(xp.zeros_like, jax.eval_shape(linearize, start))
+    linear: Any = (
+        None if xp is np else jax.tree.map(xp.zeros_like, jax.eval_shape(linearize, start))
+    )
     first = Correction(
-        start,
-        linear,
-        xp.zeros((len(unknowns),) * 2),
-        0 * width,
-        xp.asarray(np.inf),
-        xp.asarray(steps, int),
-        xp.asarray(False),
-    )  # type: ignore
+        u=start,
+        linear=linear,
+        inverse=xp.zeros((len(unknowns), len(unknowns))),
+        step=xp.zeros_like(start),
+        length=xp.asarray(np.inf),
+        steps_left=xp.asarray(steps, int),
+        converged=xp.asarray(False),
+    )
     with np.errstate(all="ignore"):
         return while_loop(lambda now: now.steps_left > 0, iterate, first)
 
@@ -131,7 +135,7 @@ def equilibrated(matrix: Array, width: Array) -> tuple[Array, Array]:
     return scaled / rows[:, None], rows
 
 
-def scaled_inverse(matrix: Array, width: Array) -> Array:
+def scaled_inverse(matrix: np.ndarray, width: Vector) -> np.ndarray:
     """The inverse of a matrix whose rows differ greatly in size, and NaN if it has none."""
     xp = matrix.__array_namespace__()
     with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -58,7 +58,7 @@ class Point:
 
     @property
     def free(self) -> np.ndarray:
-        """The indices of the coordinates that are not active."""
+        """The indices of the coordinates that are not held at a bound."""
         return np.flatnonzero(self.active == 0)
 
     @property
@@ -170,7 +170,7 @@ class Potential:
                 self.nudge(point.z, point.active, seed, length), point.active, point.level
             )
             step = near.z - point.z
-            # What rounds in a coordinate's last digits does not uncertainty f, but its expansion.
+            # What rounds in a coordinate's last digits does not blur f, but its expansion.
             step_is_fine = np.abs(step) <= LONGEST_NUDGE * self.box.size(point.z)
             if step_is_fine.all():
                 left = near.grad - point.grad - (near.hess + point.hess) @ step / 2
@@ -211,7 +211,7 @@ class Potential:
     def fields(self, points: Sequence[Point], scalar: bool = False) -> dict[str, Any]:
         """The arguments of a `Solution` that holds `points`, or the only one if `scalar`."""
         shown, status, error = map(np.array, zip(*map(self._report, points), strict=True))
-        pick = (lambda array: jnp.asarray(array[0])) if scalar else jnp.asarray
+        pick = lambda array: jax.device_put(array[0] if scalar else array)
         values = self.coordinates.shown.split(shown)
         f, hidden_end = values.pop("free_energy"), values.pop("status")
         status[(status == Status.OK) & (hidden_end != 0)] = Status.BOUNDARY

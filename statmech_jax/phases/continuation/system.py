@@ -51,7 +51,7 @@ class System:
 
     @property
     def unknowns(self) -> np.ndarray:
-        """The indices in u of what is not active."""
+        """The indices in u of what is not held at a bound."""
         active = [h for condition in self.conditions for h in condition.active]
         return np.flatnonzero(np.array(active + [0] * len(self.potential.names)) == 0)
 
@@ -80,9 +80,10 @@ class System:
             ]
         except np.linalg.LinAlgError:
             return np.full(self.unknowns.size, np.nan), points
-        parts.append([p.f - points[0].f for p in points[1:]])
-        parts.append([self.extra(points[0])] if self.extra else [])
-        return np.concatenate(parts), points
+        more = [p.f - points[0].f for p in points[1:]] + (
+            [self.extra(points[0])] if self.extra else []
+        )
+        return np.concatenate([*parts, more]), points
 
     def jacobian(
         self, u: np.ndarray, level: int, base: np.ndarray, points: list[Point]

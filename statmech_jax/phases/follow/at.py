@@ -97,7 +97,8 @@ def _report(potential: Potential, arrival: Arrival, goals: Values) -> None:
     if count := int((arrival.reached & arrival.inexact).sum()):
         warnings.warn(
             f"{model.name}: at {count} of {len(points)} points, quadrature or rounding leaves the "
-            f"transition's {potential.names[0]} less accurate than {TOLERANCES * potential.tolerance:g}.",
+            f"transition's {potential.names[0]} less accurate than "
+            f"{TOLERANCES * potential.tolerance:g}.",
             ConvergenceWarning,
             stacklevel=4,
         )

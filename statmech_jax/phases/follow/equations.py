@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Float, Int, PyTree
 
-from statmech_jax._jax.arrays import Array
 from statmech_jax.core.problem import Values, nesting
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.phases.continuation.box import Box
@@ -62,7 +62,7 @@ class Origin(eqx.Module):
         return jnp.append(self.box.width(u)[:-1] / 2, size + 3 * (size - jnp.abs(u[-1])))
 
 
-class Defining(eqx.Module):
+class Residuals(eqx.Module):
     """The equations at one u, and what tells whether their root is still the same transition.
 
     Attributes:
@@ -105,8 +105,8 @@ class Equations:
         quadrature: QuadratureLevel,
         pressed: Array,
         decide: Array | bool,
-    ) -> Defining:
-        """The defining with the coordinates `pressed` active, or if `decide` those that press now."""
+    ) -> Residuals:
+        """The equations with the coordinates `pressed` held, or if `decide`, those that press."""
         condition, sense = self._loose, self.coordinates.sense
         n, count, pivots = sense.size, len(self.conditions), np.array(condition.pivots, int)
         params, ys = origin.params | params | {self.name: u[-1]}, u[:-1].reshape(count, n)
@@ -122,7 +122,11 @@ class Equations:
         side = origin.box.on_bound(u)
         multiplier = -sense * side.reshape(count, n) * grads[:count, :n]
         stiffness = jnp.abs(jnp.diagonal(hessians[:count], axis1=1, axis2=2)[:, :n]) * size
-        now = (multiplier > FORCE_ROUNDING * stiffness).at[0, pivots].set(condition.kind == "bound")
+        now = (
+            jnp.greater(multiplier, FORCE_ROUNDING * stiffness)
+            .at[0, pivots]
+            .set(condition.kind == "bound")
+        )
         pressed = jnp.where(decide, now, pressed)
         upper = u[:-1] - origin.box.bounds[0] > origin.box.bounds[1] - u[:-1]
         bound = jnp.where(upper, *origin.box.bounds[::-1]).reshape(count, n)
@@ -155,31 +159,31 @@ class Equations:
             f = self.coordinates.shown.split(self.coordinates.results(ys[0], params, quadrature))[
                 "free_energy"
             ]
-        return Defining(
+        return Residuals(
             jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection, drift
         )
 
     def linearize(
         self, origin: Origin, u: Array, params: Values, quadrature: QuadratureLevel
-    ) -> tuple[Defining, Array]:
-        """The defining at `u` and its Jacobian, without compiling a third derivative."""
+    ) -> tuple[Residuals, Array]:
+        """The residuals at `u` and their Jacobian, without compiling a third derivative."""
         nothing = jnp.zeros((len(self.conditions), self.coordinates.sense.size), bool)
         if self._loose.kind not in ("fold", "branch"):
 
-            def residual(u: Array) -> tuple[Array, Defining]:
-                defining = self.read(origin, u, params, quadrature, nothing, True)
-                return defining.residual, defining
+            def residual(u: Array) -> tuple[Array, Residuals]:
+                residuals = self.read(origin, u, params, quadrature, nothing, True)
+                return residuals.residual, residuals
 
             return jax.jacfwd(residual, has_aux=True)(u)[::-1]
 
-        def shifted(pressed: Array, step: Array) -> tuple[Array, Defining]:
-            defining = self.read(origin, u + step, params, quadrature, pressed, ~step.any())
-            return defining.pressed, defining
+        def shifted(pressed: Array, step: Array) -> tuple[Array, Residuals]:
+            residuals = self.read(origin, u + step, params, quadrature, pressed, ~jnp.any(step))
+            return residuals.pressed, residuals
 
         steps = (u + difference_steps(origin.box, u)) - u
-        definings = jax.lax.scan(shifted, nothing, jnp.vstack([0 * steps, jnp.diag(steps)]))[1]
-        jacobian = (definings.residual[1:] - definings.residual[0]).T / steps
-        return jax.tree.map(lambda stack: stack[0], definings), jacobian
+        residuals = jax.lax.scan(shifted, nothing, jnp.vstack([0 * steps, jnp.diag(steps)]))[1]
+        jacobian = (residuals.residual[1:] - residuals.residual[0]).T / steps
+        return jax.tree.map(lambda stack: stack[0], residuals), jacobian
 
     def attach(
         self, origin: Origin, moving: Values, fixed: Values, u: Array, pressed: Array, level: Array

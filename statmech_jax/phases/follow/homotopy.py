@@ -14,7 +14,7 @@ from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.phases.branches.equilibrium import TOLERANCES
 from statmech_jax.phases.continuation.corrector import Linearization, equilibrated, find_root
 from statmech_jax.phases.continuation.stationary import STEPS
-from statmech_jax.phases.follow.equations import Defining, Equations, Origin
+from statmech_jax.phases.follow.equations import Equations, Origin, Residuals
 
 FIRST_STEP, SHORTEST, MOST_STEPS = 1 / 8, 1e-9, 2000  # in t, which goes from 0 to 1
 MAX_CORRECTION, AIMED_STRAIN = 0.05, 0.4  # of a guess, in the metric, and the share to aim for
@@ -38,7 +38,7 @@ class Corrected(eqx.Module):
     """
 
     u: Array
-    defining: Defining
+    residuals: Residuals
     step: Array
     volume: Array
     error: Array
@@ -104,16 +104,16 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         allowed = jnp.clip(usual, *(share * origin.tolerance for share in NOISE_RANGE))
         settled = (noise.max() < jnp.minimum(MOST_NOISE, room)) & (noise[-1] < allowed)
         settled &= problem.is_valid(origin.params | params | {equations.name: new.u[-1]})
-        settled &= new.defining.imperfection <= new.slack
+        settled &= new.residuals.imperfection <= new.slack
         ratio = new.volume / old.volume
         smooth = (miss.max() < room) & (
             (ratio > 1 / VOLUME_CHANGE) & (ratio < VOLUME_CHANGE)
-            | (new.defining.pressed != old.defining.pressed).any()
+            | (new.residuals.pressed != old.residuals.pressed).any()
         )
         # Working variables may jump where a control becomes infinite, but the transition may not.
         leaps = (from_infinity & (state.t == 0) | to_infinity & (t == 1)) & (state.length < LEAP)
-        same = (new.defining.negative == old.defining.negative).all()
-        same &= new.defining.drift / old.defining.drift > KEPT
+        same = (new.residuals.negative == old.residuals.negative).all()
+        same &= new.residuals.drift / old.residuals.drift > KEPT
         same &= separation(new.u) @ apart > KEPT * (apart @ apart)
         good = settled & (first | same & (smooth | leaps & (miss[-1] < LEAP_CORRECTION)))
 
@@ -142,9 +142,9 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
     )
     going = lambda s: (s.t < 1) & (s.length > SHORTEST) & (s.steps < MOST_STEPS)
     end = jax.lax.while_loop(going, advance, start)
-    u, defining = end.corrected.u, end.corrected.defining
+    u, residuals = end.corrected.u, end.corrected.residuals
     inexact = end.corrected.error > TOLERANCES * origin.tolerance * origin.box.size(u)[-1]
-    return Arrival(end.t >= 1, u, defining.f, defining.pressed, end.level, inexact)
+    return Arrival(end.t >= 1, u, residuals.f, residuals.pressed, end.level, inexact)
 
 
 def _newton(
@@ -153,11 +153,11 @@ def _newton(
     """Newton's steps and then one look with each comparison rule, in one loop to compile once."""
 
     def solve(u: Array, probe: Array) -> Corrected:
-        def linearize(u: Array) -> Linearization[Defining]:
-            defining, jacobian = equations.linearize(
+        def linearize(u: Array) -> Linearization[Residuals]:
+            residuals, jacobian = equations.linearize(
                 origin, u, params, QuadratureLevel(level, probe)
             )
-            return Linearization(defining.residual, jacobian, defining)
+            return Linearization(residuals.residual, jacobian, residuals)
 
         steps = jnp.where(probe == 0, 1 + STEPS, 1)
         root = find_root(linearize, origin.box, u, np.arange(u.size), steps=steps)
@@ -175,7 +175,7 @@ def _newton(
         corrected = solve(kept.u, probe)
         error = jnp.maximum(kept.error, SAFETY * jnp.abs(corrected.step - kept.step)[-1])
         slack = kept.slack + 4 * jnp.abs(
-            corrected.defining.imperfection - kept.defining.imperfection
+            corrected.residuals.imperfection - kept.residuals.imperfection
         )
         return select(probe == 0, corrected, replace(kept, error=error, slack=slack))
 

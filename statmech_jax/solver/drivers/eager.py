@@ -45,7 +45,7 @@ class EagerDriver:
             return review(sense, start, last.info, frame, request.tolerance, request.max_steps)
 
         length, slot_at = queue.order()
-        slots = slot_at(np.arange(length))
+        slots = slot_at(np.arange(int(length)))
         for attempt in range(1 + REDRAWS):
             if not slots.size:
                 break

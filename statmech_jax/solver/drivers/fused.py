@@ -11,10 +11,9 @@ from functools import partial
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jaxtyping import Bool, Int, PyTree
 
-from statmech_jax._jax.arrays import select
+from statmech_jax._jax.arrays import Array, select
 from statmech_jax._jax.blocks import map_wanted_blocks
 from statmech_jax._jax.fusion.fuse import at_once, fused
 from statmech_jax._jax.fusion.packing import while_loop
@@ -43,7 +42,7 @@ class _Lanes(eqx.Module):
 
     @property
     def is_idle(self) -> Bool[Array, " lanes"]:
-        return self.start.newton.mode == Mode.IDLE  # type: ignore
+        return self.start.newton.mode == Mode.IDLE
 
 
 _Pool = tuple[_Lanes, tuple[Int[Array, ""], StateTable]]
@@ -147,7 +146,7 @@ class FusedDriver:
         last = self.iterate(step, first, start.config(known), landscape, share)
         now = replace(start, newton=last.state), last.info, lanes.attempt
         start, finished, attempt = fused(conclude, now, landscape.varying)(now)
-        return _Lanes(start, lanes.slot, attempt), finished, last.state.mode == Mode.MERGED  # type: ignore
+        return _Lanes(start, lanes.slot, attempt), finished, last.state.mode == Mode.MERGED
 
 
 def _fused_step(

@@ -9,7 +9,7 @@ from statmech_jax.core.problem import Problem
 
 
 class _Budget(NamedTuple):
-    """The most lanes, the most numbers in one of their arrays, and the starts of a lane in a call."""
+    """The most lanes, the most numbers in an array of them, and a lane's starts in one call."""
 
     lanes: int
     numbers: int

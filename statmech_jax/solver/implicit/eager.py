@@ -1,4 +1,4 @@
-"""First derivatives at concrete controls. The Hessian comes from the code that the search compiled."""
+"""First derivatives at concrete controls, with the Hessian that the search has compiled."""
 
 import jax
 import jax.numpy as jnp

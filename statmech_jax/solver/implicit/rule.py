@@ -45,7 +45,7 @@ def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
         is_scalar = [d.ndim == 1 for d in varying.values()] + [not d.ndim for d in shared.values()]
         is_small = len(is_scalar) <= FEW_CONTROLS and len(primals[2].status) <= FEW_POINTS
         if is_scalar and all(is_scalar) and is_small and not is_traced(primals):
-            return attach(*primals), eager_tangents(problem, *primals, varying | shared)
+            return attach(*primals), eager_tangents(problem, *primals, dots=varying | shared)
         return attach(*primals), jitted(*primals, varying, shared)
 
     values.defjvp(rule, symbolic_zeros=True)

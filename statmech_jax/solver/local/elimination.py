@@ -5,7 +5,7 @@ lanes. Large ones use a loop, so that they compile quickly.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from statmech_jax._jax.arrays import Array, fori_loop, namespace, set_at
 from statmech_jax.solver.chart import PerLane, PerScalar
 
 Record = TypeVar("Record")
-Same = TypeVar("Same", list[PerLane], PerScalar)
+Same = TypeVar("Same", bound=list[PerLane] | PerScalar)
 Vector = list[PerLane] | PerScalar
 Matrix = list[list[PerLane]] | Float[Array, "scalars scalars *lanes"]
 Pivoting = Callable[[int, PerLane, PerLane, PerLane], tuple[PerLane, Record]]
@@ -52,11 +52,11 @@ def substitute(multipliers: Matrix, own: Same) -> Same:
         follow = lambda i, step: set_at(
             step, i, step[i] - xp.einsum("j...,j...->...", multipliers[i], step)
         )
-        return fori_loop(1, len(own), follow, xp.array(own))
+        return cast(Same, fori_loop(1, len(own), follow, xp.array(own)))
     step: list[Array] = []
     for i, row in enumerate(multipliers):
         step.append(own[i] - sum(m * outer for m, outer in zip(row, step, strict=True)))
-    return step if isinstance(own, list) else xp.stack(step)
+    return cast(Same, step if isinstance(own, list) else xp.stack(step))
 
 
 def _eliminate_in_loop(

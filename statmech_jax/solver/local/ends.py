@@ -277,7 +277,7 @@ def _at_limit(
     verdict: Verdict,
     approach: _Approach,
     new: State,
-    admissible: Array,
+    admissible: ArrayLike,
 ) -> tuple[State, Flags, Flags]:
     """The best state once the pinned stage has found `new`.
 
@@ -293,7 +293,7 @@ def _at_limit(
     agrees = xp.abs(new.f - old.f) <= 4 * then.drop + SURELY * (old.f_error + new.f_error)
     better = xp.where(old.exists, agrees & (new.status <= old.status), approach.levels_off.all(0))
     limit = replace(new, f_error=new.f_error + xp.fmin(2 * now.drop, then.drop))
-    best = select(admissible & better, limit, old)
+    best = select(better & admissible, limit, old)
 
     adrift = fades & (now.stiffness <= 0) & (then.stiffness <= 0)
     best = replace(

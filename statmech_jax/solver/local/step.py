@@ -327,7 +327,7 @@ def _longer(state: NewtonState) -> PerScalar:
 
 
 def _may_move(sense: np.ndarray, unsettled: Bool[Array, "scalars lanes"]) -> Array:
-    """An outer gradient means little until the variables of the other sense are near their extremum."""
+    """An outer gradient means little until the inner variables of the other sense have settled."""
     allowed = np.ones((len(sense), 1), bool)
     for first in nesting(sense)[1:]:
         allowed = allowed & ((np.arange(len(sense)) >= first)[:, None] | ~unsettled[first:].any(0))

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from statmech_jax._jax.blocks import map_blocks, take_rows
 from statmech_jax._jax.fusion.graph import flatten
 from statmech_jax._jax.fusion.kernel import evaluate
-from statmech_jax._jax.fusion.scalars import NotScalar, Scalar, ScalarProgram, downstream
+from statmech_jax._jax.fusion.scalars import NotScalar, ScalarProgram, downstream
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.solver.chart import place, split
@@ -58,7 +58,7 @@ def _largest_change(problem: Problem, points: Points, shared: Values) -> Array:
     given = spread(r), points.controls, points.initial, jax.tree.map(spread, shared)
     example = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), given)
     program = ScalarProgram(flatten(formula, *example), jax.tree.leaves(example))
-    values: dict[Scalar, Array] = {
+    values: dict = {
         scalars[index]: array[:, *index]
         for scalars, array in zip(program.arguments, jax.tree.leaves(given), strict=True)
         for index in np.ndindex(scalars.shape)

@@ -95,7 +95,7 @@ class _Grid:
         self.winners = np.empty((len(line), call.problem.size))
 
     def search(self, points: np.ndarray, with_states: bool = True) -> Survey:
-        """Give `points` the whole search. Without `with_states` only the equilibria are returned."""
+        """Give `points` the whole search. The table of states is kept if `with_states`."""
         keep = lambda survey: survey if with_states else replace(survey, table=None)
         survey = run_now(search, self.call.problem, self._at(points), self.call.starts, True, keep)
         self._store(points, found := survey.equilibria)

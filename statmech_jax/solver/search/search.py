@@ -214,7 +214,7 @@ class Search:
         return driver.map_points(block, request.points, request.points.present)
 
     def _attainable(self, landscape: Landscape, first: int, r: PerScalar) -> PerLane:
-        """An f that the scalars from `first` on can reach from `r` while the others stay, or NaN."""
+        """An f that the scalars from `first` on can reach from `r` by themselves, or NaN."""
         xp, sense = namespace(r), self.problem.sense
         if first == nesting(sense)[-1]:
             return free_energy(

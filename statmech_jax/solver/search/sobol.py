@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 BITS = 8
-# The first direction numbers of Joe and Kuo (2008), as SciPy has them: one group for each dimension.
+# The first direction numbers of Joe and Kuo (2008), as SciPy has them: a group for each dimension.
 _DIRECTIONS = bytes.fromhex(
     "8040201008040201 80c0a0f088ccaaff 80c06090e85c8ec5 80c02050f874a293"
     "804020b0f8dc7a9d 80406030c82456fb 80c0a0d058943ee3 8040a0508824122d"
