@@ -5,8 +5,9 @@ The inputs and the outputs are pytrees whose leaves have the rows along their fi
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -95,26 +96,30 @@ def map_on_cores(function: Callable[[slice], PyTree], count: int, least: int, mo
     calls = workers * math.ceil(count / (workers * most)) or 1
     parts = [slice(count * i // calls, count * (i + 1) // calls) for i in range(calls)]
     whole: list[PyTree] = []
-    device = jax.default_device.value
 
     def call(part: slice) -> None:
-        # A setting made in a `with` block stays in its thread.
-        with jax.enable_x64(True), jax.default_device(device):
-            found = function(part)
+        found = jax.tree.map(np.asarray, function(part))
         if not whole:  # of two threads that come here at once, the first one's counts
             whole.append(blank_rows(found, count))
-        set_rows(
-            whole[0],
-            part,
-            take_rows(jax.tree.map(np.asarray, found), slice(part.stop - part.start)),
-        )
+        set_rows(whole[0], part, take_rows(found, slice(part.stop - part.start)))
+
+    in_threads([partial(call, part) for part in parts], workers)
+    return whole[0]
+
+
+def in_threads(tasks: Sequence[Callable[[], object]], workers: int) -> None:
+    """Run the tasks with JAX's present settings, which would otherwise stay in this thread."""
+    device = jax.default_device.value
+
+    def run(task: Callable[[], object]) -> None:
+        with jax.enable_x64(True), jax.default_device(device):
+            task()
 
     pool = ThreadPoolExecutor(workers)
     try:
-        list((map if workers == 1 else pool.map)(call, parts))
+        list((map if workers == 1 else pool.map)(run, tasks))
     finally:
         pool.shutdown(cancel_futures=True)
-    return whole[0]
 
 
 def cores() -> int:

@@ -9,16 +9,26 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, namespace, select_rows
-from statmech_jax._jax.blocks import map_blocks, map_on_cores, pad_rows, set_rows, take_rows
+from statmech_jax._jax.blocks import (
+    in_threads,
+    map_blocks,
+    map_on_cores,
+    pad_rows,
+    set_rows,
+    take_rows,
+)
 from statmech_jax.core.problem import FORMULA_WIDTH, Problem
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.eager import EagerDriver
 from statmech_jax.solver.drivers.fused import FusedDriver
 from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Points, Request
-from statmech_jax.solver.landscape import is_unrolled
+from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_last
+from statmech_jax.solver.results import free_energy
 from statmech_jax.solver.search.refinement import search_refining
 from statmech_jax.solver.search.search import Driver, Equilibria, Search, Survey, search_once
+from statmech_jax.solver.search.starts import first_start
 
 EAGER_NUMBERS = 2**22  # in the largest array of the eager driver, which bounds its memory
 EAGER_LANES = 2**13  # more would only leave the cache
@@ -114,6 +124,7 @@ def run_now(
         run = lambda points: kernel(replace(request, points=_padded(points, sizes.points)))
         least, most = sizes.block, sizes.points
     else:
+        problem.cached(_compile_side_by_side, lambda: _compile_side_by_side(problem, request))
 
         def run(points: Points) -> PyTree:
             with np.errstate(all="ignore"):
@@ -140,6 +151,19 @@ def search(problem: Problem, driver: Driver, starts: int, request: Request) -> S
 def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request) -> Equilibria:
     """The states that need no safeguards. The others are `FAILED`."""
     return _finished(problem, Search(driver, problem, request, starts).by_plain_newton())
+
+
+def _compile_side_by_side(problem: Problem, request: Request) -> None:
+    """Call what every eager search needs, so that one function is traced while another compiles."""
+    points, r = _padded(take_rows(request.points, slice(0)), 1), np.ones((problem.size, 1))
+    landscape = Landscape(problem, lanes_last(points.controls), request.shared, CHEAPEST)
+
+    def others() -> None:
+        with np.errstate(all="ignore"):
+            landscape.map(first_start, lanes_last(points.initial), points.present)
+            free_energy(landscape, r)
+
+    in_threads([lambda: landscape.expansion(r), others], 2)
 
 
 def _finished(problem: Problem, found: Equilibria) -> Equilibria:
