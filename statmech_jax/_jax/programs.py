@@ -15,6 +15,9 @@ from jaxtyping import PyTree
 from statmech_jax._jax.arrays import Array
 
 Atom = Var | Literal
+# XLA runs a program in one thread only if no array exceeds 512 bytes, and for a single point
+# handing its operations to other threads takes ten times as long as they do.
+NUMBERS_IN_A_VECTOR = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +27,17 @@ class Program:
     Attributes:
         shapes: What it returns, as a pytree of shapes.
         fixed: For each constant of `jaxpr`, its value if it stayed inside, and else `None`.
-        numbers: How many literals were taken out. They are the last constants of `jaxpr`, and
-            arrive in one vector.
+            The literals that were taken out follow them, and arrive in vectors.
     """
 
     jaxpr: Jaxpr
     shapes: PyTree
     fixed: tuple[object, ...]
-    numbers: int
 
     def __call__(self, constants: Sequence[Array], *arguments: PyTree) -> PyTree:
         given = iter(constants)
         values = [next(given) if value is None else value for value in self.fixed]
-        if self.numbers:
-            vector = next(given)
+        for vector in given:
             values += list(vector) if isinstance(vector, np.ndarray) else jnp.unstack(vector)
         outputs = eval_jaxpr(self.jaxpr, values, *jax.tree.leaves(arguments))
         return jax.tree.structure(self.shapes).unflatten(outputs)
@@ -72,10 +72,11 @@ def lift_constants(
     jaxpr = traced.jaxpr.replace(
         constvars=[*traced.jaxpr.constvars, *numbers], eqns=equations, outvars=outputs
     )
-    program = Program(
-        jaxpr, shapes, tuple(None if lifts else c for c, lifts in pairs), len(numbers)
-    )
-    return program, constants + ([np.array(list(numbers.values()))] if numbers else [])
+    values, size = np.array(list(numbers.values())), NUMBERS_IN_A_VECTOR
+    vectors = [values[first : first + size] for first in range(0, len(values), size)]
+    return Program(
+        jaxpr, shapes, tuple(None if lifts else c for c, lifts in pairs)
+    ), constants + vectors
 
 
 def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib import import_module
+from itertools import groupby
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -35,23 +36,30 @@ def run(names: Iterable[str], out: Path | str) -> list[Path]:
     """Write the named figures and tables, or all of them, into `out`, and return their files.
 
     Most of the time goes into tracing and compiling, so each paper gets a process of its own, which
-    compiles without optimising. A script that calls this needs a `__main__` guard.
+    compiles without optimising, and so do its `EXTRAS`.
+    A script that calls this needs a `__main__` guard.
     """
     papers = select(names)
     Path(out).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         # JAX has threads, so a fork is not safe.
         pool = lambda: ProcessPoolExecutor(1, get_context("spawn"), _compile_quickly)
-        futures = [
-            stack.enter_context(pool()).submit(_write, *paper, Path(out))
-            for paper in papers.items()
+        parts = [
+            (paper, part) for paper, listed in papers.items() for part in _parts(paper, listed)
         ]
+        futures = [stack.enter_context(pool()).submit(_write, *part, Path(out)) for part in parts]
         return [path for future in futures for path in future.result()]
+
+
+def _parts(paper: str, names: list[str]) -> list[list[str]]:
+    """The items without the paper's `EXTRAS`, which share no model with them, and then those."""
+    extras = getattr(import_module(f"{__name__}.{paper}"), "EXTRAS", ())
+    return [list(part) for _, part in groupby(names, lambda name: name in extras)]
 
 
 def _compile_quickly() -> None:
     jax.config.update("jax_disable_most_optimizations", True)
-    # The other paper has the other core, so handing each small call to a thread only costs time.
+    # The other processes have the other cores, so handing each small call to a thread only costs time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 

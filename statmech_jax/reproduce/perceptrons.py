@@ -17,3 +17,4 @@ ITEMS: dict[str, Callable[[Path], list[Path]]] = {
     "perceptrons_rsb": perceptron_extras.capacity_against_size,
     "perceptrons_rules": perceptron_extras.error_against_cost,
 }
+EXTRAS = ("perceptrons_rsb", "perceptrons_rules")
