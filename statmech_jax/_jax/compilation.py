@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from statmech_jax._jax.blocks import cores
+
 PROGRAMS_KEPT = 256  # executables that outlive their models, for a model that is defined again
 
 
@@ -31,6 +33,7 @@ def compiler_options(optimization: Optimization) -> dict[str, object]:
         # XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if optimization < Optimization.FULL and jax.default_backend() == "cpu":
+        options["xla_cpu_parallel_codegen_split_count"] = cores()  # each part costs time to set up
         if not jax.config.values["jax_disable_most_optimizations"]:
             options["xla_backend_optimization_level"] = int(optimization)
         if jax.__version_info__ < (0, 11):

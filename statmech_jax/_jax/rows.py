@@ -16,6 +16,7 @@ from jaxtyping import Float, PyTree, PyTreeDef
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax._jax.blocks import pad_rows
+from statmech_jax._jax.fusion.sharing import shared
 
 
 @jax.tree_util.register_static
@@ -69,9 +70,8 @@ def over_blocks(function: Callable[[PyTree], PyTree], block: int, rows: Rows, co
     cut = lambda i: Rows(
         jax.lax.dynamic_slice_in_dim(rows.matrix, i * block, block, 1), rows.layout
     )
-    one = jax.jit(
-        lambda part: Rows.of(function(part.unpacked()))
-    )  # jitted, so that it is traced once
+    one = shared(lambda part: Rows.of(function(part.unpacked())), jax.eval_shape(cut, 0))
+    one = jax.jit(one)  # so that it is traced once
     matrix, layout = one.eval_shape(cut(0))
     paste = lambda i, whole: jax.lax.dynamic_update_slice_in_dim(
         whole, one(cut(i)).matrix, i * block, 1
