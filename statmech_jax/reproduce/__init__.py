@@ -1,5 +1,6 @@
 """The figures and tables of the two papers, by name."""
 
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -59,6 +60,10 @@ def _parts(paper: str, names: list[str]) -> list[list[str]]:
 
 def _compile_quickly() -> None:
     jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):  # later ones abort on this flag
+        os.environ["XLA_FLAGS"] = (
+            f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
+        )
     # The other processes have the other cores, so handing each small call to a thread only costs time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
