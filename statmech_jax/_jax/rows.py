@@ -7,12 +7,12 @@ formula.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree, PyTreeDef
+from jaxtyping import Float, PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax._jax.blocks import pad_rows
@@ -24,7 +24,7 @@ from statmech_jax._jax.fusion.sharing import shared
 class _Layout:
     """The structure of a pytree, and for each leaf its shape in one lane and its type."""
 
-    tree: PyTreeDef
+    tree: Any
     leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
 

@@ -64,7 +64,7 @@ def _compile_quickly() -> None:
         os.environ["XLA_FLAGS"] = (
             f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
         )
-    # The other processes have the other cores, so handing each small call to a thread only costs time.
+    # The other processes have the other cores, so a thread for each small call only costs time.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 

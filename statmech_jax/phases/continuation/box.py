@@ -26,8 +26,8 @@ GAP_MARGIN = 1.5  # a step of this many gaps reaches the end
 LARGEST_EXPONENT = 200  # of a step in the logarithm of a distance
 REMEMBERED = 200  # results: a few steps' worth
 
-Vector = Float[np.ndarray, " components"]
-"""A z, or a step. Under a trace a JAX array stands in for it."""
+Vector = Float[Any, " components"]
+"""A z or a step: a NumPy array, or a traced one."""
 
 _Result = TypeVar("_Result")
 

@@ -33,8 +33,8 @@ class Linearization(NamedTuple, Generic[Evaluation]):
         evaluation: Whatever else the caller wants to keep.
     """
 
-    residual: Float[np.ndarray, " equations"]
-    matrix: Float[np.ndarray, "unknowns unknowns"]
+    residual: Float[Any, " equations"]
+    matrix: Float[Any, "unknowns unknowns"]
     evaluation: Evaluation
 
 

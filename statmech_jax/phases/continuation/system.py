@@ -7,7 +7,7 @@ import numpy as np
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import SAFETY
-from statmech_jax.phases.continuation.box import Box
+from statmech_jax.phases.continuation.box import Box, Vector
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import Linearization, axis, find_root
 from statmech_jax.phases.continuation.potential import LEAST_ULPS, Point, Potential
@@ -171,7 +171,7 @@ class System:
         return rounding
 
 
-def difference_steps(box: Box, u: np.ndarray, length: float = DIFFERENCE) -> np.ndarray:
+def difference_steps(box: Box, u: Vector, length: float = DIFFERENCE) -> np.ndarray:
     """An inward step in each component, for a Jacobian by differences."""
     return box.inward(u) * (length * box.size(u) + LEAST_ULPS * EPS * abs(u))
 

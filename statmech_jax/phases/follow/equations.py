@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Float, Int, PyTree
 
+from statmech_jax._jax.arrays import Array
 from statmech_jax.core.problem import Values, nesting
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.phases.continuation.box import Box
