@@ -1,4 +1,4 @@
-"""What a family of models needs beyond `sm.model`. The built-in ones use nothing else."""
+"""What a family of models needs beyond `sm.model`. The built-in models use nothing else."""
 
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.derivatives import preserve_custom_jvp

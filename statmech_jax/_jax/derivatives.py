@@ -45,10 +45,14 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def gated(factor: ArrayLike, tangent: Array) -> Array:
-    """`factor * tangent`, in which a zero hides even a NaN, in forward and in reverse mode."""
-    gate = lambda _, value: jnp.where(jnp.abs(value) > 0, factor * value, 0.0)
+    """`factor * tangent`, for a factor that is not finite, and 0 where the tangent is.
+
+    In reverse mode a NaN counts as 0 too, since a loss that masks out a NaN value sends one back.
+    """
+    forward = lambda _, value: jnp.where(value != 0, factor * value, 0.0)
+    reverse = lambda _, value: jnp.where(jnp.abs(value) > 0, factor * value, 0.0)
     # A linear solve is the one public way to state a linear map together with its transpose.
-    return jax.lax.custom_linear_solve(lambda x: x, tangent, gate, gate)
+    return jax.lax.custom_linear_solve(lambda x: x, tangent, forward, reverse)
 
 
 def unlike(index: int) -> float:

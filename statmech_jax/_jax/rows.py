@@ -66,18 +66,14 @@ def map_lanes(kernel: Callable[[Rows, np.int32], Rows], lanes: PyTree, most: int
 
 def over_blocks(function: Callable[[PyTree], PyTree], block: int, rows: Rows, count: Array) -> Rows:
     """The kernel for `map_lanes`: `function` on each block of lanes that holds a real one."""
+    first = Rows(rows.matrix[:, :block], rows.layout)
+    one = jax.jit(shared(lambda part: Rows.of(function(part.unpacked())), first))
+    matrix, layout = one.eval_shape(first)
 
-    cut = lambda i: Rows(
-        jax.lax.dynamic_slice_in_dim(rows.matrix, i * block, block, 1), rows.layout
-    )
-    one = shared(lambda part: Rows.of(function(part.unpacked())), jax.eval_shape(cut, 0))
-    one = jax.jit(one)  # so that it is traced once
-    matrix, layout = one.eval_shape(cut(0))
-    paste = lambda i, whole: jax.lax.dynamic_update_slice_in_dim(
-        whole, one(cut(i)).matrix, i * block, 1
-    )
+    def paste(i: int, whole: Array) -> Array:
+        part = Rows(jax.lax.dynamic_slice_in_dim(rows.matrix, i * block, block, 1), rows.layout)
+        return jax.lax.dynamic_update_slice_in_dim(whole, one(part).matrix, i * block, 1)
+
+    blocks = jax.lax.div(count + (block - 1), np.int32(block))
     zeros = jnp.zeros((matrix.shape[0], rows.matrix.shape[1]))
-    return Rows(
-        jax.lax.fori_loop(0, jax.lax.div(count + (block - 1), np.int32(block)), paste, zeros),
-        layout,
-    )
+    return Rows(jax.lax.fori_loop(0, blocks, paste, zeros), layout)

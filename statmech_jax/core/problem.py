@@ -28,7 +28,7 @@ Values = dict[str, Any]
 Evaluate = Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
 _Built = TypeVar("_Built")
 
-FORMULA_WIDTH = 16  # a model with no larger array is a formula, which costs less than a Newton step
+FORMULA_WIDTH = 16  # the largest array of a formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +112,11 @@ class Problem:
         """Whether an end of a domain depends on anything."""
         return any(isinstance(end, _Part) for end in (*self.lower.values(), *self.upper.values()))
 
+    @property
+    def is_formula(self) -> bool:
+        """Whether an evaluation costs less than a Newton step."""
+        return not self.averages.present and self.width <= FORMULA_WIDTH
+
     def shown(self, f: Any, outputs: Values) -> Values:
         """The results, and under "free_energy" what a solution shows as that."""
         change = self.model.reparametrization
@@ -137,8 +142,7 @@ class Problem:
 
     def kernel(self, function: Callable[..., Any], *static: Hashable, full: bool = False) -> Kernel:
         """`function(self, *static, ...)`, compiled quickly, or if `full`, to run fast."""
-        is_formula = not self.averages.present and self.width <= FORMULA_WIDTH
-        quick = Optimization.NONE if is_formula else Optimization.SOME
+        quick = Optimization.NONE if self.is_formula else Optimization.SOME
         optimization = Optimization.FULL if full else quick
         build = lambda: Kernel(partial(function, self, *static), optimization)
         return self.cached((function, *static, full), build)

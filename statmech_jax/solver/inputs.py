@@ -1,7 +1,7 @@
 """From the arguments of a call to a checked request."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import equinox as eqx
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace
+from statmech_jax._jax.blocks import pad_rows, take_rows
 from statmech_jax.core.controls import as_float, complete, grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
@@ -48,9 +49,14 @@ class Request(eqx.Module):
         """The number of points."""
         return len(self.points.present)
 
-    def with_points(self, function: Callable[[Points], Points]) -> "Request":
-        """The request for `function(points)`."""
-        return replace(self, points=function(self.points))
+    def take(self, index: slice | np.ndarray) -> "Request":
+        """The request for some of the points."""
+        return replace(self, points=take_rows(self.points, index))
+
+    def padded(self, count: int) -> "Request":
+        """The request with absent points added, up to `count`."""
+        present = namespace(self.points).pad(self.points.present, (0, count - self.count))
+        return replace(self, points=replace(pad_rows(self.points, count), present=present))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution
 from statmech_jax.solver.drivers.choice import should_fuse
-from statmech_jax.solver.drivers.dispatch import locate_now, locate_traced
+from statmech_jax.solver.drivers.concrete import locate_now
+from statmech_jax.solver.drivers.traced import locate_traced
 from statmech_jax.solver.implicit.rule import differentiable
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.neighbours.grid import locate_on_grid

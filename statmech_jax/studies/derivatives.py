@@ -33,7 +33,7 @@ def differentiate(
     call = prepare(model, options, controls)
     found, slopes = locate(call, bool(pairs) or is_traced(call.request), fused), {}
     if pairs:
-        request = call.request.with_points(lambda points: replace(points, initial={}))
+        request = replace(call.request, points=replace(call.request.points, initial={}))
         slopes = _all_slopes(call.problem, pairs, request, found, bool(fused))
     shaped = {pair: slopes[pair].reshape(call.shape + slopes[pair].shape[1:]) for pair in pairs}
     return assemble(call, found), shaped

@@ -79,3 +79,9 @@ def test_the_point_at_which_a_state_reaches_an_end_is_followed():
 def test_a_wrong_call_is_explained(controls, error, message):
     with pytest.raises(error, match=message):
         spinodal().at(**controls)
+
+
+def test_concrete_controls_give_their_value_inside_jit():
+    (continuous,) = diagram(blume_capel, "D", (0, 0.6), T=0.5).transitions
+    scaled = jax.jit(lambda scale: scale * continuous.at(T=0.6))
+    np.testing.assert_allclose(scaled(2.0), 1.2 * np.log(2 / 0.6 - 2), rtol=1e-12)

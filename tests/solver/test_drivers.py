@@ -1,6 +1,9 @@
 """The two drivers agree, the choice between them is counted, and little is compiled."""
 
 import gc
+import os
+import subprocess
+import sys
 import warnings
 import weakref
 from functools import partial
@@ -15,7 +18,7 @@ from scipy.stats import qmc
 import statmech_jax as sm
 from benchmarks.measure import count_compilations
 from statmech_jax.core.problem import trace
-from statmech_jax.solver.drivers import choice, dispatch
+from statmech_jax.solver.drivers import choice, concrete
 from statmech_jax.solver.search.sobol import sobol
 from tests.solver import models
 
@@ -64,16 +67,49 @@ def test_eager_and_traced_derivatives_agree():
     assert_allclose(jax.jacrev(m)(0.7), jax.jit(jax.jacrev(m))(0.7), rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("value", "coefficient", "slope"),
+    [
+        (3.0, lambda c: c, 2),
+        (np.float32(3), lambda c: c, 2),
+        (0.3, lambda c: jnp.exp(1j * c), -2 * np.sin(0.3)),
+    ],
+    ids=["float", "float32", "complex"],
+)
+def test_a_closed_over_number_of_any_type_has_an_eager_derivative(value, coefficient, slope):
+    def x(c):
+        closed = coefficient(c)
+        return sm.solve(sm.model(x=sm.Min())(lambda x, a: (x - a * jnp.real(closed)) ** 2), a=2.0)[
+            "x"
+        ]
+
+    assert_allclose(jax.jvp(x, (value,), (type(value)(1),))[1], slope, rtol=1e-12)
+
+
+def test_a_bad_point_does_not_hide_a_nan_that_arrives_at_a_good_one():
+    m, T = lambda T: sm.solve(sm.classics.curie_weiss(), T=T)["m"], jnp.array([0.5, -1])
+    assert_array_equal(jax.grad(lambda T: jnp.sqrt(m(T)[0] - 2))(T), [np.nan, 0])
+    assert_array_equal(jax.jvp(m, (T,), (jnp.array([np.nan, 0]),))[1], [np.nan, 0])
+
+
+def test_an_observable_that_gives_a_critical_variable_no_weight_keeps_its_derivative():
+    @sm.model(x=sm.Min(shape=2))
+    def soft(x, a):
+        return x[0] ** 4 + (a - 1) * x[0] ** 2 + (x[1] - a) ** 2, {"w": jnp.array([0.0, 1]) @ x}
+
+    assert_allclose(jax.grad(lambda a: sm.solve(soft, a=a)["w"])(1.0), 1, rtol=1e-12)
+
+
 @pytest.fixture
 def drivers(monkeypatch):
     """Whether each search was given the fused driver. All run eagerly, which compiles less."""
-    chosen, run_now = [], dispatch.run_now
+    chosen, run_now = [], concrete.run_now
 
     def recording(method, problem, request, starts, fused, keep):
         chosen.append(fused)
         return run_now(method, problem, request, starts, False, keep)
 
-    monkeypatch.setattr(dispatch, "run_now", recording)
+    monkeypatch.setattr(concrete, "run_now", recording)
     monkeypatch.setattr(choice, "WORTH_FUSING", 4 * choice.WORK_OF_A_CALL)
     return chosen
 
@@ -172,6 +208,18 @@ def test_models_that_differ_only_in_a_derivative_rule_or_a_callback_share_no_cod
     for define in (with_rule, with_callback):
         found = [sm.solve(define(c), h=1.0, options=LOCAL)["x"] for c in (1.0, 1.5)]
         assert_allclose(found, [1, 1.5], rtol=1e-10)
+
+
+def test_nor_do_those_whose_tables_jax_keeps_out_of_the_program():
+    script = """
+import numpy as np, statmech_jax as sm
+for total in (1, 2):
+    table = np.pad([total], (0, 5000))
+    model = sm.model(x=sm.Min())(lambda x, a: (x - (a * table).sum()) ** 2)
+    assert abs(sm.solve(model, a=1.0)["x"] - total) < 1e-12
+"""
+    environment = os.environ | {"JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": "1"}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
 
 
 def test_a_model_that_is_no_longer_used_is_freed():

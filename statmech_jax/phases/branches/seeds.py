@@ -15,7 +15,7 @@ from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.corrector import axis
 from statmech_jax.phases.continuation.potential import Gauge, Point, Potential
 from statmech_jax.phases.continuation.stationary import MANY_STEPS, assess, correct
-from statmech_jax.solver.search.survey import all_states
+from statmech_jax.solver.search.all_states import all_states
 
 # An end is singular if the curvature at its bound is so many times that a little way inside.
 DIVERGING, BESIDE_END, BESIDE_GAPS = 10, 1e-7, 1e3

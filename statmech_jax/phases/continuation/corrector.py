@@ -20,7 +20,7 @@ SHARPEST = 2e-14  # a step, relative to `Box.size`, below which a special point 
 ROUNDING = 1e-11  # a step that is accepted without a look at the noise, once steps stop shrinking
 NOISY = 1e-3  # a step above which no noise is to blame
 CONTRACTION = 3  # steps that shrink by less have stalled
-DIVERGENCE, DIVERGING = 30, 1e-9  # a step that grows so much, from at least this size, has left
+DIVERGING = 1e-9  # a step from which on growth is no rounding
 
 Evaluation = TypeVar("Evaluation")
 
@@ -65,6 +65,7 @@ def find_root(
     steps: int | Array,
     accuracy: float = SHARPEST,
     radius: float = np.inf,
+    growth: float = np.inf,
     noise: Callable[[Vector, Linearization[Evaluation]], Vector] | None = None,
 ) -> Correction[Evaluation]:
     """Iterate from `start`, in the components `unknowns`.
@@ -77,6 +78,7 @@ def find_root(
         steps: The most evaluations.
         accuracy: The relative step at which to stop.
         radius: How far the root may lie from `start`.
+        growth: How much longer a step may be than the one before.
         noise: The rounding error of the equations. Steps that it explains count as converged.
     """
     xp, width = start.__array_namespace__(), box.width(start)
@@ -99,7 +101,7 @@ def find_root(
                 left <= floor + 2 * xp.abs(response) @ noise(u, linear)
             ).all()
             converged = cond(stalled & ~converged, is_noise, lambda: converged)
-        diverges = (length > DIVERGENCE * before.length) & (before.length > DIVERGING)
+        diverges = (length > growth * before.length) & (before.length > DIVERGING)
         near = (((moved - start) / width) ** 2).sum() <= radius**2
         goes_on = ~converged & ~stuck & ~diverges & near & (before.steps_left > 1)
         return Correction(

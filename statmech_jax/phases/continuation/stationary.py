@@ -13,6 +13,7 @@ from statmech_jax.phases.continuation.potential import Point, Potential
 
 STEPS, MANY_STEPS = 9, 30  # from a predictor's guess, and from one that may be poor
 ACCURACY = 1e-13  # the relative step at which a point of a branch has converged
+GROWTH = 30  # of a Newton step that has left its branch
 MARGIN = 0.1  # of the tolerance, since transitions are less well conditioned than states
 STEEP = 0.05  # a tangent with less of the control in it is near a fold
 
@@ -49,7 +50,14 @@ def correct(
         return linear.evaluation.noise[free]
 
     root = find_root(
-        linearize, potential.box, z, columns, steps=steps, accuracy=ACCURACY, noise=noise
+        linearize,
+        potential.box,
+        z,
+        columns,
+        steps=steps,
+        accuracy=ACCURACY,
+        growth=GROWTH,
+        noise=noise,
     )
     if not root.converged:
         return None

@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_context
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import take_rows
@@ -56,7 +58,9 @@ def follow(potential: Potential, event: Event, target: float, controls: Values) 
         arrivals = [kernel(origin, take_rows(frozen, i)) for i in range(count)]
         arrival = jax.tree.map(lambda *parts: np.stack(parts), *arrivals)
     if event.kind in ("continuous", "first_order"):
-        arrival = replace(arrival, reached=_is_equilibrium(potential, arrival, frozen))
+        # Inside a `jit`, concrete controls must still give a concrete answer.
+        with nullcontext() if is_traced(arrival) else eval_context():
+            arrival = replace(arrival, reached=_is_equilibrium(potential, arrival, frozen))
     if not is_traced(arrival):
         _report(potential, arrival, frozen)
     moving = {n: goals[n] for n in controls if is_traced(goals[n])}
@@ -84,7 +88,7 @@ def _is_equilibrium(potential: Potential, arrival: Arrival, goals: Values) -> Ar
         reparametrization and reparametrization.free_energy
     )
     lead = lead if is_ordered else xp.abs(lead)
-    rounding = xp.where(arrival.pressed.any(axis=(1, 2)), ROUNDING_ON_BOUND, ROUNDING)
+    rounding = xp.where(arrival.active.any(axis=(1, 2)), ROUNDING_ON_BOUND, ROUNDING)
     noise = TOLERANCES * potential.tolerance if problem.averages.probes else rounding
     return arrival.reached & ~(lead > noise * xp.maximum(1.0, xp.abs(arrival.f)))
 
@@ -121,7 +125,7 @@ def _attach(
         ok = arrival.reached
         safe = lambda values: {n: jnp.where(ok, v, origin.params[n]) for n, v in values.items()}
         u = jnp.where(ok, arrival.u, origin.u)
-        value = equations.attach(origin, safe(moving), safe(fixed), u, arrival.pressed, level)[-1]
+        value = equations.attach(origin, safe(moving), safe(fixed), u, arrival.active, level)[-1]
         return jnp.where(ok, value, jnp.nan) + nan_tangent(~ok, moving)
 
     return jax.vmap(one)(moving, fixed, arrival)

@@ -66,7 +66,7 @@ class Residuals(eqx.Module):
     """The equations at one u, and what tells whether their root is still the same transition.
 
     Attributes:
-        pressed: The coordinates that are held on a bound.
+        active: The coordinates that are held on a bound.
         negative: The number of negative curvatures in each block of each state.
         imperfection: The gradient along the null vectors at a branch point, which must vanish.
         drift: Its slope in the control at a fold, else 1. A fold's equations also hold at a
@@ -75,7 +75,7 @@ class Residuals(eqx.Module):
 
     residual: Array
     f: Array
-    pressed: Array
+    active: Array
     negative: Array
     imperfection: Array
     drift: Array
@@ -103,10 +103,10 @@ class Equations:
         u: Array,
         params: Values,
         quadrature: QuadratureLevel,
-        pressed: Array,
+        active: Array,
         decide: Array | bool,
     ) -> Residuals:
-        """The equations with the coordinates `pressed` held, or if `decide`, those that press."""
+        """The equations with the coordinates `active` held, or if `decide`, those that press."""
         condition, sense = self._loose, self.coordinates.sense
         n, count, pivots = sense.size, len(self.conditions), np.array(condition.pivots, int)
         params, ys = origin.params | params | {self.name: u[-1]}, u[:-1].reshape(count, n)
@@ -127,15 +127,15 @@ class Equations:
             .at[0, pivots]
             .set(condition.kind == "bound")
         )
-        pressed = jnp.where(decide, now, pressed)
+        active = jnp.where(decide, now, active)
         upper = u[:-1] - origin.box.bounds[0] > origin.box.bounds[1] - u[:-1]
         bound = jnp.where(upper, *origin.box.bounds[::-1]).reshape(count, n)
 
         parts, negative, drift = [], [], jnp.ones(())
         for i in range(count):
-            active, unit = jnp.append(pressed[i], False), jnp.diag(np.append(sense, 0.0))
-            grad = jnp.where(active, jnp.append(sense * (ys[i] - bound[i]), 0.0), grads[i])
-            hess = jnp.where(active | active[:, None], unit, hessians[i])
+            held, unit = jnp.append(active[i], False), jnp.diag(np.append(sense, 0.0))
+            grad = jnp.where(held, jnp.append(sense * (ys[i] - bound[i]), 0.0), grads[i])
+            hess = jnp.where(held | held[:, None], unit, hessians[i])
             if condition.kind == "bound":
                 parts += [grad[:n], grads[i, pivots[:1]]]
             else:
@@ -160,7 +160,7 @@ class Equations:
                 "free_energy"
             ]
         return Residuals(
-            jnp.concatenate(parts), f, pressed, jnp.array(negative), imperfection, drift
+            jnp.concatenate(parts), f, active, jnp.array(negative), imperfection, drift
         )
 
     def linearize(
@@ -176,9 +176,9 @@ class Equations:
 
             return jax.jacfwd(residual, has_aux=True)(u)[::-1]
 
-        def shifted(pressed: Array, step: Array) -> tuple[Array, Residuals]:
-            residuals = self.read(origin, u + step, params, quadrature, pressed, ~jnp.any(step))
-            return residuals.pressed, residuals
+        def shifted(active: Array, step: Array) -> tuple[Array, Residuals]:
+            residuals = self.read(origin, u + step, params, quadrature, active, ~jnp.any(step))
+            return residuals.active, residuals
 
         steps = (u + difference_steps(origin.box, u)) - u
         residuals = jax.lax.scan(shifted, nothing, jnp.vstack([0 * steps, jnp.diag(steps)]))[1]
@@ -186,14 +186,14 @@ class Equations:
         return jax.tree.map(lambda stack: stack[0], residuals), jacobian
 
     def attach(
-        self, origin: Origin, moving: Values, fixed: Values, u: Array, pressed: Array, level: Array
+        self, origin: Origin, moving: Values, fixed: Values, u: Array, active: Array, level: Array
     ) -> Array:
         """The root `u`, with its derivatives of any order in the controls `moving`."""
 
         def residual(u: Array, moving: Values, rest: PyTree) -> Array:
-            origin, fixed, pressed, level = rest
+            origin, fixed, active, level = rest
             quadrature = QuadratureLevel(level, np.int32(0))
-            return self.read(origin, u, fixed | moving, quadrature, pressed, False).residual
+            return self.read(origin, u, fixed | moving, quadrature, active, False).residual
 
         @jax.custom_jvp
         def root(moving: Values, u: Array, rest: PyTree) -> Array:
@@ -207,7 +207,7 @@ class Equations:
             rows = jax.lax.stop_gradient(equilibrated(jacobian, rest[0].width(u))[1])
             return u, -jnp.linalg.solve(jacobian / rows[:, None], push / rows)
 
-        return root(moving, u, (origin, fixed, pressed, level))
+        return root(moving, u, (origin, fixed, active, level))
 
     def _negative(self, hess: Array, width: Array) -> list[Array]:
         """The negative curvatures of each nested block, apart from those that define the point."""

@@ -51,7 +51,7 @@ class Arrival(eqx.Module):
     reached: Array
     u: Array
     f: Array
-    pressed: Array
+    active: Array
     level: Array
     inexact: Array
 
@@ -108,7 +108,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
         ratio = new.volume / old.volume
         smooth = (miss.max() < room) & (
             (ratio > 1 / VOLUME_CHANGE) & (ratio < VOLUME_CHANGE)
-            | (new.residuals.pressed != old.residuals.pressed).any()
+            | (new.residuals.active != old.residuals.active).any()
         )
         # Working variables may jump where a control becomes infinite, but the transition may not.
         leaps = (from_infinity & (state.t == 0) | to_infinity & (t == 1)) & (state.length < LEAP)
@@ -144,7 +144,7 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
     end = jax.lax.while_loop(going, advance, start)
     u, residuals = end.corrected.u, end.corrected.residuals
     inexact = end.corrected.error > TOLERANCES * origin.tolerance * origin.box.size(u)[-1]
-    return Arrival(end.t >= 1, u, residuals.f, residuals.pressed, end.level, inexact)
+    return Arrival(end.t >= 1, u, residuals.f, residuals.active, end.level, inexact)
 
 
 def _newton(

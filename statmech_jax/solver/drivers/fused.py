@@ -85,19 +85,15 @@ class FusedDriver:
                 fresh &= may_follow | (place < queue.count)
             lanes = replace(lanes, slot=jnp.where(fresh, slot_at(place), lanes.slot))
             leader = queue.point(lanes.slot) * queue.starts
-            known = (
-                StateTable(table.rows[leader]).states if is_led else State.none(lanes.start.pinned)
-            )
+            leading = StateTable(table.rows[leader])
+            known = leading.states if is_led else State.none(lanes.start.pinned)
             known = replace(known, f=jnp.where(lanes.slot == leader, jnp.nan, known.f))
             begins = fresh | (lanes.is_idle & ~vacant)
             lanes, finished, merged = self._advance(queue, request, lanes, begins, known)
             rows = StateTable.of(lanes.start.best).rows
-            rows = jnp.where(merged[:, None], table.rows[leader], rows) if is_led else rows
-            rows = (
-                jnp.asarray(table.rows)
-                .at[jnp.where(finished, lanes.slot, slots)]
-                .set(rows, mode="drop")
-            )
+            rows = jnp.where(merged[:, None], leading.rows, rows) if is_led else rows
+            target = jnp.where(finished, lanes.slot, slots)
+            rows = jnp.asarray(table.rows).at[target].set(rows, mode="drop")
             return lanes, (taken + fresh.sum(dtype=jnp.int32), StateTable(rows))
 
         def has_work(pool: _Pool) -> Array:
@@ -123,10 +119,8 @@ class FusedDriver:
     ) -> tuple[_Lanes, Array, Array]:
         """Begin some starts, step, and review. Also says which have finished, and which merged."""
         landscape = queue.landscape.take(queue.point(lanes.slot))
-        problem, frame = (
-            landscape.problem,
-            lambda varying, r: replace(landscape, varying=varying).frame(r),
-        )
+        problem = landscape.problem
+        frame = lambda varying, r: replace(landscape, varying=varying).frame(r)
 
         def refill(start: StartState, fixed: tuple[Values, Array, Array]) -> StartState:
             varying, r, begins = fixed
@@ -155,22 +149,14 @@ def _fused_step(
     """The evaluation and the step in one kernel, or beside an average, the step alone."""
 
     def advance(now: tuple[Carry, Expansion | None], fixed: tuple[Config, Values]) -> Carry:
-        (carry, expansion), here = now, replace(landscape, varying=fixed[1])
-        return step(
-            carry,
-            fixed[0],
-            here.frame(carry.r),
-            here.expansion(carry.r) if expansion is None else expansion,
-        )
+        (carry, expansion), (config, varying) = now, fixed
+        here = replace(landscape, varying=varying)
+        expansion = here.expansion(carry.r) if expansion is None else expansion
+        return step(carry, config, here.frame(carry.r), expansion)
 
-    expand = (
-        shared(landscape.expansion, example.r)
-        if landscape.problem.averages.present
-        else lambda r: None
-    )
-    kernel = fused(
-        advance, (example, jax.eval_shape(expand, example.r)), (config, landscape.varying)
-    )
+    is_apart, fixed = landscape.problem.averages.present, (config, landscape.varying)
+    expand = shared(landscape.expansion, example.r) if is_apart else lambda r: None
+    kernel = fused(advance, (example, jax.eval_shape(expand, example.r)), fixed)
     return lambda carry: kernel((carry, expand(carry.r)))
 
 

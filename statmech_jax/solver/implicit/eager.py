@@ -24,7 +24,10 @@ from statmech_jax.solver.states import State
 def eager_tangents(
     problem: Problem, varying: Values, shared: Values, found: Equilibria, dots: Values
 ) -> tuple[Array, Values]:
-    """The tangents of f and of the values, for tangents `dots` of scalar controls."""
+    """The tangents of f and of the values, for tangents `dots` of scalar controls.
+
+    No variable may be critical.
+    """
     varying, shared, found = jax.tree.map(np.asarray, (varying, shared, found))
     levels, terms = derivative_level(problem, found.level), []
     for name, dot in dots.items():
@@ -48,10 +51,9 @@ def _slopes(landscape: Landscape, state: State, name: str) -> tuple[Array, Value
     """The derivatives of f and of the values in one control."""
     r = derivative_position(state.r, state.end, state.constraint, landscape.frame(state.r))
     unit, still = {name: np.ones(r.shape[-1])}, np.zeros_like(r)
-    # f is stationary in v, so its derivative exists even where that of v does not.
     force, (f, _) = landscape.map(_changes, r, still, unit)
-    step, singular = respond(landscape.expansion(r).hessian, force, state.constraint)
-    return f, landscape.map(_changes, r, np.where(singular, np.nan, step), unit)[1][1]
+    step, _ = respond(landscape.expansion(r).hessian, force, state.constraint)
+    return f, landscape.map(_changes, r, np.asarray(step), unit)[1][1]
 
 
 def _changes(
@@ -77,9 +79,10 @@ def _changes(
 
 def _times(slope: np.ndarray, dot: Array) -> Array:
     """`slope * dot`, where a slope that is not finite counts only for those who ask for it."""
-    dot = dot.reshape(dot.shape + (1,) * (slope.ndim - dot.ndim)) if dot.ndim else dot
-    return (
-        slope * dot
-        if np.isfinite(slope).all()
-        else gated(slope, jnp.broadcast_to(dot, slope.shape))
+    dot = jnp.expand_dims(dot, range(1, slope.ndim)) if jnp.ndim(dot) else dot
+    if (finite := np.isfinite(slope)).all():
+        return slope * dot
+    spread = jnp.broadcast_to(dot, slope.shape)
+    return jnp.where(
+        finite, np.where(finite, slope, 0) * dot, gated(np.where(finite, 0, slope), spread)
     )

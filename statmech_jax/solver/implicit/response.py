@@ -41,9 +41,8 @@ def respond(hessian: Matrix, force: Vector, constraint: Vector) -> tuple[Vector,
     if isinstance(hessian, list):
         return _respond_unrolled(hessian, list(force), list(constraint))
     xp = namespace(hessian, force)
-    free, singular = (
-        xp.asarray(constraint) == kind for kind in (Constraint.FREE, Constraint.CRITICAL)
-    )
+    kinds = xp.asarray(constraint)
+    free, singular = kinds == Constraint.FREE, kinds == Constraint.CRITICAL
     for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
         singular |= free & ((hessian != 0) & singular).any(1)
     free &= ~singular
@@ -94,5 +93,7 @@ def push(
 
 def perturbed(dots: Values) -> Values:
     """The tangents that are not symbolic zeros. A control without one may be infinite."""
-    inexact = lambda dot: not isinstance(dot, SymbolicZero) and dot.dtype != jax.dtypes.float0
+    inexact = lambda dot: (
+        not isinstance(dot, SymbolicZero) and jax.typeof(dot).dtype != jax.dtypes.float0
+    )
     return {name: dot for name, dot in dots.items() if inexact(dot)}

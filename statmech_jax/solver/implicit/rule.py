@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, is_traced
@@ -18,6 +19,7 @@ from statmech_jax.solver.implicit.response import (
 from statmech_jax.solver.implicit.traced import traced_tangents
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.states import Constraint
 
 FEW_CONTROLS = 4  # up to so many, one forward pass for each is quicker than a reverse pass
 FEW_POINTS = 2**14  # up to so many, quickly compiled code is done before optimised code would be
@@ -42,11 +44,19 @@ def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
 
     def rule(primals: PyTree, dots: PyTree) -> tuple[PyTree, PyTree]:
         varying, shared = perturbed(dots[0]), perturbed(dots[1])
-        is_scalar = [d.ndim == 1 for d in varying.values()] + [not d.ndim for d in shared.values()]
-        is_small = len(is_scalar) <= FEW_CONTROLS and len(primals[2].status) <= FEW_POINTS
-        if is_scalar and all(is_scalar) and is_small and not is_traced(primals):
+        if not is_traced(primals) and _is_simple(primals[2], varying, shared):
             return attach(*primals), eager_tangents(problem, *primals, dots=varying | shared)
         return attach(*primals), jitted(*primals, varying, shared)
 
     values.defjvp(rule, symbolic_zeros=True)
     return attach
+
+
+def _is_simple(found: Equilibria, varying: Values, shared: Values) -> bool:
+    """Whether tangents are those of a few real numbers, at not too many regular states."""
+    kinds = [(jax.typeof(dot).shape[1:], jax.typeof(dot).dtype) for dot in varying.values()]
+    kinds += [(jax.typeof(dot).shape, jax.typeof(dot).dtype) for dot in shared.values()]
+    if not 0 < len(kinds) <= FEW_CONTROLS or len(found.status) > FEW_POINTS:
+        return False
+    is_regular = not (jax.device_get(found).state.states.constraint == Constraint.CRITICAL).any()
+    return is_regular and all(kind == ((), np.float64) for kind in kinds)

@@ -118,12 +118,11 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
         hessian = expand(problem, params, quadrature, r, v).hessian
         force = push(gradient, params, moving)[1]
         if is_unrolled(problem):
-            force, named = (
-                [force[name] for name in problem.variables],
-                lambda part: dict(zip(problem.variables, part, strict=True)),
-            )
+            force = [force[name] for name in problem.variables]
+            named = lambda scalars: dict(zip(problem.variables, scalars, strict=True))
         else:
-            force, named = join(problem, force), lambda part: split(problem, jnp.asarray(part))
+            force = join(problem, force)
+            named = lambda scalars: split(problem, jnp.asarray(scalars))
         step, singular = map(named, respond(hessian, force, constraint))
         taint = lambda p: {
             n: nan_tangent(bad, {k: p[k] for k in moving}) for n, bad in singular.items()

@@ -79,11 +79,8 @@ def _eliminate_in_loop(
         held = inverse == 0  # its row may be infinite
         own = xp.where(held | (index[outer] >= i), 0, row * inverse)
         pivots = set_at(pivots, i, xp.where(held, 0, 1 / inverse))
-        return (
-            set_at(multipliers, (i, outer), own),
-            pivots,
-            set_at(slopes, i, xp.where(held, 0, slope)),
-        ), record
+        slopes = set_at(slopes, i, xp.where(held, 0, slope))
+        return (set_at(multipliers, (i, outer), own), pivots, slopes), record
 
     done = xp.zeros(hessian.shape), xp.zeros(gradient.shape), xp.zeros(gradient.shape)
     if xp is np:

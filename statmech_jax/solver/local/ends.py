@@ -176,6 +176,7 @@ def review(
     found = probed & (verdict.found | (noisy & xp.isfinite(info.value)))
     over = found | (probed & verdict.refuted) | (newton.mode == Mode.FAILED)
 
+    # The best state so far: at the search bound, then at the limit, then between the two.
     extrapolated = replace(new, f=new.f - (sense[:, None] * approach.drop).sum(0))
     best = select(found & searching & admissible, extrapolated, old)
     limit, inward, adrift = _at_limit(start, info, frame, verdict, approach, new, admissible)
@@ -186,6 +187,7 @@ def review(
     inside = found & admissible & freed.any(0) & (resolved | (old.status >= Status.INEXACT))
     best = select(over & released, select(inside, new, _unresolved(start, frame)), best)
 
+    # The next job.
     pins = found & searching & held.any(0)
     pushed = (start.pinned == 0) | ((info.slope * start.pinned < 0) & (frame.ulp > COARSE_ULP))
     hopeless = ~old.exists & (newton.mode == Mode.FAILED) & pushed.all(0)
@@ -196,19 +198,15 @@ def review(
         (pins, _pin(now, frame, budget)),
         (releases, _release(start, info, found, inward, adrift, budget)),
         (polishes, _polish(now, frame)),
-        (
-            goes_on,
-            _probe(now, frame, probes),
-        ),
+        (goes_on, _probe(now, frame, probes)),
     )
     for chosen, job in jobs:
         newton = select(chosen, job, newton)
     unpinned = releases & ((xp.abs(info.slope) > 0) | inward)
+    earlier = select(polishes, ErrorProbeState.start(now.r), start.probes)
     after = StartState(
         newton=newton,
-        probes=select(
-            goes_on, probes, select(polishes, ErrorProbeState.start(now.r), start.probes)
-        ),
+        probes=select(goes_on, probes, earlier),
         stage=start.stage + (pins | releases),
         polishing=(start.polishing | polishes) & ~over,
         pinned=xp.where(pins, info.active, xp.where(unpinned, 0, start.pinned)),

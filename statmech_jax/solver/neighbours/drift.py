@@ -64,13 +64,9 @@ def _largest_change(problem: Problem, points: Points, shared: Values) -> Array:
         for index in np.ndindex(scalars.shape)
     }
     evaluate(program.order, values)
-    placed = downstream(program.order, program.arguments[0].flat)
-    per_point = (
-        s
-        for array in program.arguments[1 : 1 + len(jax.tree.leaves(given[1:3]))]
-        for s in array.flat
-    )
-    moving = downstream(program.order, per_point)
+    r_scalars, *own = program.arguments[: len(jax.tree.leaves(given[:3]))]
+    placed = downstream(program.order, r_scalars.flat)
+    moving = downstream(program.order, (scalar for array in own for scalar in array.flat))
     watched = (values[s] for s in values if s in moving and not (s in placed and s.name in _LINEAR))
     return reduce(jnp.maximum, (_change(value.astype(float)) for value in watched))
 

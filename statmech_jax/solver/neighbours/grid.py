@@ -16,11 +16,12 @@ import numpy as np
 
 from statmech_jax._jax.blocks import blank_rows, set_rows, take_rows
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.drivers.dispatch import begins_plainly, plain_newton, run_now, search
+from statmech_jax.solver.drivers.concrete import run_now
 from statmech_jax.solver.inputs import Call, Request
 from statmech_jax.solver.neighbours.cells import DRIFT, Seeds, agree, flickers, seeds_between
 from statmech_jax.solver.neighbours.drift import drift
 from statmech_jax.solver.neighbours.sampling import is_beaten_by_a_sample
+from statmech_jax.solver.search.methods import begins_plainly, full_search, plain_newton
 from statmech_jax.solver.search.search import Equilibria, Survey
 from statmech_jax.solver.search.starts import POSITION
 
@@ -97,7 +98,8 @@ class _Grid:
     def search(self, points: np.ndarray, with_states: bool = True) -> Survey:
         """Give `points` the whole search. The table of states is kept if `with_states`."""
         keep = lambda survey: survey if with_states else replace(survey, table=None)
-        survey = run_now(search, self.call.problem, self._at(points), self.call.starts, True, keep)
+        problem, starts = self.call.problem, self.call.starts
+        survey = run_now(full_search, problem, self._at(points), starts, fused=True, keep=keep)
         self._store(points, found := survey.equilibria)
         self.known[points], self.firm[points] = True, found.status <= Status.BOUNDARY
         self.winners[points] = found.state.states.r.T
@@ -114,7 +116,7 @@ class _Grid:
             if is_plain:
                 found = run_now(plain_newton, problem, request, 1, True, lambda found: found)
             else:
-                found = run_now(search, problem, request, 1, True, lambda survey: survey.equilibria)
+                found = run_now(full_search, problem, request, 1, True, lambda s: s.equilibria)
             self._store(part.points, found)
             state = found.state.states
             stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)
@@ -127,7 +129,7 @@ class _Grid:
         return self.found
 
     def _at(self, points: np.ndarray) -> Request:
-        return self.call.request.with_points(lambda every: take_rows(every, self.line[points]))
+        return self.call.request.take(self.line[points])
 
     def _store(self, points: np.ndarray, found: Equilibria) -> None:
         if not self.known.any():

@@ -69,7 +69,12 @@ def search_refining(search: Search) -> Survey:
     survey = Survey(Equilibria(results, zero, table.of_start(zero), zero), table, zero, none)
     changes = _Changes(0 * states.r, 0 * states.r[0], results.f, results.f, results.f)
     first = _Round(
-        QuadratureLevel(zero[0], zero[0]), valid, none | valid[:, None], none, survey, changes
+        quadrature=QuadratureLevel(level=zero[0], probe=zero[0]),
+        open=valid,
+        wanted=none | valid[:, None],
+        resumed=none,
+        survey=survey,
+        changes=changes,
     )
     return while_loop(lambda now: now.open.any(), partial(_play, search), first).survey
 

@@ -4,7 +4,7 @@ It is written once for both drivers. A driver says only how lanes and points are
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
@@ -17,11 +17,11 @@ from statmech_jax.core.problem import Problem, Values, nesting
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar
-from statmech_jax.solver.inputs import Request
+from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.landscape import Expansion, Landscape, lanes_first, lanes_last
-from statmech_jax.solver.local.plain_newton import PlainState, plain_step
+from statmech_jax.solver.local.plain_newton import PlainState
 from statmech_jax.solver.local.step import Iterate, Mode, NewtonConfig, NewtonState, newton_step
-from statmech_jax.solver.results import Results, free_energy, measure, measure_at
+from statmech_jax.solver.results import Results, free_energy, measure
 from statmech_jax.solver.search.selection import candidates, equilibrium
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.states import State, StateTable
@@ -104,7 +104,7 @@ class Search:
     def first_starts(self) -> Float[Array, "points scalars"]:
         """The position of the first start, and NaN where the controls are not valid."""
 
-        def block(points: PyTree) -> Array:
+        def block(points: Points) -> Array:
             landscape = self.landscape(points.controls, CHEAPEST)
             return landscape.map(first_start, lanes_last(points.initial), points.present).T
 
@@ -129,22 +129,22 @@ class Search:
         resumed: Bool[Array, "points starts"] | None = None,
     ) -> StateTable:
         """The table after the `wanted` starts, or all. The `resumed` go on from their states."""
-        xp, points, r = namespace(table), self.request.points, table.states.r.T
+        xp, points, r = namespace(table), self.request.points, None
+        if resumed is not None:
+            r = xp.where(resumed[..., None], table.states.r.T, np.nan)
+            r = r.reshape(-1, self.problem.size)
         queue = StartQueue(
             landscape=self.landscape(points.controls, quadrature),
             first=self.first_starts.T,
             count=points.present.sum(dtype=np.int32),
             wanted=wanted,
-            resumed=None
-            if resumed is None
-            else xp.where(resumed[..., None], r, np.nan).reshape(-1, self.problem.size),
+            resumed=r,
             starts=self.starts,
             is_given=bool(points.initial),
         )
         slots = StateTable(table.rows.reshape(-1, table.rows.shape[-1]))
-        return StateTable(
-            self.driver.run_starts(queue, slots, self.request).rows.reshape(table.rows.shape)
-        )
+        slots = self.driver.run_starts(queue, slots, self.request)
+        return StateTable(slots.rows.reshape(table.rows.shape))
 
     def choose(
         self, table: StateTable, quadrature: QuadratureLevel, wanted: PerPoint
@@ -156,10 +156,7 @@ class Search:
 
         def block(inputs: tuple[StateTable, Values, PerPoint]) -> tuple[Array, Array]:
             table, controls, wanted = inputs
-            states = table.states
-            states = candidates(
-                replace(states, status=xp.where(wanted, states.status, Status.FAILED))
-            )
+            states = candidates(table.states, wanted)
             attainable = partial(self._attainable, self.landscape(controls, quadrature))
             return equilibrium(self.problem.sense, states, attainable), states.distinct.T
 
@@ -174,52 +171,17 @@ class Search:
             state, controls, wanted = inputs
             return lanes_first(measure(self.landscape(controls, quadrature), state.states, wanted))
 
-        results = self.driver.map_points(
-            block, (state, self.request.points.controls, wanted), wanted
-        )
+        inputs = state, self.request.points.controls, wanted
+        results = self.driver.map_points(block, inputs, wanted)
         level = namespace(state).full(len(wanted), quadrature.level, np.int32)
         return Equilibria(results, state.status, state, level)
-
-    def by_plain_newton(self) -> Equilibria:
-        """The states that plain Newton steps reach from the first starts."""
-        problem, request, driver = self.problem, self.request, self.driver
-
-        def block(points: PyTree) -> Equilibria:
-            landscape = self.landscape(points.controls, CHEAPEST)
-            within = lambda varying: replace(landscape, varying=varying)
-
-            def begin(varying: Values, initial: Values, present: PerPoint) -> PlainState:
-                r = within(varying).map(first_start, initial, present)
-                return PlainState.start(r, request.max_steps)
-
-            def finish(varying: Values, last: PlainState) -> tuple[Results, State]:
-                state = last.found(within(varying).frame(last.r))
-                xp, results = (
-                    namespace(last),
-                    measure_at(within(varying), state, state.end),
-                )
-                return results, replace(
-                    state, status=xp.where(last.r[0] > 0, state.status, Status.INVALID)
-                )
-
-            start = driver.at_once(
-                begin, landscape.varying, lanes_last(points.initial), points.present
-            )
-            step = partial(plain_step, problem.sense, request.tolerance)
-            last = driver.iterate(step, start, None, landscape)
-            results, state = driver.at_once(finish, landscape.varying, last)
-            table = StateTable.of(state)
-            return Equilibria(lanes_first(results), table.status, table, 0 * table.status)
-
-        return driver.map_points(block, request.points, request.points.present)
 
     def _attainable(self, landscape: Landscape, first: int, r: PerScalar) -> PerLane:
         """An f that the scalars from `first` on can reach from `r` by themselves, or NaN."""
         xp, sense = namespace(r), self.problem.sense
         if first == nesting(sense)[-1]:
-            return free_energy(
-                landscape, r
-            )  # they share one sense, so any value of theirs is a bound
+            # They share one sense, so any value of theirs is a bound.
+            return free_energy(landscape, r)
         config = NewtonConfig(
             to_limit=xp.ones(r.shape[1], bool),
             pinned=(np.arange(len(r)) < first)[:, None] * xp.ones_like(r),
@@ -237,6 +199,5 @@ def search_once(search: Search) -> Survey:
     """The search for a model without averages."""
     table = search.run(search.empty_table(), CHEAPEST)
     best, distinct = search.choose(table, CHEAPEST, search.valid)
-    return Survey(
-        search.measure(table.of_start(best), CHEAPEST, search.valid), table, best, distinct
-    )
+    found = search.measure(table.of_start(best), CHEAPEST, search.valid)
+    return Survey(found, table, best, distinct)

@@ -66,17 +66,12 @@ def equilibrium(
     return xp.where(alive, states.inaccuracy, np.inf).argmin(0).astype(np.int32)
 
 
-def candidates(states: State) -> Candidates:
-    """What the starts have found. The most accurate copy of a state speaks for it."""
+def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
+    """What the starts have found at the wanted points. A state's best copy speaks for it."""
     xp, inside = namespace(states), states.end == 0
-    share, at_end = (
-        xp.maximum(1 - SAME_POSITION - states.error, 0),
-        xp.where(states.end < 0, 0, np.inf),
-    )
-    low, high = (
-        xp.where(inside, states.r * share, at_end),
-        xp.where(inside, states.r / share, at_end),
-    )
+    share = xp.maximum(1 - SAME_POSITION - states.error, 0)
+    at_end = xp.where(states.end < 0, 0, np.inf)
+    low, high = (xp.where(inside, r, at_end) for r in (states.r * share, states.r / share))
     inaccuracy = xp.where(inside, xp.maximum(states.error, EXACT), 0).max(0)
     inaccuracy += states.status == Status.INEXACT
     # In a domain far wider than the wells, f alone tells them apart.
@@ -90,7 +85,7 @@ def candidates(states: State) -> Candidates:
     outranked = (same & ((other < mine) | ((other == mine) & earlier))).any(1)
     f_error = xp.where(same & sharp[None], states.f_error[None], states.f_error[:, None]).max(1)
     return Candidates(
-        distinct=states.exists & ~outranked,
+        distinct=wanted & states.exists & ~outranked,
         r=states.r,
         low=low,
         high=high,
@@ -116,11 +111,8 @@ def _is_only_local(states: Candidates, first: int, sense: float, attainable: Att
     def try_pair(k: int, beaten: Mask) -> Mask:
         a = k // others
         b = (a + 1 + k % others) % most
-        host, guest, real = (
-            distinct & (rank == a),
-            distinct & (rank == b),
-            (a < count) & (b < count),
-        )
+        host, guest = distinct & (rank == a), distinct & (rank == b)
+        real = (a < count) & (b < count)
         of = lambda mask, field: xp.where(mask, field, 0).sum(-2)
         r = xp.concatenate([of(host, states.r)[:first], of(guest, states.r)[first:]])
         f = of(host, states.f)

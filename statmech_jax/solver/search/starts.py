@@ -52,10 +52,8 @@ class StartQueue:
         xp, starts = namespace(self.first), self.starts
         if self.wanted is None:
             count = xp.maximum(self.count, 1)
-            return (
-                self.count * starts,
-                lambda i: i % count * starts + i // count if starts > 1 else i,
-            )
+            slot_at = lambda i: i % count * starts + i // count if starts > 1 else i
+            return self.count * starts, slot_at
         order = xp.argsort(~self.wanted.T.ravel(), stable=True).astype(np.int32)
         slots = order % len(self.wanted) * starts + order // len(self.wanted)
         return self.wanted.sum(dtype=np.int32), lambda i: slots[i]

@@ -16,9 +16,10 @@ from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import PerScalar, join, place, split
 from statmech_jax.solver.drivers.choice import should_fuse
-from statmech_jax.solver.drivers.dispatch import run_now, search
+from statmech_jax.solver.drivers.concrete import run_now
 from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.landscape import Landscape, lanes_last
+from statmech_jax.solver.search.methods import full_search
 from statmech_jax.solver.states import StateTable
 
 
@@ -45,7 +46,7 @@ def all_states(model: Model, options: Options | None, controls: Mapping[str, obj
     call = prepare(model, options, controls)
     problem, request = call.problem, replace(call.request, refine_all=np.asarray(True))
     fused = should_fuse(problem, request.count, call.starts)
-    survey = run_now(search, problem, request, call.starts, fused, lambda survey: survey)
+    survey = run_now(full_search, problem, request, call.starts, fused, lambda survey: survey)
     is_best = np.arange(call.starts) == survey.best[:, None]
     valid = (survey.equilibria.status != Status.INVALID)[:, None]
     point, start = np.nonzero(
@@ -67,8 +68,6 @@ def _variables(
     problem: Problem, params: Values, _: QuadratureLevel, r: PerScalar, end: PerScalar
 ) -> jax.Array:
     """The working variables, exactly on their ends."""
-    exact, near = (
-        join(problem, place(problem, split(problem, r), params, end=e))
-        for e in (split(problem, end), None)
-    )
+    near = join(problem, place(problem, split(problem, r), params))
+    exact = join(problem, place(problem, split(problem, r), params, end=split(problem, end)))
     return jnp.where(jnp.isnan(exact), near, exact)

@@ -1,0 +1,73 @@
+"""The two things that a driver is asked to run at some points."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from statmech_jax._jax.arrays import Array, namespace, select_rows
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.inputs import Points, Request
+from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_first, lanes_last
+from statmech_jax.solver.local.plain_newton import PlainState, plain_step
+from statmech_jax.solver.results import Results, measure_at
+from statmech_jax.solver.search.refinement import search_refining
+from statmech_jax.solver.search.search import Driver, Equilibria, Search, Survey, search_once
+from statmech_jax.solver.search.starts import first_start
+from statmech_jax.solver.states import State, StateTable
+
+Method = Callable[[Problem, Driver, int, Request], PyTree]
+
+
+def full_search(problem: Problem, driver: Driver, starts: int, request: Request) -> Survey:
+    """All starts, with all safeguards."""
+    search = Search(driver, problem, request, starts)
+    survey = search_refining(search) if problem.averages.probes else search_once(search)
+    found = survey.equilibria
+    status = namespace(found).where(search.valid, found.status, np.int32(Status.INVALID))
+    return replace(survey, equilibria=_finished(problem, replace(found, status=status)))
+
+
+def begins_plainly(problem: Problem, starts: int) -> bool:
+    """Whether `plain_newton` comes first. It saves time only beside a cheap formula."""
+    return starts == 1 and problem.is_formula and is_unrolled(problem)
+
+
+def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request) -> Equilibria:
+    """The states that plain steps reach from the first start. The other points are `FAILED`."""
+    landscape = lambda varying: Landscape(problem, varying, request.shared, CHEAPEST)
+    step = partial(plain_step, problem.sense, request.tolerance)
+
+    def begin(points: Points) -> PlainState:
+        r = landscape(points.controls).map(first_start, points.initial, points.present)
+        return PlainState.start(r, request.max_steps)
+
+    def finish(varying: Values, last: PlainState) -> tuple[Results, State]:
+        state = last.found(landscape(varying).frame(last.r))
+        status: Array = namespace(last).where(last.r[0] > 0, state.status, Status.INVALID)
+        return measure_at(landscape(varying), state, state.end), replace(state, status=status)
+
+    def block(points: Points) -> Equilibria:
+        lanes = lanes_last(points)
+        last = driver.iterate(step, driver.at_once(begin, lanes), None, landscape(lanes.controls))
+        results, state = driver.at_once(finish, lanes.controls, last)
+        table = StateTable.of(state)
+        return Equilibria(lanes_first(results), table.status, table, level=0 * table.status)
+
+    return _finished(problem, driver.map_points(block, request.points, request.points.present))
+
+
+def _finished(problem: Problem, found: Equilibria) -> Equilibria:
+    """With NaN where there is no state, and `BOUNDARY` on an end that only an observable shows."""
+    status, change = found.status, problem.model.reparametrization
+    missing = jax.tree.map(lambda _: np.nan, found.results)
+    results = select_rows(status < Status.FAILED, found.results, missing)
+    if change and change.boundary:
+        on_end = (status == Status.OK) & (results.values[change.boundary] != 0)
+        status = namespace(status).where(on_end, np.int32(Status.BOUNDARY), status)
+    return replace(found, results=results, status=status)
