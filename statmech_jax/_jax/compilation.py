@@ -77,8 +77,8 @@ class Kernel:
         settings = jax.default_device.value, jax.config.values["jax_disable_most_optimizations"]
         key = hashlib.sha256(text.encode()).digest(), *options.items(), *settings
         # The text shows neither what a callback calls, nor constants that JAX passes on its own.
-        inputs = lowered.compiler_ir().body.operations[0].arguments  # type: ignore
-        known = [] if "callback" in text or len(inputs) > len(leaves) else _executable_of(key)
+        inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+        known = [] if "callback" in text or inputs != len(leaves) else _executable_of(key)
         if not known:
             known.append(lowered.compile(options))  # type: ignore
         return known[0], outputs[0]

@@ -99,7 +99,7 @@ class _Grid:
         """Give `points` the whole search. The table of states is kept if `with_states`."""
         keep = lambda survey: survey if with_states else replace(survey, table=None)
         problem, starts = self.call.problem, self.call.starts
-        survey = run_now(full_search, problem, self._at(points), starts, fused=True, keep=keep)
+        survey = run_now(full_search, problem, self._at(points), starts, True, keep)
         self._store(points, found := survey.equilibria)
         self.known[points], self.firm[points] = True, found.status <= Status.BOUNDARY
         self.winners[points] = found.state.states.r.T
