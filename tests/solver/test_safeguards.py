@@ -1,5 +1,7 @@
 """Safeguards that no other test needs. Each test names the constant without which it fails."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -63,3 +65,11 @@ def test_resolved_keeps_rounding_noise_from_replacing_an_end():
 def test_redraws_replace_a_start_at_which_f_is_not_defined():
     shifted = sm.model(x=sm.Min())(lambda x, a: x - a * jnp.log(x - a))
     assert_allclose(sm.solve(shifted, a=[0.1, 0.3], options=LOCAL)["x"], [0.2, 0.6], rtol=1e-12)
+
+
+def test_matters_keeps_the_far_end_of_a_narrow_valley_from_passing_for_a_state():
+    valley = sm.model(x=sm.Min(), y=sm.Min())(lambda x, y, a: (1 - x) ** 2 + a * (y - x * x) ** 2)
+    with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
+        sol = sm.solve(valley, a=np.geomspace(1, 1e6, 40))
+    assert sol.converged.any()
+    assert_allclose(sol["x"][sol.converged], 1, rtol=1e-10)

@@ -50,6 +50,7 @@ COARSE_ULP = 1e-7  # at which the limit bound lies only a few decades beyond the
 NEARLY_LINEAR, LINEAR = 0.2, 1e-3  # how far `aim` may be from 1 where the gradient vanishes so
 LARGEST_AIM = 1e7  # beyond it, a slope that is flat to rounding still outweighs the curvature
 FADED = 1e-3  # the share of a force that is left where only the other variables had caused it
+MATTERS = 1e-6  # a fall of f, relative to max(1, |f|), that is more than the bound's own distance
 LONG_JUMP = 1e3  # a Newton step from the limit bound that leaves it for good
 RESOLVED = 0.1  # the largest error of a state that replaces an end
 VISIBLE_DISTANCE, VISIBLE_RATIO = 1e-14, 100  # an unresolved state so far from its end is inexact
@@ -292,12 +293,16 @@ def _at_limit(
     better = xp.where(old.exists, agrees & (new.status <= old.status), approach.levels_off.all(0))
     limit = replace(new, f_error=new.f_error + xp.fmin(2 * now.drop, then.drop))
     best = select(better & admissible, limit, old)
+    # A fall that matters was only extrapolated, so it must show above the rounding at the limit.
+    unconfirmed = (new.f_error > then.drop) & (then.drop > MATTERS * xp.maximum(1, xp.abs(old.f)))
 
     adrift = fades & (now.stiffness <= 0) & (then.stiffness <= 0)
     best = replace(
         best,
         error=xp.where(adrift, 1 / frame.end_distance, best.error),
-        status=xp.where(adrift.any(0), xp.maximum(best.status, Status.INEXACT), best.status),
+        status=xp.where(
+            adrift.any(0) | unconfirmed, xp.maximum(best.status, Status.INEXACT), best.status
+        ),
     )
     inward = info.slope * start.pinned > 0
     runs_away = (~approach.levels_off & (info.slope * info.active < 0)).any(0) & ~agrees
