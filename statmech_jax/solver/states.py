@@ -107,7 +107,8 @@ class StateTable(eqx.Module):
 
 def pick(table: Float[Array, "points starts *rest"], start: Int[Array, " points"]) -> Array:
     """One start's entry at each point."""
-    return table[:, 0] if table.shape[1] == 1 else table[np.arange(len(table)), start]
+    points = namespace(table).arange(len(table))
+    return table[:, 0] if table.shape[1] == 1 else table[points, start]
 
 
 def status_of(on_end: ArrayLike, inexact: ArrayLike, critical: ArrayLike) -> Array:
