@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios beside peers. Run `python -m benchmarks`."""
+"""Speed and memory as ratios beside peers, and correctness. Run `python -m benchmarks`."""

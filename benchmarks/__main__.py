@@ -1,14 +1,19 @@
-"""`python -m benchmarks`: every ratio, side by side in one run."""
+"""`python -m benchmarks`: every ratio, side by side in one run.
+
+`python -m benchmarks correctness` counts wrong answers instead, and has options of its own.
+"""
 
 import argparse
 import json
 import os
 import platform
+import sys
 from dataclasses import asdict
 from importlib import import_module
 
 import jax
 
+from benchmarks.correctness import command as correctness
 from benchmarks.measure import Row
 
 GROUPS = ("first_calls", "solver", "phases", "perceptrons", "streaming")
@@ -51,4 +56,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["correctness"]:
+        correctness.main(sys.argv[2:])
+    else:
+        main()

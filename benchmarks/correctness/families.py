@@ -1,0 +1,23 @@
+"""Every family, by name."""
+
+from benchmarks.correctness.averages import FAR_WEIGHT, NARROW_PEAK
+from benchmarks.correctness.conjugate import CONJUGATE
+from benchmarks.correctness.crossing import CROSSING
+from benchmarks.correctness.magnets import MAGNETS_6, MAGNETS_8, MAGNETS_30
+from benchmarks.correctness.ridge import RIDGE
+from benchmarks.correctness.wells import WELLS
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        WELLS,
+        MAGNETS_6,
+        MAGNETS_8,
+        MAGNETS_30,
+        CONJUGATE,
+        NARROW_PEAK,
+        FAR_WEIGHT,
+        CROSSING,
+        RIDGE,
+    )
+}

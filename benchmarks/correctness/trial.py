@@ -1,0 +1,125 @@
+"""Solve a family's points, and judge each answer by the truth."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+import statmech_jax as sm
+from benchmarks.correctness.family import Controls, Family, Truth
+
+EPS = float(np.finfo(float).eps)
+# The next three are relative to max(1, |value|).
+WRONG = 1e-8  # a hundred times the default tolerance
+TIE = 64 * EPS  # free energies this close cannot be ranked from their float64 values
+ROUNDING = 4 * EPS  # what writing the state and the truth as float64 may add to `error`
+MOST_BEYOND_ERROR = 1e-3  # the target for the share of points whose `error` is too small
+TRUTH_BLOCK = 2**14  # numbers among the controls of one call of a truth, which bounds its memory
+
+
+class Answers(NamedTuple):
+    """What the solver said."""
+
+    states: Float[np.ndarray, "points variables"]
+    free_energy: Float[np.ndarray, " points"]
+    error: Float[np.ndarray, " points"]
+    converged: Bool[np.ndarray, " points"]
+    status: np.ndarray
+    """By name."""
+
+
+class Verdicts(NamedTuple):
+    """How the answers compare with the truth."""
+
+    truth: Float[np.ndarray, "points variables"]
+    """The right state, and of several the nearest."""
+    wrong: Bool[np.ndarray, " points"]
+    """Converged, with the wrong state or the wrong f."""
+    beyond_error: Bool[np.ndarray, " points"]
+    """Converged and right, but further from the truth than `error` says."""
+    unconverged: Bool[np.ndarray, " points"]
+    """Not converged, unless it is `AMBIGUOUS` where the family allows that."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a family. The seconds are the solver's, with its compilation."""
+
+    family: Family
+    controls: Controls
+    answers: Answers
+    verdicts: Verdicts
+    seconds: float
+
+    @property
+    def met(self) -> bool:
+        """Whether all of the family's targets are met."""
+        family, verdicts = self.family, self.verdicts
+        return bool(
+            verdicts.wrong.mean() <= family.most_wrong
+            and verdicts.unconverged.mean() <= family.most_unconverged
+            and (verdicts.wrong | verdicts.unconverged).mean() <= family.most_missed
+            and verdicts.beyond_error.mean() <= MOST_BEYOND_ERROR
+        )
+
+
+def run_trial(family: Family, points: int, seed: int) -> Trial:
+    """Draw, solve and judge."""
+    controls = family.draw(np.random.default_rng(seed), points)
+    start = time.perf_counter()
+    answers = solve(family, controls)
+    seconds = time.perf_counter() - start
+    parts = []
+    for block in blocks(controls):
+        some = Answers._make(a[block] for a in answers)
+        exact = {name: value[block].astype(np.longdouble) for name, value in controls.items()}
+        parts.append(judge(some, family.truth(some.states, **exact)))
+    verdicts = Verdicts._make(np.concatenate(part) for part in zip(*parts, strict=True))
+    return Trial(family, controls, answers, verdicts, seconds)
+
+
+def solve(family: Family, controls: Controls) -> Answers:
+    """One call of `sm.solve`, with the default options."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sm.ConvergenceWarning)  # the statuses are counted
+        solution = sm.solve(family.model, options=None, **controls)
+    return Answers(
+        states=np.column_stack([solution[name] for name in family.variables]),
+        free_energy=np.asarray(solution.free_energy),
+        error=np.asarray(solution.error),
+        converged=np.asarray(solution.converged),
+        status=np.array([status.name for status in sm.Status])[np.asarray(solution.status)],
+    )
+
+
+def blocks(controls: Controls) -> Iterator[slice]:
+    """The points, in parts of `TRUTH_BLOCK` numbers."""
+    (points,) = {len(value) for value in controls.values()}
+    size = max(TRUTH_BLOCK // sum(value[0].size for value in controls.values()), 1)
+    return (slice(first, first + size) for first in range(0, points, size))
+
+
+def judge(answers: Answers, truth: Truth) -> Verdicts:
+    """Compare each answer with the nearest of the states that tie for the lowest f."""
+    scale = lambda value: np.maximum(1, abs(value))
+    lowest = truth.free_energies.min(1)
+    if not np.isfinite(lowest).all():
+        raise RuntimeError("The truth has no state at some point, so nothing can be judged there.")
+    tied = truth.free_energies <= (lowest + TIE * scale(lowest))[:, None]
+    offsets = np.nan_to_num(abs(answers.states[:, None] - truth.states).max(2))
+    state = truth.states[np.arange(len(tied)), np.where(tied, offsets, np.inf).argmin(1)]
+    offset = abs(answers.states - state)
+    right = (offset <= WRONG * scale(state)).all(1)
+    right &= abs(answers.free_energy - lowest) <= WRONG * scale(lowest)
+    within_error = (offset <= answers.error[:, None] + ROUNDING * scale(state)).all(1)
+    excused = (answers.status == "AMBIGUOUS") & truth.may_be_ambiguous
+    return Verdicts(
+        truth=state.astype(float),
+        wrong=answers.converged & ~right,
+        beyond_error=answers.converged & right & ~within_error,
+        unconverged=~answers.converged & ~excused,
+    )
