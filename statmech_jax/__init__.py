@@ -13,6 +13,7 @@ from statmech_jax.phases.diagram import Diagram, branches
 from statmech_jax.phases.plane.diagram import PhaseDiagram, PhaseLine, PhasePoint, phase_diagram
 from statmech_jax.phases.transition import Transition
 from statmech_jax.plot import plot
+from statmech_jax.solver.listing import states
 from statmech_jax.solver.solve import solve
 from statmech_jax.studies.fit import Fit, fit
 from statmech_jax.studies.sensitivity import Sensitivity, sensitivity
@@ -57,5 +58,6 @@ __all__ = [
     "sensitivity",
     "solve",
     "special",
+    "states",
     "sweep",
 ]

@@ -14,8 +14,9 @@ class Options:
     """Settings of a solve. One left at `None` takes the model's default, else the library's.
 
     Args:
-        starts: The number of starts of the search, by default 16, or 1 if `initial` is given.
-            One start is a local solve.
+        starts: The number of starts of the search. One start is a local solve, and is the default
+            if `initial` is given. Otherwise the default is 16, and more where they find several
+            states, until the search has settled.
         initial: Values of order parameters for the first start. They broadcast with the controls.
         tolerance: The accuracy that counts as converged, by default 1e-10 (1e-3 with a sampled
             rule). It is relative to the distance from the nearest finite end of the domain, as
@@ -55,5 +56,10 @@ def with_defaults(options: Options | None, defaults: Options) -> Options:
 
 
 def count_starts(options: Options) -> int:
-    """The number of starts, with its default."""
+    """The number of starts, or of those in each round of a search that adapts."""
     return int(options.starts or (1 if options.initial else STARTS))
+
+
+def adapts(options: Options) -> bool:
+    """Whether the search adds starts until it has settled."""
+    return options.starts is None and not options.initial

@@ -31,6 +31,13 @@ class Status(IntEnum):
     """No admissible state was found. Values are NaN."""
     INVALID = 5
     """The controls are out of range, or NaN. Values are NaN."""
+    AMBIGUOUS = 6
+    """A state that may not be the equilibrium: the search has not settled, or it is contested."""
+
+
+def has_state(status: Any) -> Any:
+    """Where a status comes with values."""
+    return (status < int(Status.FAILED)) | (status == int(Status.AMBIGUOUS))
 
 
 class ConvergenceWarning(UserWarning):

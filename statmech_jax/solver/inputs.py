@@ -13,7 +13,7 @@ from statmech_jax._jax.blocks import pad_rows, take_rows
 from statmech_jax.core.controls import as_float, complete, grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
-from statmech_jax.core.options import MAX_STEPS, Options, count_starts, with_defaults
+from statmech_jax.core.options import MAX_STEPS, Options, adapts, count_starts, with_defaults
 from statmech_jax.core.problem import Problem, Values, trace
 
 
@@ -23,11 +23,13 @@ class Points(eqx.Module):
     Attributes:
         initial: Values for the first start.
         present: False for a point that only pads a block.
+        drawn: In a search that adapts, the positions of this round's starts; NaN in the first.
     """
 
     controls: Values
     initial: Values
     present: Bool[Array, " points"]
+    drawn: Float[Array, "points starts scalars"] | None
 
 
 class Request(eqx.Module):
@@ -52,6 +54,10 @@ class Request(eqx.Module):
     def take(self, index: slice | np.ndarray) -> "Request":
         """The request for some of the points."""
         return replace(self, points=take_rows(self.points, index))
+
+    def drawing(self, drawn: Array | None) -> "Request":
+        """The request with other starts."""
+        return replace(self, points=replace(self.points, drawn=drawn))
 
     def padded(self, count: int) -> "Request":
         """The request with absent points added, up to `count`."""
@@ -79,10 +85,12 @@ def prepare(model: Model, options: Options | None, controls: Mapping[str, object
     dims |= {f"initial {n}": problem.dims[n] for n in initial}
     shape = grid_shape(values | {f"initial {n}": v for n, v in initial.items()}, dims)
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
+    count, starts = math.prod(shape), count_starts(options)
     points = Points(
         controls={n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared},
         initial={n: flattened(v, shape, problem.dims[n]) for n, v in initial.items()},
-        present=np.ones(math.prod(shape), bool),
+        present=np.ones(count, bool),
+        drawn=np.broadcast_to(np.nan, (count, starts, problem.size)) if adapts(options) else None,
     )
     request = Request(
         points=points,
@@ -91,7 +99,7 @@ def prepare(model: Model, options: Options | None, controls: Mapping[str, object
         max_steps=np.asarray(options.max_steps or MAX_STEPS, float),
         refine_all=np.asarray(False),
     )
-    return Call(problem, values, request, count_starts(options), shape)
+    return Call(problem, values, request, starts, shape)
 
 
 def flattened(value: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> Array:

@@ -34,6 +34,9 @@ def warn_unconverged(model: Model, counts: Any, stacklevel: int = 3) -> None:
         "the order of Min and Max, or give Options more starts, more max_steps or an initial state",
         Status.INEXACT: "quadrature or rounding exceeds the tolerance, by what .error says. Use a "
         "finer rule, a form of f that cancels fewer digits, or a larger tolerance",
+        Status.AMBIGUOUS: "the values are those of a state that may not be the equilibrium. "
+        "Either the search kept finding new states, or the optimum of a min–max lies where two "
+        "inner extrema cross. sm.states lists the states at a point",
     }
     lines = [
         f"{n} of {total} points {'is' if n == 1 else 'are'} {kind.name}: {text}."

@@ -15,7 +15,7 @@ from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import PerLane, PerScalar, place, split
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.states import SAME_F, SURELY, State
+from statmech_jax.solver.states import State
 
 
 class Results(eqx.Module):
@@ -48,7 +48,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
     def turn(on_ends: int, near: Results) -> Results:
         new = measure_at(landscape, state, state.end * on_ends)
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
-        agrees = xp.abs(new.f - state.f) <= SURELY * state.f_error + SAME_F * xp.abs(state.f)
+        agrees = xp.abs(new.f - state.f) <= state.margin
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
         exact = Results(xp.where(agrees, new.f, state.f), values, near.error)
         return select(on_ends > 0, select(at_end, exact, near), new)

@@ -39,7 +39,7 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
         ValueError: The shapes do not broadcast, or no point is valid.
 
     Warns:
-        ConvergenceWarning: Some points are `FAILED` or `INEXACT`. Not inside `jit`.
+        ConvergenceWarning: Some points are `FAILED`, `INEXACT` or `AMBIGUOUS`. Not inside `jit`.
 
     Examples:
         >>> import statmech_jax as sm

@@ -25,7 +25,7 @@ class Constraint(IntEnum):
 
 
 class State(eqx.Module):
-    """A state, all in floats.
+    """A state, all in floats. A start that ran out of steps leaves its last `r` and `f`.
 
     Attributes:
         r: The position; a bound's, for a variable at an end.
@@ -63,6 +63,11 @@ class State(eqx.Module):
     def exists(self) -> Bool[Array, "*lanes"]:
         """Whether anything was found."""
         return self.status < Status.FAILED
+
+    @property
+    def margin(self) -> PerLane:
+        """The least difference in f that shows another state, or a better position."""
+        return SURELY * self.f_error + SAME_F * abs(self.f)
 
 
 class StateTable(eqx.Module):

@@ -107,7 +107,7 @@ def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> None:
 
 def _differences(old: Arrays, new: Arrays) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:
     """For each variable that differs by more than two solves may, the first such entry."""
-    vague = np.isin(old["status"], (Status.CRITICAL, Status.INEXACT))
+    vague = np.isin(old["status"], (Status.CRITICAL, Status.INEXACT, Status.AMBIGUOUS))
     # Other hardware rounds differently, and no result is better than its state.
     relative = np.where(vague, 1e-3, 1e-9)
     floor = np.nan_to_num(10 * (old["error"] + new["error"]))

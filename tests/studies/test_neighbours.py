@@ -38,13 +38,13 @@ def searched(monkeypatch):
     """The numbers of points that get the whole search. Small grids are followed too."""
     monkeypatch.setattr(neighbours, "FEWEST", POINTS)
     monkeypatch.setattr(choice, "WORTH_FUSING", POINTS)
-    counts, run_now = [], neighbours.run_now
+    counts, settle = [], neighbours.settle
 
-    def counting(method, problem, request, starts, *rest):
-        counts.append(request.count * (starts > 1))
-        return run_now(method, problem, request, starts, *rest)
+    def counting(problem, request, *rest):
+        counts.append(request.count)
+        return settle(problem, request, *rest)
 
-    monkeypatch.setattr(neighbours, "run_now", counting)
+    monkeypatch.setattr(neighbours, "settle", counting)
     return counts
 
 

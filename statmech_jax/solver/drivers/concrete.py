@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Bool, Int, PyTree
 
-from statmech_jax._jax.blocks import in_threads, map_on_cores, set_rows
+from statmech_jax._jax.blocks import in_threads, map_on_cores, set_rows, take_rows
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
@@ -18,13 +18,22 @@ from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.solver.results import free_energy
-from statmech_jax.solver.search.methods import Method, begins_plainly, full_search, plain_newton
-from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.search.methods import (
+    Method,
+    Round,
+    begins_plainly,
+    full_search,
+    plain_newton,
+)
+from statmech_jax.solver.search.rounds import Tally
+from statmech_jax.solver.search.search import Equilibria, Survey
 from statmech_jax.solver.search.starts import first_start
 
 EAGER_NUMBERS = 2**22  # in the largest array of the eager driver, which bounds its memory
 EAGER_LANES = 2**13  # more would only leave the cache
 THREAD_NUMBERS = 2**16  # in an evaluation; with fewer, threads would only wait for each other
+SETTLED_TOGETHER = 2**15  # unknowns, over all points, whose searches adapt side by side
+ROUNDS_TOGETHER = 8  # at one point; with the number above, it bounds the memory of their starts
 
 
 def locate_now(
@@ -37,7 +46,12 @@ def locate_now(
     """`keep(equilibria)`, as NumPy arrays."""
 
     def searched(request: Request) -> Equilibria:
-        return run_now(full_search, problem, request, starts, fused, lambda s: keep(s.equilibria))
+        bare = lambda survey: Survey(keep(survey.equilibria), *[None] * 4)  # type: ignore
+        part = lambda some: settle(problem, request.take(some), starts, fused, bare)[0].equilibria
+        most = max(SETTLED_TOGETHER // problem.size, 1)
+        if request.points.drawn is None or request.count <= most:
+            return part(slice(None))
+        return map_on_cores(part, request.count, least=request.count, most=most)
 
     if not begins_plainly(problem, starts):
         return searched(request)
@@ -45,6 +59,57 @@ def locate_now(
     if (left := np.flatnonzero(found.status == Status.FAILED)).size:
         set_rows(found, left, searched(request.take(left)))
     return found
+
+
+def settle(
+    problem: Problem,
+    request: Request,
+    starts: int,
+    fused: bool,
+    keep: Callable[[Survey], Survey],
+    watch: Callable[[Int[np.ndarray, " points"], Survey], None] = lambda points, survey: None,
+) -> tuple[Survey, Bool[np.ndarray, " points"]]:
+    """Run rounds at each point until its search has settled.
+
+    Args:
+        problem: The model.
+        request: The points.
+        starts: The number in each round.
+        fused: Which driver runs them.
+        keep: What is wanted of a survey.
+        watch: Is shown each round: the points that had it, and their survey.
+
+    Returns:
+        The survey of the first round with the equilibria of all, and where later rounds found more.
+    """
+
+    def play(request: Request) -> Round:
+        kept = lambda found: found._replace(survey=keep(found.survey))
+        return run_now(full_search, problem, request, starts, fused, kept)
+
+    (survey, sighting), more = play(request), np.zeros(request.count, bool)
+    watch(np.arange(request.count), survey)
+    if sighting is None or not (points := np.flatnonzero(~sighting.is_alone)).size:
+        return survey, more
+    first = take_rows((survey.equilibria, sighting), points)
+    with np.errstate(all="ignore"):
+        tally = Tally.empty(*first).add(problem.sense, *first)
+        while True:
+            closed = tally.rounds_due == 0
+            set_rows(survey.equilibria, points[closed], take_rows(tally.equilibria, closed))
+            if closed.all():
+                return survey, more
+            points, tally = take_rows((points, tally), ~closed)
+            # The rounds that are due run together, as if they were more points.
+            due, before = tally.rounds_due.clip(max=ROUNDS_TOGETHER), tally.count
+            skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
+            drawn = take_rows(tally, row).next_starts(skipped)
+            later, sighting = play(request.take(points[row]).drawing(drawn))
+            watch(points[row], later)
+            for turn in (skipped == k for k in range(due.max())):
+                found = take_rows((later.equilibria, sighting), turn)
+                set_rows(tally, row[turn], take_rows(tally, row[turn]).add(problem.sense, *found))
+            more[points] |= tally.count > before
 
 
 def run_now(

@@ -3,9 +3,11 @@
 Only the model is compiled, so the first result comes quickly. A lane that has stopped is dropped.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import jax
 import numpy as np
@@ -21,17 +23,26 @@ from statmech_jax.solver.search.search import Carry, Config, PerPoint, Step
 from statmech_jax.solver.search.starts import REDRAWS, StartQueue
 from statmech_jax.solver.states import State, StateTable
 
+STEPS_BETWEEN_REVIEWS = 8  # after the first, so that slow lanes run side by side and not in turn
+
 
 class EagerDriver:
     """See `search.Driver`."""
 
     def iterate(
-        self, step: Step[Carry, Config], start: Carry, config: Config, landscape: Landscape
+        self,
+        step: Step[Carry, Config],
+        start: Carry,
+        config: Config,
+        landscape: Landscape,
+        most_steps: float = math.inf,
     ) -> Carry:
+        steps = count(1)
+
         def advance(job: tuple[Carry, Config], landscape: Landscape) -> tuple[PyTree, Array]:
             now, config = job
             now = step(now, config, landscape.frame(now.r), landscape.expansion(now.r))
-            return (now, config), ~now.is_busy
+            return (now, config), ~now.is_busy | (next(steps) >= most_steps)
 
         return _until_finished(advance, (start, config), landscape, lambda job: job[0])
 
@@ -40,7 +51,8 @@ class EagerDriver:
 
         def advance(start: StartState, landscape: Landscape) -> tuple[StartState, Array]:
             first, config = Iterate.before(start.newton), start.config(State.none(start.newton.r))
-            last = self.iterate(partial(newton_step, sense), first, config, landscape)
+            most_steps = math.inf if np.isnan(start.newton.f).all() else STEPS_BETWEEN_REVIEWS
+            last = self.iterate(partial(newton_step, sense), first, config, landscape, most_steps)
             start, frame = replace(start, newton=last.state), landscape.frame(last.state.accepted)
             return review(sense, start, last.info, frame, request.tolerance, request.max_steps)
 

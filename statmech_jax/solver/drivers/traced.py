@@ -1,6 +1,7 @@
 """The search at any number of points inside a transformation, with the fused driver."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -15,7 +16,8 @@ from statmech_jax.solver.drivers.fused import FusedDriver
 from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.search.methods import begins_plainly, full_search, plain_newton
-from statmech_jax.solver.search.search import Equilibria
+from statmech_jax.solver.search.rounds import Sighting, Tally
+from statmech_jax.solver.search.search import Equilibria, PerPoint
 
 
 def locate_traced(problem: Problem, starts: int, request: Request) -> Equilibria:
@@ -51,15 +53,39 @@ def locate_traced(problem: Problem, starts: int, request: Request) -> Equilibria
 
 
 def _locate(problem: Problem, driver: FusedDriver, starts: int, request: Request) -> Equilibria:
+    def play(request: Request) -> tuple[Equilibria, Sighting | None]:
+        survey, sighting = full_search(problem, driver, starts, request)
+        return survey.equilibria, sighting
+
+    if request.points.drawn is not None:
+        return _settle(problem, jax.jit(play), request)
     if not begins_plainly(problem, starts):
-        return full_search(problem, driver, starts, request).equilibria
+        return play(request)[0]
     found = plain_newton(problem, driver, starts, request)
     left = request.points.present & (found.status == Status.FAILED)
-
-    def mended() -> Equilibria:
-        rest = take_rows(request.points, jnp.flatnonzero(left, size=len(left)))
-        rest = replace(rest, present=jnp.arange(len(left)) < left.sum())
-        more = full_search(problem, driver, starts, replace(request, points=rest)).equilibria
-        return select_rows(left, take_rows(more, jnp.cumsum(left) - 1), found)
-
+    mended = lambda: select_rows(left, _only_at(left, play, request)[0], found)
     return jax.lax.cond(left.any(), mended, lambda: found)
+
+
+def _settle(problem: Problem, play: Callable[[Request], PyTree], request: Request) -> Equilibria:
+    """Run rounds at each point until its search has settled. The search is compiled once."""
+
+    def add_round(now: tuple[Tally, PerPoint]) -> tuple[Tally, PerPoint]:
+        tally, wanted = now
+        drawn = jax.lax.cond(
+            tally.rounds.any(), Tally.next_starts, lambda _: request.points.drawn, tally
+        )
+        after = tally.add(problem.sense, *_only_at(wanted, play, request.drawing(drawn)))
+        tally = select_rows(wanted | (tally.rounds == 0), after, tally)
+        return tally, wanted & (tally.rounds_due > 0)
+
+    blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(play, request))
+    first = Tally.empty(*blank), jnp.asarray(request.points.present)
+    return jax.lax.while_loop(lambda now: now[1].any(), add_round, first)[0].equilibria
+
+
+def _only_at(wanted: PerPoint, play: Callable[[Request], PyTree], request: Request) -> PyTree:
+    """`play(request)`, which is right only at the wanted points. They are moved to the front."""
+    some = take_rows(request.points, jnp.flatnonzero(wanted, size=len(wanted)))
+    some = replace(some, present=jnp.arange(len(wanted)) < wanted.sum())
+    return take_rows(play(replace(request, points=some)), jnp.cumsum(wanted) - 1)

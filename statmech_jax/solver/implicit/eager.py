@@ -12,7 +12,7 @@ from statmech_jax._jax.derivatives import (
 from statmech_jax._jax.programs import simplified
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.core.solution import Status
+from statmech_jax.core.solution import has_state
 from statmech_jax.solver.chart import PerScalar, join, place, split
 from statmech_jax.solver.implicit.response import derivative_level, derivative_position, respond
 from statmech_jax.solver.landscape import Landscape, lanes_first, lanes_last
@@ -34,8 +34,8 @@ def eager_tangents(
         slopes = jax.tree.map(
             lambda a: np.full_like(a, np.nan), (found.results.f, found.results.values)
         )
-        for level in np.unique(levels[found.status < Status.FAILED]):
-            points = np.flatnonzero((levels == level) & (found.status < Status.FAILED))
+        for level in np.unique(levels[has_state(found.status)]):
+            points = np.flatnonzero((levels == level) & has_state(found.status))
             controls, quadrature = take_rows(varying, points), QuadratureLevel(level, np.int32(0))
             landscape = Landscape(
                 problem, lanes_last(controls), shared | problem.constants, quadrature
@@ -52,7 +52,9 @@ def _slopes(landscape: Landscape, state: State, name: str) -> tuple[Array, Value
     r = derivative_position(state.r, state.end, state.constraint, landscape.frame(state.r))
     unit, still = {name: np.ones(r.shape[-1])}, np.zeros_like(r)
     force, (f, _) = landscape.map(_changes, r, still, unit)
-    step, _ = respond(landscape.expansion(r).hessian, force, state.constraint)
+    step, _ = respond(
+        landscape.problem.sense, landscape.expansion(r).hessian, force, state.constraint
+    )
     return f, landscape.map(_changes, r, np.asarray(step), unit)[1][1]
 
 

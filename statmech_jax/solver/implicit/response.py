@@ -10,9 +10,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
-from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.problem import Problem, Values, nesting
 from statmech_jax.solver.chart import Frame
 from statmech_jax.solver.local.elimination import Matrix, Vector, eliminate, substitute
+from statmech_jax.solver.local.pivoted import among, solve_pivoted
 from statmech_jax.solver.states import Constraint
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
@@ -32,27 +33,35 @@ def derivative_position(r: Array, end: Array, constraint: Array, frame: Frame) -
     return xp.where(end == 0, r, at_end)
 
 
-def respond(hessian: Matrix, force: Vector, constraint: Vector) -> tuple[Vector, Vector]:
+def respond(
+    sense: np.ndarray, hessian: Matrix, force: Vector, constraint: Vector
+) -> tuple[Vector, Vector]:
     """The step in v that cancels `force`, and the variables that have no derivative.
 
     Those are the critical ones, and the free ones that the Hessian links to them. A small system
-    gives lists, since XLA is slow at joining and cutting arrays.
+    gives lists, since XLA is slow at joining and cutting arrays. A min–max needs pivoting, since
+    an inner curvature may vanish by itself.
     """
-    if isinstance(hessian, list):
+    is_nested = len(nesting(sense)) > 1
+    if isinstance(hessian, list) and not is_nested:
         return _respond_unrolled(hessian, list(force), list(constraint))
     xp = namespace(hessian, force)
     kinds = xp.asarray(constraint)
     free, singular = kinds == Constraint.FREE, kinds == Constraint.CRITICAL
+    linked = among(free | singular, hessian) != 0
     for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
-        singular |= free & ((hessian != 0) & singular).any(1)
+        singular |= free & (linked & singular).any(1)
     free &= ~singular
-    force = xp.where(free, force, 0)
+    force, matrix = xp.where(free, xp.asarray(force), 0), among(free, hessian)
+    if is_nested and (xp is np or isinstance(hessian, list)):
+        return -solve_pivoted(matrix, force), singular
     if xp is np:
         pivoting = lambda i, slope, pivot, _: _own_response(free[i], slope, pivot)
         return substitute(*eliminate(force, hessian, pivoting)), singular
     # Reverse mode through the loops of a large elimination would store every stage.
-    matrix = jnp.where(free[:, None] & free, hessian, jnp.eye(len(free)))
-    scale = jax.lax.stop_gradient(jnp.abs(jnp.diag(matrix)) ** -0.5)
+    scale = jax.lax.stop_gradient(
+        jnp.abs(matrix).max(1) ** -0.5 if is_nested else jnp.abs(jnp.diag(matrix)) ** -0.5
+    )
     scale = jnp.where(jnp.isfinite(scale), scale, 1)
     return -scale * jnp.linalg.solve(scale[:, None] * matrix * scale, scale * force), singular
 

@@ -16,7 +16,7 @@ from statmech_jax._jax.derivatives import (
 )
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.core.solution import Status
+from statmech_jax.core.solution import has_state
 from statmech_jax.solver.chart import PerScalar, domains, frame_at, join, place, split
 from statmech_jax.solver.implicit.response import (
     derivative_level,
@@ -70,7 +70,7 @@ def _tangents(
     dots: Values,
 ) -> tuple[Array, Values]:
     """The tangents of f and of the values at one point."""
-    bad = status >= Status.FAILED
+    bad = ~has_state(status)
     # Whatever NaN arises at a bad point stops here on its way back to the controls.
     params = {
         n: p if n in problem.constants else jnp.where(bad, jax.lax.stop_gradient(p), p)
@@ -123,7 +123,7 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
         else:
             force = join(problem, force)
             named = lambda scalars: split(problem, jnp.asarray(scalars))
-        step, singular = map(named, respond(hessian, force, constraint))
+        step, singular = map(named, respond(problem.sense, hessian, force, constraint))
         taint = lambda p: {
             n: nan_tangent(bad, {k: p[k] for k in moving}) for n, bad in singular.items()
         }

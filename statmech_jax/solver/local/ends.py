@@ -18,6 +18,7 @@ from statmech_jax._jax.arrays import Array, namespace, select
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar
 from statmech_jax.solver.local.error import (
+    ALLOWED_ULPS,
     FIRST_OFFSET,
     LEAST_OFFSET,
     ErrorProbeState,
@@ -184,9 +185,15 @@ def review(
     best = select(found & pinned, limit, best)
     inward, adrift = inward | ((start.pinned != 0) & ~found), adrift & found
     freed = (start.at_search_bound.active != 0) & ~held
-    resolved = ~verdict.rough & (~freed | ((new.error < RESOLVED) & ~verdict.critical)).all(0)
+    sharp = freed & (new.error < RESOLVED) & ~verdict.critical
+    # One that lies a few floats from its end is as sharp as can be, and spoils it for no other.
+    at_resolution = (ALLOWED_ULPS * frame.ulp > RESOLVED) & sharp.any(0)
+    resolved = ~verdict.rough & (~freed | sharp | at_resolution).all(0)
     inside = found & admissible & freed.any(0) & (resolved | (old.status >= Status.INEXACT))
     best = select(over & released, select(inside, new, _unresolved(start, frame)), best)
+
+    wanders = searching & (newton.mode == Mode.FAILED)
+    best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
 
     # The next job.
     pins = found & searching & held.any(0)

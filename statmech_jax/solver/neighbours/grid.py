@@ -1,10 +1,11 @@
 """The equilibria on a fine grid, from searches at some of its points.
 
 The grid is read as one line, which is cut into cells. A cell is trusted if the formula hardly
-changes across it, the searches at its two ends agree start by start, no other state comes near the
-equilibrium in f, and the same holds in the cells beside it. Its inner points then need only a local
-solve, which must end between its ends. Any other cell is cut finer, and at last searched in full.
-So is the whole grid, at any sign that the search misses states.
+changes across it, the searches at its two ends agree start by start, their later rounds find no
+new state, no other state comes near the equilibrium in f, and the same holds in the cells beside
+it. Its inner points then need only a local solve, which must end between its ends. Any other cell
+is cut finer, and at last searched in full. So is the whole grid, at any sign that the search misses
+states.
 """
 
 import math
@@ -16,7 +17,7 @@ import numpy as np
 
 from statmech_jax._jax.blocks import blank_rows, set_rows, take_rows
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.drivers.concrete import run_now
+from statmech_jax.solver.drivers.concrete import run_now, settle
 from statmech_jax.solver.inputs import Call, Request
 from statmech_jax.solver.neighbours.cells import DRIFT, Seeds, agree, flickers, seeds_between
 from statmech_jax.solver.neighbours.drift import drift
@@ -46,11 +47,14 @@ def locate_on_grid(call: Call, keep: Callable[[Equilibria], Equilibria]) -> Equi
         if calm.sum() * width < WORTHWHILE or calm.sum() * call.starts > MOST_STATES:
             continue
         nodes = np.union1d(firsts[calm], firsts[calm] + width)
-        survey = grid.search(nodes)
+        survey, surprising = grid.search(nodes)
         if flickers(grid.winners[grid.firm], path[grid.firm]):
             return grid.complete(grid.firm)
         ends = np.searchsorted(nodes, firsts[calm])
         calm[calm] = agree(take_rows(survey, ends), take_rows(survey, ends + 1))
+        calm[np.isin(firsts, nodes[surprising]) | np.isin(firsts + width, nodes[surprising])] = (
+            False
+        )
         beside = np.pad(calm | trusted[firsts], 1)
         firsts = firsts[calm & beside[:-2] & beside[2:]]
         trusted[firsts[:, None] + np.arange(width)] = True
@@ -95,15 +99,15 @@ class _Grid:
         self.known, self.firm = np.zeros((2, len(line)), bool)
         self.winners = np.empty((len(line), call.problem.size))
 
-    def search(self, points: np.ndarray, with_states: bool = True) -> Survey:
-        """Give `points` the whole search. The table of states is kept if `with_states`."""
+    def search(self, points: np.ndarray, with_states: bool = True) -> tuple[Survey, np.ndarray]:
+        """`settle` at `points`. The table of states is kept if `with_states`."""
         keep = lambda survey: survey if with_states else replace(survey, table=None)
         problem, starts = self.call.problem, self.call.starts
-        survey = run_now(full_search, problem, self._at(points), starts, True, keep)
+        survey, surprising = settle(problem, self._at(points), starts, True, keep)
         self._store(points, found := survey.equilibria)
         self.known[points], self.firm[points] = True, found.status <= Status.BOUNDARY
         self.winners[points] = found.state.states.r.T
-        return survey
+        return survey, surprising
 
     def follow(self, seeds: Seeds) -> None:
         """Solve locally, and keep the states that are as expected."""
@@ -111,12 +115,13 @@ class _Grid:
         plain = ~seeds.end.any(0) & begins_plainly(problem, 1)
         for is_plain in np.unique(plain):
             part = jax.tree.map(lambda field, on=plain == is_plain: field.compress(on, -1), seeds)
-            request = self._at(part.points)
+            request = self._at(part.points).drawing(None)
             request = replace(request, points=replace(request.points, initial={POSITION: part.r.T}))
             if is_plain:
                 found = run_now(plain_newton, problem, request, 1, True, lambda found: found)
             else:
-                found = run_now(full_search, problem, request, 1, True, lambda s: s.equilibria)
+                keep = lambda found: found.survey.equilibria
+                found = run_now(full_search, problem, request, 1, True, keep)
             self._store(part.points, found)
             state = found.state.states
             stays = np.all((abs(state.r - part.r) <= part.room) & (state.end == part.end), 0)

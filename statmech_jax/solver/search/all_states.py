@@ -9,18 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from statmech_jax._jax.blocks import take_rows
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
-from statmech_jax.core.solution import Status
+from statmech_jax.core.solution import Status, has_state
 from statmech_jax.solver.chart import PerScalar, join, place, split
 from statmech_jax.solver.drivers.choice import should_fuse
-from statmech_jax.solver.drivers.concrete import run_now
-from statmech_jax.solver.inputs import prepare
+from statmech_jax.solver.drivers.concrete import settle
+from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_last
-from statmech_jax.solver.search.methods import full_search
+from statmech_jax.solver.search.search import Survey
+from statmech_jax.solver.search.selection import same_state
 from statmech_jax.solver.states import StateTable
+
+COMPARED_TOGETHER = 64  # states; the comparison takes memory as the square of their number
 
 
 class States(eqx.Module):
@@ -29,39 +33,65 @@ class States(eqx.Module):
     Attributes:
         point: The flat index of the point at which each lies.
         x: Its working variables.
+        table: All that is known of it.
         level: The level of its averages.
-        is_best: Whether it is the equilibrium there.
+        is_best: Whether it is the equilibrium there. If that is in doubt, it is `AMBIGUOUS`.
     """
 
     point: Int[np.ndarray, " states"]
     x: Float[np.ndarray, "states scalars"]
     f: Float[np.ndarray, " states"]
     status: Int[np.ndarray, " states"]
+    table: StateTable
     level: Int[np.ndarray, " states"]
     is_best: Bool[np.ndarray, " states"]
 
 
 def all_states(model: Model, options: Options | None, controls: Mapping[str, object]) -> States:
     """The states that the search finds at concrete controls, metastable ones too."""
-    call = prepare(model, options, controls)
+    return states_of(prepare(model, options, controls))
+
+
+def states_of(call: Call) -> States:
+    """`all_states` for a checked call."""
     problem, request = call.problem, replace(call.request, refine_all=np.asarray(True))
-    fused = should_fuse(problem, request.count, call.starts)
-    survey = run_now(full_search, problem, request, call.starts, fused, lambda survey: survey)
-    is_best = np.arange(call.starts) == survey.best[:, None]
-    valid = (survey.equilibria.status != Status.INVALID)[:, None]
-    point, start = np.nonzero(
-        valid & (survey.distinct | is_best) & (survey.table.status < Status.FAILED)
-    )
-    table, shared = StateTable(survey.table.rows[point, start]), request.shared | problem.constants
+    fused, sighted = should_fuse(problem, request.count, call.starts), []
+
+    def watch(points: np.ndarray, survey: Survey) -> None:
+        row, start = np.nonzero(survey.distinct & (survey.table.status < Status.FAILED))
+        table = StateTable(survey.table.rows[row, start])
+        sighted.append((points[row], table, survey.equilibria.level[row]))
+
+    found = settle(problem, request, call.starts, fused, lambda survey: survey, watch)[0].equilibria
+    points = np.flatnonzero(has_state(found.status))
+    best = points, take_rows(found.state, points), found.level[points]
+    point, table, level = jax.tree.map(lambda *parts: np.concatenate(parts), best, *sighted)
+    is_best = np.arange(len(point)) < len(points)
+    kept = np.concatenate([points[:0], *(distinct_rows(table, point == p) for p in points)])
+    point, table, level, is_best = take_rows((point, table, level, is_best), kept)
+    shared = request.shared | problem.constants
     landscape = Landscape(problem, lanes_last(request.points.controls), shared, CHEAPEST)
+    is_ambiguous = is_best & (found.status[point] == Status.AMBIGUOUS)
     return States(
         point=point,
         x=np.asarray(landscape.take(point).map(_variables, table.states.r, table.states.end).T),
         f=np.asarray(table.states.f),
-        status=np.asarray(table.status),
-        level=survey.equilibria.level[point],
-        is_best=is_best[point, start],
+        status=np.where(is_ambiguous, Status.AMBIGUOUS, table.status),
+        table=table,
+        level=level,
+        is_best=is_best,
     )
+
+
+def distinct_rows(table: StateTable, here: Bool[np.ndarray, " states"]) -> Int[np.ndarray, " kept"]:
+    """One of the rows `here` for each state, beginning with the first."""
+    rows, kept = np.flatnonzero(here), np.zeros(0, int)
+    for part in np.split(rows, range(COMPARED_TOGETHER, len(rows), COMPARED_TOGETHER)):
+        both = np.concatenate([kept, part])
+        with np.errstate(all="ignore"):
+            same = same_state(StateTable(table.rows[None, both]).states)[..., 0]
+        kept = both[~np.tril(same, -1).any(1)]
+    return kept
 
 
 def _variables(

@@ -1,8 +1,9 @@
-"""The two things that a driver is asked to run at some points."""
+"""What a driver is asked to run at some points."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_first, l
 from statmech_jax.solver.local.plain_newton import PlainState, plain_step
 from statmech_jax.solver.results import Results, measure_at
 from statmech_jax.solver.search.refinement import search_refining
+from statmech_jax.solver.search.rounds import Sighting
 from statmech_jax.solver.search.search import Driver, Equilibria, Search, Survey, search_once
 from statmech_jax.solver.search.starts import first_start
 from statmech_jax.solver.states import State, StateTable
@@ -24,13 +26,25 @@ from statmech_jax.solver.states import State, StateTable
 Method = Callable[[Problem, Driver, int, Request], PyTree]
 
 
-def full_search(problem: Problem, driver: Driver, starts: int, request: Request) -> Survey:
-    """All starts, with all safeguards."""
+class Round(NamedTuple):
+    """What one round of starts has found, and in a search that adapts, what it passes on."""
+
+    survey: Survey
+    sighting: Sighting | None
+
+
+def full_search(problem: Problem, driver: Driver, starts: int, request: Request) -> Round:
+    """One round of starts, with all safeguards."""
     search = Search(driver, problem, request, starts)
     survey = search_refining(search) if problem.averages.probes else search_once(search)
     found = survey.equilibria
     status = namespace(found).where(search.valid, found.status, np.int32(Status.INVALID))
-    return replace(survey, equilibria=_finished(problem, replace(found, status=status)))
+    found = _finished(problem, replace(found, status=status))
+    if request.points.drawn is None:
+        return Round(
+            replace(survey, equilibria=found.ambiguous_where(survey.audit.contested)), None
+        )
+    return Round(replace(survey, equilibria=found), Sighting.of(survey))
 
 
 def begins_plainly(problem: Problem, starts: int) -> bool:

@@ -19,6 +19,7 @@ from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.landscape import lanes_first
 from statmech_jax.solver.results import no_results
+from statmech_jax.solver.search.minmax import Audit
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Search, Survey
 from statmech_jax.solver.states import SURELY, pick
 
@@ -66,7 +67,8 @@ def search_refining(search: Search) -> Survey:
     xp, states = namespace(table), table.states
     zero, none = xp.zeros(len(valid), np.int32), xp.zeros(table.status.shape, bool)
     results = lanes_first(no_results(problem, zero))
-    survey = Survey(Equilibria(results, zero, table.of_start(zero), zero), table, zero, none)
+    found = Equilibria(results, zero, table.of_start(zero), zero)
+    survey = Survey(found, table, zero, none, Audit.before(none))
     changes = _Changes(0 * states.r, 0 * states.r[0], results.f, results.f, results.f)
     first = _Round(
         quadrature=QuadratureLevel(level=zero[0], probe=zero[0]),
@@ -87,9 +89,12 @@ def _play(search: Search, now: _Round) -> _Round:
     # A start that was not run again is a copy of one that was.
     table = table.with_status(xp.where(now.wanted, table.status, Status.FAILED))
     fresh = now.open & solving
-    best, distinct = search.choose(table, quadrature, fresh)
+    # A state that goes on from the level before keeps its checks.
+    audit = select_rows(now.resumed.any(1), old.audit, Audit.before(now.resumed))
+    best, distinct, audit = search.choose(table, quadrature, fresh, audit)
     best = xp.where(fresh, best, old.best)
-    new = Survey(search.measure(table.of_start(best), quadrature, now.open), table, best, distinct)
+    found = search.measure(table.of_start(best), quadrature, now.open)
+    new = Survey(found, table, best, distinct, audit)
     larger = lambda a, b: xp.where(solving, 0, xp.maximum(a, b))
     changes = jax.tree.map(larger, now.changes, _compare(search.problem, old, new))
     survey = select_rows(fresh, new, old)

@@ -4,7 +4,7 @@ It is written once for both drivers. A driver says only how lanes and points are
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
@@ -12,23 +12,25 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
-from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.arrays import Array, cond, namespace, select_rows
 from statmech_jax.core.problem import Problem, Values, nesting
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
-from statmech_jax.core.solution import Status
-from statmech_jax.solver.chart import Frame, PerLane, PerScalar
+from statmech_jax.core.solution import Status, has_state
+from statmech_jax.solver.chart import Frame
 from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.landscape import Expansion, Landscape, lanes_first, lanes_last
+from statmech_jax.solver.local.joint import JointState
 from statmech_jax.solver.local.plain_newton import PlainState
-from statmech_jax.solver.local.step import Iterate, Mode, NewtonConfig, NewtonState, newton_step
-from statmech_jax.solver.results import Results, free_energy, measure
+from statmech_jax.solver.local.step import Iterate
+from statmech_jax.solver.results import Results, measure
+from statmech_jax.solver.search.inner import InnerSearch
+from statmech_jax.solver.search.minmax import Audit, audited_equilibrium
+from statmech_jax.solver.search.repair import needs_repair, repaired
 from statmech_jax.solver.search.selection import candidates, equilibrium
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.states import State, StateTable
 
-INNER_STEPS = 40  # for the inner variables of one state at the outer ones of another
-
-Carry = TypeVar("Carry", Iterate, PlainState)
+Carry = TypeVar("Carry", Iterate, PlainState, JointState)
 Config = TypeVar("Config")
 Step = Callable[[Carry, Config, Frame, Expansion], Carry]
 PerPoint = Bool[Array, " points"]
@@ -71,6 +73,12 @@ class Equilibria(eqx.Module):
     state: StateTable
     level: Int[Array, " points"]
 
+    def ambiguous_where(self, condition: PerPoint) -> "Equilibria":
+        """The same, with some of the states marked `AMBIGUOUS`."""
+        marked = condition & has_state(self.status)
+        status = namespace(self).where(marked, np.int32(Status.AMBIGUOUS), self.status)
+        return replace(self, status=status)
+
 
 class Survey(eqx.Module):
     """All that a search has found.
@@ -79,12 +87,14 @@ class Survey(eqx.Module):
         table: The state of each start.
         best: The start that found the equilibrium.
         distinct: A mask with one start for each state.
+        audit: The checks of a min–max.
     """
 
     equilibria: Equilibria
     table: StateTable
     best: Int[Array, " points"]
     distinct: Bool[Array, "points starts"]
+    audit: Audit
 
 
 @dataclass(frozen=True)
@@ -138,29 +148,44 @@ class Search:
             first=self.first_starts.T,
             count=points.present.sum(dtype=np.int32),
             wanted=wanted,
+            drawn=None if points.drawn is None else points.drawn.reshape(-1, self.problem.size),
             resumed=r,
             starts=self.starts,
             is_given=bool(points.initial),
         )
         slots = StateTable(table.rows.reshape(-1, table.rows.shape[-1]))
         slots = self.driver.run_starts(queue, slots, self.request)
-        return StateTable(slots.rows.reshape(table.rows.shape))
+        table = StateTable(slots.rows.reshape(table.rows.shape))
+        if len(nesting(self.problem.sense)) == 1:
+            return table
+        ran = self.valid[:, None] & (np.ones(self.starts, bool) if wanted is None else wanted)
+        lanes = needs_repair(table.status, ran, False if resumed is None else resumed)
+        return cond(lanes.any(), partial(self._repair, table, queue, lanes), lambda: table)
 
     def choose(
-        self, table: StateTable, quadrature: QuadratureLevel, wanted: PerPoint
-    ) -> tuple[Int[Array, " points"], Bool[Array, "points starts"]]:
-        """For each wanted point, the start with the equilibrium and the mask of distinct states."""
-        xp = namespace(table)
+        self, table: StateTable, quadrature: QuadratureLevel, wanted: PerPoint, audit: Audit
+    ) -> tuple[Int[Array, " points"], Bool[Array, "points starts"], Audit]:
+        """For each wanted point: the start with the equilibrium, the distinct ones, their audit."""
+        xp, sense = namespace(table), self.problem.sense
         if self.starts == 1:
-            return xp.zeros(len(wanted), np.int32), table.status < Status.FAILED
+            return xp.zeros(len(wanted), np.int32), table.status < Status.FAILED, audit
 
-        def block(inputs: tuple[StateTable, Values, PerPoint]) -> tuple[Array, Array]:
-            table, controls, wanted = inputs
+        def block(inputs: tuple[StateTable, Values, PerPoint, Audit]) -> tuple[Array, Array, Audit]:
+            table, controls, wanted, audit = inputs
             states = candidates(table.states, wanted)
-            attainable = partial(self._attainable, self.landscape(controls, quadrature))
-            return equilibrium(self.problem.sense, states, attainable), states.distinct.T
+            inner = InnerSearch(self.driver.iterate, self.landscape(controls, quadrature))
+            among = lambda some: equilibrium(
+                sense, replace(states, distinct=some), inner.attainable
+            )
+            if len(nesting(sense)) == 1:
+                return among(states.distinct), states.distinct.T, audit
+            best, audit = audited_equilibrium(
+                sense, table.states, states.distinct, audit, among, inner.extrema, inner.free_energy
+            )
+            return best, states.distinct.T, audit
 
-        return self.driver.map_points(block, (table, self.request.points.controls, wanted), wanted)
+        inputs = table, self.request.points.controls, wanted, audit
+        return self.driver.map_points(block, inputs, wanted)
 
     def measure(
         self, state: StateTable, quadrature: QuadratureLevel, wanted: PerPoint
@@ -176,28 +201,28 @@ class Search:
         level = namespace(state).full(len(wanted), quadrature.level, np.int32)
         return Equilibria(results, state.status, state, level)
 
-    def _attainable(self, landscape: Landscape, first: int, r: PerScalar) -> PerLane:
-        """An f that the scalars from `first` on can reach from `r` by themselves, or NaN."""
-        xp, sense = namespace(r), self.problem.sense
-        if first == nesting(sense)[-1]:
-            # They share one sense, so any value of theirs is a bound.
-            return free_energy(landscape, r)
-        config = NewtonConfig(
-            to_limit=xp.ones(r.shape[1], bool),
-            pinned=(np.arange(len(r)) < first)[:, None] * xp.ones_like(r),
-            polishing=xp.zeros(r.shape[1], bool),
-            probe_offset=xp.zeros(r.shape[1]),
-            known=r * np.nan,
-            known_f=r[0] * np.nan,
-        )
-        start = Iterate.before(NewtonState.start(r, INNER_STEPS))
-        last = self.driver.iterate(partial(newton_step, sense), start, config, landscape).state
-        return xp.where(last.mode == Mode.PROBED, last.f, np.nan)
+    def _repair(
+        self, table: StateTable, queue: StartQueue, lanes: Bool[Array, "points starts"]
+    ) -> StateTable:
+        """The table after joint steps in some of its lanes."""
+
+        def block(inputs: tuple[StateTable, Values, Array, Array]) -> StateTable:
+            table, controls, slots, wanted = inputs
+            landscape = self.landscape(controls, queue.landscape.quadrature)
+            landscape = landscape.take(np.arange(slots.size) // self.starts)
+            old = StateTable(table.rows.reshape(slots.size, -1)).states
+            began = queue.position(slots.ravel(), 0 * slots.ravel())
+            new = repaired(self.driver.iterate, landscape, self.request, old, began, wanted.ravel())
+            return StateTable(StateTable.of(new).rows.reshape(table.rows.shape))
+
+        slots = np.arange(lanes.size, dtype=np.int32).reshape(lanes.shape)
+        inputs = table, self.request.points.controls, slots, lanes
+        return select_rows(lanes, self.driver.map_points(block, inputs, lanes.any(1)), table)
 
 
 def search_once(search: Search) -> Survey:
     """The search for a model without averages."""
     table = search.run(search.empty_table(), CHEAPEST)
-    best, distinct = search.choose(table, CHEAPEST, search.valid)
+    best, distinct, audit = search.choose(table, CHEAPEST, search.valid, Audit.before(table.status))
     found = search.measure(table.of_start(best), CHEAPEST, search.valid)
-    return Survey(found, table, best, distinct)
+    return Survey(found, table, best, distinct, audit)

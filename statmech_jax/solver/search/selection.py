@@ -68,24 +68,17 @@ def equilibrium(
 
 def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
     """What the starts have found at the wanted points. A state's best copy speaks for it."""
-    xp, inside = namespace(states), states.end == 0
-    share = xp.maximum(1 - SAME_POSITION - states.error, 0)
-    at_end = xp.where(states.end < 0, 0, np.inf)
-    low, high = (xp.where(inside, r, at_end) for r in (states.r * share, states.r / share))
-    inaccuracy = xp.where(inside, xp.maximum(states.error, EXACT), 0).max(0)
-    inaccuracy += states.status == Status.INEXACT
-    # In a domain far wider than the wells, f alone tells them apart.
-    sharp, gap = inaccuracy < SHARP, states.f[:, None] - states.f[None]
-    margin = SURELY * states.f_error + SAME_F * xp.abs(states.f)
-    margin = xp.where(sharp & inside.all(0), margin, np.inf)
-    same = states.exists[:, None] & states.exists[None] & _overlap(low, high).all(0)
-    same &= ~(xp.abs(gap) > margin[:, None] + margin[None])
+    xp, (low, high), inaccuracy = namespace(states), _range(states), _inaccuracy(states)
+    same, sharp, gap = same_state(states), inaccuracy < SHARP, states.f[:, None] - states.f[None]
     earlier = np.tri(len(gap), k=-1, dtype=bool)[:, :, None]
     mine, other = inaccuracy[:, None], inaccuracy[None]
     outranked = (same & ((other < mine) | ((other == mine) & earlier))).any(1)
     f_error = xp.where(same & sharp[None], states.f_error[None], states.f_error[:, None]).max(1)
+    # Far out in a narrow valley f is all rounding, and would tie with every state.
+    distinct = wanted & states.exists & ~outranked
+    is_noise = (states.status == Status.INEXACT) & (states.f_error > xp.maximum(1, abs(states.f)))
     return Candidates(
-        distinct=wanted & states.exists & ~outranked,
+        distinct=distinct & ~(is_noise & (distinct & ~is_noise).any(0)),
         r=states.r,
         low=low,
         high=high,
@@ -95,6 +88,30 @@ def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
         gap_error=f_error[:, None] + f_error[None],
         inaccuracy=inaccuracy,
     )
+
+
+def same_state(states: State) -> Bool[Array, "states states points"]:
+    """Which entries are one state."""
+    xp = namespace(states)
+    # In a domain far wider than the wells, f alone tells them apart.
+    sharp = (_inaccuracy(states) < SHARP) & (states.end == 0).all(0)
+    margin, gap = xp.where(sharp, states.margin, np.inf), states.f[:, None] - states.f[None]
+    same = states.exists[:, None] & states.exists[None] & _overlap(*_range(states)).all(0)
+    return same & ~(xp.abs(gap) > margin[:, None] + margin[None])
+
+
+def _range(states: State) -> tuple[Array, Array]:
+    """The least and the greatest position that each state may have."""
+    xp, inside = namespace(states), states.end == 0
+    share = xp.maximum(1 - SAME_POSITION - states.error, 0)
+    at_end = xp.where(states.end < 0, 0, np.inf)
+    return xp.where(inside, states.r * share, at_end), xp.where(inside, states.r / share, at_end)
+
+
+def _inaccuracy(states: State) -> PerState:
+    xp = namespace(states)
+    error = xp.where(states.end == 0, xp.maximum(states.error, EXACT), 0).max(0)
+    return error + (states.status == Status.INEXACT)
 
 
 def _overlap(low: Array, high: Array) -> Bool[Array, "scalars states states points"]:

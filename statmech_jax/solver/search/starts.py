@@ -32,6 +32,7 @@ class StartQueue:
         landscape: That of the points.
         first: The first start at each point, and NaN where the controls are not valid.
         wanted: Which starts are to be run. `None` stands for all at the first `count` points.
+        drawn: Their positions in a later round, and NaN or `None` for the usual ones.
         resumed: The positions from which they go on, and NaN for those that begin anew.
         is_given: Whether the user chose the first start, so that it is never drawn again.
     """
@@ -40,6 +41,7 @@ class StartQueue:
     first: Float[Array, "scalars points"]
     count: Int[Array, ""]
     wanted: Bool[Array, "points starts"] | None
+    drawn: Float[Array, "slots scalars"] | None
     resumed: Float[Array, "slots scalars"] | None
     starts: int
     is_given: bool
@@ -66,9 +68,12 @@ class StartQueue:
         """Where each slot's start lies."""
         xp, problem, point = namespace(slot), self.landscape.problem, self.point(slot)
         start, first = slot - point * self.starts, self.first[:, point]
-        drawn = xp.asarray(spread(problem.size, self.starts))[:, attempt, start]
-        is_first = (start == 0) & ((attempt == 0) | self.is_given)
-        r = xp.where(is_first | (_followers(problem)[:, None] & (attempt == 0)), first, drawn)
+        r = xp.asarray(spread(problem.size, self.starts))[:, attempt, start]
+        follows = followers(problem)[:, None] & (attempt == 0)
+        r = xp.where(follows | ((start == 0) & ((attempt == 0) | self.is_given)), first, r)
+        if self.drawn is not None:
+            drawn = self.drawn[slot].T
+            r = xp.where(xp.isnan(drawn) | (attempt > 0) | (follows & (start > 0)), r, drawn)
         if self.resumed is not None:
             r = xp.where(xp.isnan(self.resumed[slot].T), r, self.resumed[slot].T)
         return xp.where(xp.isnan(first), np.nan, r)
@@ -88,6 +93,13 @@ def spread(size: int, starts: int) -> Float[np.ndarray, "scalars attempts starts
         # Otherwise hardly any start would have all of its variables at moderate values.
         reach[0, 2 : starts // 2 + 1] = REACHES[1]
     return np.exp(np.sinh(reach * (2 * points - 1)))
+
+
+def latin_hypercubes(cubes: int, count: int, size: int) -> Float[np.ndarray, "cubes count size"]:
+    """Sets of points in the unit cube, each with one point in every slice of every axis."""
+    random = np.random.RandomState(size)  # whose stream NumPy never changes
+    order = random.random_sample((cubes, count, size)).argsort(1)
+    return (order + random.random_sample(order.shape)) / count
 
 
 def first_start(
@@ -116,7 +128,7 @@ def declared_start(problem: Problem, params: Values, initial: Values) -> PerScal
     return join(problem, r)
 
 
-def _followers(problem: Problem) -> Bool[np.ndarray, " scalars"]:
+def followers(problem: Problem) -> Bool[np.ndarray, " scalars"]:
     """Which scalars begin every start where they begin the first."""
     names = problem.model.reparametrization.followers if problem.model.reparametrization else ()
     declared = problem.variables.items()

@@ -1,0 +1,145 @@
+"""Newton's method on all the equations at once, with no sign forced.
+
+The nested step lets each inner variable solve its own equation. That fails where the equation
+hardly depends on it: for a Lagrange multiplier, a stiff penalty, or a conjugate field whose tanh
+is saturated. The equations together still determine it well. This step finds stationary points
+of any kind, so their curvature is checked afterwards.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool
+
+from statmech_jax._jax.arrays import Array, namespace, select
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.solution import Status
+from statmech_jax.solver.chart import Frame, PerLane, PerScalar, stretched, to_stretch
+from statmech_jax.solver.landscape import Expansion
+from statmech_jax.solver.local.error import ALLOWED_ULPS, SINGLE_ERROR, TERM_NOISE
+from statmech_jax.solver.local.pivoted import Square, among, has_declared_curvature, solve_pivoted
+from statmech_jax.solver.local.step import CONVERGED, FIRST_CAP, NEAR_END, ON_BOUND, PROBE_ULPS
+from statmech_jax.solver.states import Constraint, State, status_of
+
+PROBES, OFFSET = 5, 1e-9  # Newton's step from each must lead back, and how well gives the error
+FAR_OFFSET, FAR_MISS = 1e-5, 1e-6  # of the first probe, which misses by more if a curvature is zero
+BESIDE_END = 1e-6  # an `end_distance` within which a lane that refines a state may leap
+# A step past an end, as a share of the domain, that rounding explains, and one that the others'
+# steps may explain while they are still long.
+NEGLIGIBLE, PASSING = 16 * EPS, 1e-8
+GIVEN_UP = -1
+
+
+class JointState(NamedTuple):
+    """What changes from step to step.
+
+    Attributes:
+        r: The position to evaluate.
+        accepted: The last good position. While a lane probes, it is the state.
+        held: -1 or +1 where a variable is held at an end.
+        probes: How many probes have been set, or `GIVEN_UP`.
+        miss: By how much they have missed the state.
+        f: The free energy of the state.
+        hessian: Its Hessian among the free variables, with the declared sense for the others.
+    """
+
+    r: PerScalar
+    accepted: PerScalar
+    held: PerScalar
+    steps_left: PerLane
+    probes: PerLane
+    miss: PerScalar
+    f: PerLane
+    hessian: Square
+
+    @staticmethod
+    def start(r: PerScalar, held: PerScalar, steps: ArrayLike) -> "JointState":
+        """The state before the first step. A lane whose position is NaN takes none."""
+        xp = namespace(r)
+        zero = xp.zeros_like(r)
+        return JointState(
+            r=r,
+            accepted=r,
+            held=held,
+            steps_left=zero[0] + steps,
+            probes=xp.where(xp.isnan(r[0]), GIVEN_UP, zero[0]),
+            miss=zero,
+            f=zero[0] + np.nan,
+            hessian=zero + zero[:, None],
+        )
+
+    @property
+    def is_busy(self) -> Bool[Array, " lanes"]:
+        """Which lanes need another evaluation."""
+        return (self.probes != GIVEN_UP) & (self.probes <= PROBES)
+
+    def found(
+        self, sense: np.ndarray, frame: Frame, tolerance: ArrayLike
+    ) -> tuple[State, Bool[Array, " lanes"]]:
+        """The stationary point of each lane, and whether it has the declared curvature."""
+        xp, end = namespace(self), _on_limit(self.accepted, frame)
+        error = xp.maximum(SINGLE_ERROR * self.miss, 2 * frame.ulp)
+        inexact = (end == 0) & (self.miss > tolerance / SINGLE_ERROR + ALLOWED_ULPS * frame.ulp)
+        status = status_of((end != 0).any(0), inexact.any(0), False)
+        terms = xp.where((self.held == 0)[:, None], xp.abs(self.hessian), 0).sum((0, 1))
+        state = State(
+            r=self.accepted,
+            error=xp.where(end == 0, error, frame.end_distance < NEAR_END),
+            end=end,
+            constraint=xp.where(self.held == 0, Constraint.FREE, Constraint.ACTIVE).astype(float),
+            f=self.f,
+            f_error=4 * EPS * xp.abs(self.f) + TERM_NOISE * terms,
+            status=xp.where(self.probes > PROBES, status, Status.FAILED).astype(float),
+        )
+        return state, has_declared_curvature(sense, self.hessian)
+
+
+def joint_step(
+    sense: np.ndarray, now: JointState, leaps: Array, frame: Frame, expansion: Expansion
+) -> JointState:
+    """Move the lanes that step, and read the probes of the others."""
+    xp, free, stepping = namespace(now), now.held == 0, now.probes == 0
+    gradient, hessian = xp.asarray(expansion.gradient), among(free, expansion.hessian, sense)
+    step = solve_pivoted(hessian, xp.where(free, -gradient, 0))
+    finite = xp.isfinite(expansion.f) & xp.isfinite(step).all(0)
+
+    # A variable that rounding alone takes past its end stays there, but its equation still counts.
+    side = _on_limit(now.r, frame)
+    past = free & (step * side > 0)
+    small = (past | (xp.abs(step) < CONVERGED + PROBE_ULPS * frame.ulp)).all(0)
+    allowed = xp.where(small, NEGLIGIBLE + PROBE_ULPS * frame.ulp * frame.end_distance, PASSING)
+    stopped = past & stepping & (xp.abs(step) * frame.end_distance > allowed)
+    cap = xp.where(leaps, xp.maximum(FIRST_CAP, BESIDE_END / frame.end_distance), FIRST_CAP)
+    moved = stretched(now.r, to_stretch(step, frame.skew, cap))
+    moved = xp.where(stopped.any(0), now.r, xp.clip(moved, frame.limit_low, frame.limit_high))
+    converged = stepping & finite & small & ~stopped.any(0)
+    pulled = (sense[:, None] * gradient * now.held > 0).any(0)
+
+    accepted = xp.where(stepping & finite, moved, now.accepted)
+    probes = now.probes + (converged | ~stepping)
+    is_odd = (np.arange(len(step)) % 2 == 1)[:, None]
+    sign = xp.where((probes % 2 == 0) ^ (is_odd & (probes > 2)), -1, 1)
+    offset = xp.where(probes == 1, FAR_OFFSET, OFFSET * (1 + probes / PROBES))
+    offset = sign * xp.maximum(offset, PROBE_ULPS * frame.ulp)
+    probe = xp.where(_on_limit(accepted, frame) == 0, accepted * (1 + offset), accepted)
+    hopeless = (stepping & ~converged & (now.steps_left <= 1)) | (converged & pulled) | ~finite
+    miss = xp.abs(moved / accepted - 1)
+    hopeless |= (now.probes == 1) & (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp).any(0)
+    after = JointState(
+        r=xp.where(probes > 0, probe, accepted),
+        accepted=accepted,
+        held=xp.where(stopped, side, now.held),
+        steps_left=now.steps_left - 1,
+        probes=xp.where(hopeless, GIVEN_UP, probes),
+        miss=xp.where(now.probes > 1, xp.maximum(now.miss, miss), 0),
+        f=xp.where(stepping, expansion.f, now.f),
+        hessian=xp.where(stepping, hessian, now.hessian),
+    )
+    return select(now.is_busy, after, now)
+
+
+def _on_limit(r: PerScalar, frame: Frame) -> PerScalar:
+    """-1 or +1 where a variable lies on a limit bound."""
+    xp = namespace(r)
+    return xp.where(r <= frame.limit_low * ON_BOUND, -1.0, 1.0 * (r * ON_BOUND >= frame.limit_high))

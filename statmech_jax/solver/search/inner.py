@@ -1,0 +1,92 @@
+"""The inner variables of a min–max, solved for while the outer ones are held."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.problem import nesting
+from statmech_jax.solver.chart import PerLane, PerScalar
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.local.step import (
+    Iterate,
+    Mode,
+    NewtonConfig,
+    NewtonState,
+    bounds,
+    newton_step,
+)
+from statmech_jax.solver.results import free_energy
+from statmech_jax.solver.search.minmax import InnerExtrema
+from statmech_jax.solver.search.starts import followers, latin_hypercubes
+from statmech_jax.solver.states import SAME_F, SURELY
+
+INNER_STEPS = 40
+TRIALS = 8  # of a search of the inner variables, the given position included
+REACH = 2.0  # of their starts: see `starts`
+
+
+@dataclass(frozen=True)
+class InnerSearch:
+    """The inner problems at some points.
+
+    Attributes:
+        iterate: A driver's.
+    """
+
+    iterate: Callable[..., Iterate]
+    landscape: Landscape
+
+    def attainable(self, first: int, r: PerScalar) -> PerLane:
+        """An f that the scalars from `first` on can reach from `r` by themselves, or NaN."""
+        if first == nesting(self.landscape.problem.sense)[-1]:
+            # They share one sense, so any value of theirs is a bound.
+            return free_energy(self.landscape, r)
+        held = (np.arange(len(r)) < first)[:, None] * namespace(r).ones_like(r)
+        last = self._solve(self.landscape, r, held, to_limit=True).state
+        return namespace(r).where(last.mode == Mode.PROBED, last.f, np.nan)
+
+    def extrema(self, r: PerScalar, wanted: Bool[Array, " points"]) -> InnerExtrema:
+        """Trials from `r` and from spread positions. They take the levels of nesting in turn."""
+        xp, problem, (size, points) = namespace(r), self.landscape.problem, r.shape
+        r = xp.clip(r, *bounds(self.landscape.frame(r), False))
+        first = np.resize(nesting(problem.sense)[1:], TRIALS)
+        held = np.arange(size)[:, None] < first
+        slices = np.floor(latin_hypercubes(1, TRIALS - 1, size)[0].T * (TRIALS - 1))
+        spread = np.exp(np.sinh(REACH * ((2 * slices + 1) / (TRIALS - 1) - 1)))
+        stays = held | followers(problem)[:, None] | (np.arange(TRIALS) == 0)
+        starts = xp.where(stays[..., None], r[:, None], np.pad(spread, ((0, 0), (1, 0)))[..., None])
+        starts = xp.where(wanted, starts, np.nan).reshape(size, -1)
+        held = xp.asarray(np.repeat(held, points, 1), float)
+        last = self._solve(self._repeated(TRIALS, points), starts, held, to_limit=False)
+        # At a bound, the slope says how far f is from a limit, if it has one.
+        noise = xp.where(held > 0, 0, xp.abs(last.info.slope) + EPS * last.info.terms).sum(0)
+        f = xp.where(last.state.mode == Mode.PROBED, last.state.f, np.nan)
+        margin = SURELY * noise + SAME_F * xp.abs(f)
+        shaped = (a.reshape(TRIALS, points) for a in (f, margin))
+        return InnerExtrema(*shaped, sense=problem.sense[first, None])
+
+    def free_energy(self, r: Float[Array, "scalars starts points"]) -> Array:
+        """f at several positions at each point."""
+        f = free_energy(self._repeated(*r.shape[1:]), r.reshape(len(r), -1))
+        return f.reshape(r.shape[1:])
+
+    def _repeated(self, times: int, points: int) -> Landscape:
+        return self.landscape.take(np.tile(np.arange(points), times))
+
+    def _solve(self, landscape: Landscape, r: PerScalar, held: Array, to_limit: bool) -> Iterate:
+        xp = namespace(r)
+        config = NewtonConfig(
+            to_limit=xp.full(r.shape[1], to_limit),
+            pinned=held,
+            polishing=xp.zeros(r.shape[1], bool),
+            probe_offset=xp.zeros(r.shape[1]),
+            known=r * np.nan,
+            known_f=r[0] * np.nan,
+        )
+        start = Iterate.before(NewtonState.start(r, INNER_STEPS))
+        return self.iterate(partial(newton_step, landscape.problem.sense), start, config, landscape)

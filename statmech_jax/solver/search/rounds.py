@@ -1,0 +1,198 @@
+"""A search that adapts: rounds of starts, for as long as they keep finding new states.
+
+With w states from N starts, the expected share of the domain in basins not yet seen is
+w(w + 1)/(N(N − 1)) (Boender and Rinnooy Kan, 1987). States count by their free energies, so the
+images of one state under a symmetry count once. Each later round begins with the best state so
+far, and so its equilibrium is that of all rounds.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import equinox as eqx
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
+
+from statmech_jax._jax.arrays import Array, fori_loop, namespace, select_rows
+from statmech_jax.core.options import STARTS
+from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
+from statmech_jax.solver.search.starts import latin_hypercubes
+from statmech_jax.solver.states import pick
+
+UNSEEN = 0.005  # the share of the domain at which a search that has several states is settled
+MOST_ROUNDS = 128
+MOST_STATES = int(UNSEEN**0.5 * MOST_ROUNDS * STARTS)  # with more, it could never settle
+REACHES = (2.0, 1.0, 3.0, 1.5, 2.0, 4.0)  # of the starts over the whole domain: see `starts`
+OVERHANG = 0.1  # the share of their range by which starts may lie beyond the known states
+MIRRORED = (0.15, 0.5, 0.3, 1.0)  # the shares of the best state's scalars that a start turns over
+NARROW = 0.1  # a range of ln r in which there is no room for another state
+
+WIDEST = (1e-4, 1e4)  # positions: starts further out take longer, and find the same states
+
+
+class Sighting(eqx.Module):
+    """What one round passes on to the next, with the points first.
+
+    Attributes:
+        r: The position of its equilibrium.
+        f: The free energy there.
+        margin: A difference from it that means something.
+        contested: See `minmax`.
+        first_f: The free energy that its first start found.
+        all_f: That of each distinct state, and NaN for the other starts.
+        margins: Their margins.
+        low: The least position of any state.
+        high: The greatest.
+    """
+
+    r: Float[Array, "points scalars"]
+    f: Float[Array, " points"]
+    margin: Float[Array, " points"]
+    contested: PerPoint
+    first_f: Float[Array, " points"]
+    all_f: Float[Array, "points starts"]
+    margins: Float[Array, "points starts"]
+    low: Float[Array, "points scalars"]
+    high: Float[Array, "points scalars"]
+
+    @staticmethod
+    def of(survey: Survey) -> "Sighting":
+        """The sighting of a round."""
+        xp, states, best = namespace(survey), survey.table.states, survey.equilibria.state.states
+        r, distinct = xp.clip(states.r, *WIDEST), survey.distinct.T
+        return Sighting(
+            r=best.r.T,
+            f=xp.where(best.exists, best.f, np.nan),
+            margin=best.margin,
+            contested=survey.audit.contested,
+            first_f=xp.where(states.exists[0], states.f[0], np.nan),
+            all_f=xp.where(distinct, states.f, np.nan).T,
+            margins=states.margin.T,
+            low=xp.where(distinct, r, np.inf).min(1).T,
+            high=xp.where(distinct, r, 0).max(1).T,
+        )
+
+    @property
+    def is_alone(self) -> PerPoint:
+        """Where no state but the equilibrium showed, so that one round is enough."""
+        other = abs(self.all_f - self.f[:, None]) > self.margins + self.margin[:, None]
+        return ~other.any(1) & ~self.contested
+
+
+class Tally(eqx.Module):
+    """What the rounds so far have found, with the points first.
+
+    Attributes:
+        found: The equilibrium.
+        best: The sighting of the round that found it.
+        seen: The free energies of the states, and then NaN.
+        low: The least position of any state.
+        high: The greatest.
+    """
+
+    found: Equilibria
+    best: Sighting
+    seen: Float[Array, "points states"]
+    low: Float[Array, "points scalars"]
+    high: Float[Array, "points scalars"]
+    rounds: Int[Array, " points"]
+
+    @staticmethod
+    def empty(found: Equilibria, sighting: Sighting) -> "Tally":
+        """The tally before the first round, for results of these shapes."""
+        xp, count = namespace(found), len(found.status)
+        seen = xp.full((count, MOST_STATES + 1), np.nan)
+        none = xp.full(sighting.low.shape, np.nan)
+        return Tally(found, sighting, seen, none, none, xp.zeros(count, np.int32))
+
+    def add(self, sense: np.ndarray, found: Equilibria, sighting: Sighting) -> "Tally":
+        """The tally with one more round."""
+        xp, old = namespace(found), self.best
+        margin = old.margin + sighting.margin
+        is_tied = xp.abs(sighting.f - old.f) <= margin
+        # Begun again, a state that barely stands may be lost, or come out less accurately.
+        is_found_again = xp.abs(sighting.first_f - old.f) <= margin
+        is_better = (sense[0] * (old.f - sighting.f) > margin) | is_found_again
+        wins = xp.where(is_tied, found.status <= self.found.status, is_better)
+        wins |= self.rounds == 0
+        contested = xp.where(wins, sighting.contested, old.contested)
+        contested |= is_tied & (self.rounds > 0) & (old.contested | sighting.contested)
+        return Tally(
+            found=select_rows(wins, found, self.found),
+            best=replace(select_rows(wins, sighting, old), contested=contested),
+            seen=_with_new(self.seen, sighting),
+            low=xp.fmin(self.low, sighting.low),
+            high=xp.fmax(self.high, sighting.high),
+            rounds=self.rounds + 1,
+        )
+
+    @property
+    def count(self) -> Int[Array, " points"]:
+        """How many states have been seen. One that is contested shows that there is another."""
+        xp = namespace(self)
+        return xp.maximum((~xp.isnan(self.seen)).sum(1), 2 * self.best.contested)
+
+    @property
+    def rounds_needed(self) -> Int[Array, " points"]:
+        """After how many rounds in all the search is settled, if it finds no other state."""
+        xp, w = namespace(self), self.count
+        starts = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
+        return xp.ceil((starts - 1) / (STARTS - 1)).astype(np.int32)
+
+    @property
+    def rounds_due(self) -> Int[Array, " points"]:
+        """How many more to run. A search that cannot settle within the limit stops at once."""
+        needed = self.rounds_needed
+        return (needed - self.rounds).clip(0) * (needed <= MOST_ROUNDS)
+
+    @property
+    def equilibria(self) -> Equilibria:
+        """`found`, and `AMBIGUOUS` where it may not be the equilibrium."""
+        return self.found.ambiguous_where((self.rounds < self.rounds_needed) | self.best.contested)
+
+    def next_starts(self, skipped: ArrayLike = 0) -> Float[Array, "points starts scalars"]:
+        """The best state, then in turn: anywhere, among the known states, and beside the best.
+
+        They are those of the next round, or of the one after `skipped` more.
+        """
+        xp, kind = namespace(self), (np.arange(STARTS) % 3)[:, None]
+        draws = (xp.asarray(table)[self.rounds + skipped] for table in _draws(self.low.shape[1]))
+        anywhere, share, mirrored = draws
+        known = xp.clip(self.best.r, *WIDEST), self.low, self.high
+        best, low, high = (xp.log(r)[:, None] for r in known)
+        has_room = high - low > NARROW
+        among = xp.where(has_room, low + (high - low) * share, anywhere)
+        beside = xp.where(mirrored, xp.where(has_room, low + high - best, anywhere), best)
+        beside = beside if self.low.shape[1] > 1 else among
+        r = xp.exp(xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside)))
+        return xp.where((np.arange(STARTS) == 0)[:, None], self.best.r[:, None], r)
+
+
+def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:
+    """`seen`, with those of the sighted free energies that it lacks."""
+    xp, sighted = namespace(seen), ~namespace(seen).isnan(sighting.all_f)
+    rank = xp.cumsum(sighted, 1) - 1
+
+    def insert(k: int, seen: Array) -> Array:
+        start = (sighted & (rank == k)).argmax(1)
+        f, margin = (pick(field, start)[:, None] for field in (sighting.all_f, sighting.margins))
+        is_new = (k <= rank[:, -1:]) & ~(xp.abs(seen - f) <= margin).any(1, keepdims=True)
+        is_next = np.arange(seen.shape[1]) == (~xp.isnan(seen)).sum(1, keepdims=True)
+        return xp.where(is_new & is_next, f, seen)
+
+    return fori_loop(0, rank.max() + 1, insert, seen)
+
+
+@lru_cache
+def _draws(size: int) -> tuple[np.ndarray, np.ndarray, Bool[np.ndarray, "rounds starts scalars"]]:
+    """For each round and start: an ln r, a share of the known range, and which scalars turn."""
+    shape, random = (MOST_ROUNDS + 1, STARTS, size), np.random.RandomState(0)
+    # Each kind of start is spread evenly by itself.
+    cubes = latin_hypercubes(shape[0] * 3, -(-STARTS // 3), size)
+    u = cubes.reshape(shape[0], 3, -1, size).swapaxes(1, 2).reshape(shape[0], -1, size)[:, :STARTS]
+    reach = np.resize(REACHES, shape[0])[:, None, None]
+    chance = random.random_sample(shape)
+    mirrored = chance < np.resize(MIRRORED, STARTS)[:, None]
+    mirrored |= chance == chance.min(-1, keepdims=True)
+    return np.sinh(reach * (2 * u - 1)), u + OVERHANG * (2 * u - 1), mirrored
