@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import erf
 
 from statmech_jax import Control, Max, Min, Model, expect, model
+from statmech_jax.extend import reparametrize
 from statmech_jax.special import log2cosh, log_tail, xlogx
 
 __all__ = ["curie_weiss", "gardner", "hopfield", "hopfield_T0", "krauth_mezard", "potts", "sk"]
@@ -71,9 +72,27 @@ def hopfield() -> Model:
     """The replica-symmetric Hopfield network at load `alpha` and temperature `T`.
 
     `m` is the overlap with one pattern, `r` the mean square overlap with the others, and `q` the
-    Edwards–Anderson parameter. The nesting holds for T < 1.
+    Edwards–Anderson parameter. Above T = 1, f is a maximum in q not at fixed r but at fixed
+    r - slope q, which therefore stands for r as a working variable.
     """
 
+    def free_energy(m: Array, r: Array, q: Array, T: Array, alpha: Array) -> Array:
+        C = (1 - q) / T
+        noise = 1 + T * jnp.log1p(-C) - q / (1 - C) + r * C
+        site = expect(lambda x: log2cosh(x / T), mean=m, var=alpha * r)
+        return m**2 / 2 + alpha / 2 * noise - T * site
+
+    def slope(T: Array, alpha: Array) -> Array:
+        """It rises smoothly from 0 at T = 1 to T²/alpha, which is r/q at the glass transition."""
+        alpha = jnp.where(alpha > 0, alpha, 1)
+        t = jnp.clip(4 * (T - 1) / jnp.sqrt(jnp.minimum(alpha, 1)), 0, 1)
+        return t**3 * (10 - 15 * t + 6 * t**2) * T**2 / alpha
+
+    def seed(given: dict[str, Array], controls: dict[str, Array]) -> dict[str, Array]:
+        shift = slope(**controls) * jnp.nan_to_num(given.get("q", 0.0))
+        return {name: value - shift if name == "r" else value for name, value in given.items()}
+
+    @reparametrize(["m", "r", "q"], seed, formula=free_energy)
     @model(
         m=Min(-1, 1),
         r=Min(0),
@@ -81,11 +100,9 @@ def hopfield() -> Model:
         T=Control(0),
         alpha=Control(0),
     )
-    def hopfield(m: Array, r: Array, q: Array, T: Array, alpha: Array) -> Array:
-        C = (1 - q) / T
-        noise = 1 + T * jnp.log1p(-C) - q / (1 - C) + r * C
-        site = expect(lambda x: log2cosh(x / T), mean=m, var=alpha * r)
-        return m**2 / 2 + alpha / 2 * noise - T * site
+    def hopfield(m: Array, r: Array, q: Array, T: Array, alpha: Array) -> _Observed:
+        r = r + slope(T, alpha) * q
+        return free_energy(m, r, q, T, alpha), {"m": m, "r": r, "q": q}
 
     return hopfield
 

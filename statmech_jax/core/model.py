@@ -22,6 +22,7 @@ class Reparametrization:
     free_energy: str | None
     boundary: str | None
     followers: tuple[str, ...]
+    formula: Callable[..., Any] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +53,8 @@ class Model:
         object.__setattr__(self, "__doc__", self.function.__doc__)
 
     def __call__(self, /, *args: Any, **values: Any) -> Any:
-        return self.function(*args, **values)
+        formula = self.reparametrization and self.reparametrization.formula
+        return (formula or self.function)(*args, **values)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_cache": {}}
@@ -116,6 +118,7 @@ def reparametrize(
     free_energy: str | None = None,
     boundary: str | None = None,
     followers: Iterable[str] = (),
+    formula: Callable[..., Any] | None = None,
 ) -> Callable[[Model], Model]:
     """Decorate a model that is written in working variables, to show others in their place.
 
@@ -134,6 +137,7 @@ def reparametrize(
             the working variables do not show.
         followers: Working variables with one extremum given the others. The search does not
             spread its starts over them.
+        formula: The free energy in the shown variables, to be what calling the model evaluates.
 
     Examples:
         >>> import statmech_jax as sm
@@ -146,7 +150,7 @@ def reparametrize(
         1.5
     """
     names = lambda given: (given,) if isinstance(given, str) else tuple(given)
-    change = Reparametrization(names(state), seed, free_energy, boundary, names(followers))
+    change = Reparametrization(names(state), seed, free_energy, boundary, names(followers), formula)
     if not change.state:
         raise ValueError(
             "state is empty: name the observables that stand for the order parameters."

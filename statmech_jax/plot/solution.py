@@ -38,10 +38,10 @@ def _draw(
         x = along[widest][0]
     across = grid(values(solution, x))
     curves = {label: grid(array) for label, array in series(solution, names).items()}
-    inexact = grid(np.asarray(solution.status)) == Status.INEXACT
+    doubtful = np.isin(grid(np.asarray(solution.status)), (Status.INEXACT, Status.AMBIGUOUS))
     ax = axes(ax)
     if len(long) == 1:
-        _curves(ax, across, curves, inexact, style)
+        _curves(ax, across, curves, doubtful, style)
     else:
         other = int(not changes(across, 1))
         family = next((n for n in along[other] if n != x), None)
@@ -59,13 +59,13 @@ def _draw(
                 (f"{n}, " if len(curves) > 1 else "") + tag: v.take(i, other)
                 for n, v in curves.items()
             }
-            _curves(ax, across.take(i, other), rows, inexact.take(i, other), style)
+            _curves(ax, across.take(i, other), rows, doubtful.take(i, other), style)
     if is_logarithmic(across):
         ax.set_xscale("log")
     ax.set(xlabel=symbol(x), ylabel=title(solution, names))
     marks = {"not converged": {"color": "0.4", "marker": "x", "linestyle": ""}}
-    if len(curves) > 1 or len(long) > 1 or "label" in style or inexact.any():
-        add_legend(ax, marks if inexact.any() else {})
+    if len(curves) > 1 or len(long) > 1 or "label" in style or doubtful.any():
+        add_legend(ax, marks if doubtful.any() else {})
     return ax
 
 
@@ -85,10 +85,10 @@ def _curves(
     ax: Any,
     x: np.ndarray,
     curves: dict[str, np.ndarray],
-    inexact: np.ndarray,
+    doubtful: np.ndarray,
     style: dict[str, Any],
 ) -> None:
     for label, y in curves.items():
         (line,) = ax.plot(x, y, **{"label": label, **style})
-        if inexact.any():
-            ax.plot(x[inexact], y[inexact], "x", color=line.get_color(), markersize=4)
+        if doubtful.any():
+            ax.plot(x[doubtful], y[doubtful], "x", color=line.get_color(), markersize=4)

@@ -17,6 +17,9 @@ from statmech_jax.solver.chart import PerLane, PerScalar, place, split
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.states import State
 
+# A single probe may come close by chance, so a small error is reported as this many times larger.
+CAUTION, MOST_CAUTION = 8, 1e-11
+
 
 class Results(eqx.Module):
     """f, the values that a solution needs, and the largest error of those that are its state."""
@@ -63,9 +66,11 @@ def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
 
 def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
     """The results at the positions of `state`, or on the ends that `end` marks."""
+    xp = namespace(state)
+    error = xp.maximum(state.error, xp.minimum(CAUTION * state.error, MOST_CAUTION))
     if landscape.problem.model.reparametrization:
-        return landscape.map(_reparametrized, state.r, state.error, end)
-    error = (landscape.frame(state.r).unit * state.error).max(0)
+        return landscape.map(_reparametrized, state.r, error, end)
+    error = (landscape.frame(state.r).unit * error).max(0)
     return Results(*landscape.map(_outputs_at, state.r, end), error=error)
 
 
@@ -89,10 +94,8 @@ def _reparametrized(
     def at(v: Array) -> tuple[Values, tuple[Array, Values]]:
         x = place(problem, split(problem, r), params, split(problem, v), split(problem, end))
         f, observables = problem.evaluate(x, params, quadrature)
-        return {n: observables[n] for n in problem.state}, (
-            f,
-            {n: observables[n] for n in problem.outputs},
-        )
+        shown = {n: observables[n] for n in problem.outputs}
+        return {n: observables[n] for n in problem.state}, (f, shown)
 
     zero = np.zeros(problem.size)
     slopes, (f, values) = jax.jacfwd(simplified(at, zero), has_aux=True)(zero)

@@ -121,7 +121,8 @@ def fit(
     errors = measured.unflatten(np.sqrt(np.diag(covariance)))
     undetermined = tuple(name for name, error in errors.items() if np.isinf(error).any())
     at_minimum = descent.is_within(best, 1e-2, 1e-9)
-    inexact = int((measured.at_data(best.solution.status) == Status.INEXACT).sum())
+    status = measured.at_data(best.solution.status)
+    inexact, ambiguous = (int((status == s).sum()) for s in (Status.INEXACT, Status.AMBIGUOUS))
     pressed = [n for n, v in measured.unflatten(descent.movable(best)).items() if not v.all()]
 
     failures = {
@@ -131,6 +132,7 @@ def fit(
         "the best fit may also lie where the model jumps or ceases to be valid.": not at_minimum
         and not undetermined,
         f"The model is INEXACT at {inexact} of the data: see .solution.error.": inexact > 0,
+        f"The model is AMBIGUOUS at {ambiguous} of the data: see .solution.status.": ambiguous > 0,
     }
     remarks = {
         f"Skipped {measured.skipped} missing of {measured.skipped + best.residuals.size} "

@@ -21,6 +21,11 @@ FORMAT_VERSION = 1
 NOT_COMPUTED = np.int8(127)
 """The status of a point that a store does not hold yet. No test for convergence passes it."""
 
+STATUS_FLAGS = {
+    "flag_values": [*map(int, Status), int(NOT_COMPUTED)],
+    "flag_meanings": " ".join([*(s.name for s in Status), "NOT_COMPUTED"]),
+}
+
 Pairs = tuple[tuple[str, str], ...]
 """Derivatives, each as a result and a control."""
 
@@ -69,11 +74,7 @@ def make_columns(problem: Problem, pairs: Pairs) -> dict[str, Column]:
     """The variables of a sweep, in the order in which it shows them."""
     shapes = result_shapes(problem)
     columns = {n: Column(s, own_dimensions(n, len(s))) for n, s in shapes.items()}
-    flags = {
-        "flag_values": [*map(int, Status), int(NOT_COMPUTED)],
-        "flag_meanings": " ".join([*(s.name for s in Status), "NOT_COMPUTED"]),
-    }
-    columns |= {"status": Column(fill=NOT_COMPUTED, attributes=flags), "error": Column()}
+    columns |= {"status": Column(fill=NOT_COMPUTED, attributes=STATUS_FLAGS), "error": Column()}
     for result, control in pairs:
         name, own = gradient_name(result, control), problem.model.controls[control].dims
         if name in columns or name in problem.model.controls:

@@ -18,7 +18,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling
-from statmech_jax.studies.layout import FORMAT, FORMAT_VERSION, NOT_COMPUTED, Column
+from statmech_jax.studies.layout import FORMAT, FORMAT_VERSION, NOT_COMPUTED, STATUS_FLAGS, Column
 
 _COORDINATE_CHUNK = 2**17
 
@@ -93,7 +93,9 @@ class Store:
             array[region] = contents[name]
 
     def tidy(self) -> None:
-        """Remove the temporary files of a run that was killed."""
+        """Remove the temporary files of a run that was killed, and name any newer statuses."""
+        if any(self.arrays["status"].attrs.get(key) != v for key, v in STATUS_FLAGS.items()):
+            self.arrays["status"].attrs.update(STATUS_FLAGS)
         for name in self.arrays:
             for file in (self.path / name).glob("c*.partial"):
                 file.unlink(missing_ok=True)

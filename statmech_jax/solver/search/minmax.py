@@ -26,7 +26,7 @@ class Audit(eqx.Module):
         checked: At the outer variables of which starts they have been run.
         beaten: Where they found a better extremum than the start's.
         several: Where they found more than one.
-        contested: Whether the winner is beaten, or a kink may be better.
+        contested: Whether the winner is beaten, or something that no start reached may be better.
     """
 
     checked: Bool[Array, "points starts"]

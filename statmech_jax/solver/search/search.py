@@ -26,7 +26,7 @@ from statmech_jax.solver.results import Results, measure
 from statmech_jax.solver.search.inner import InnerSearch
 from statmech_jax.solver.search.minmax import Audit, audited_equilibrium
 from statmech_jax.solver.search.repair import needs_repair, repaired
-from statmech_jax.solver.search.selection import candidates, equilibrium
+from statmech_jax.solver.search.selection import candidates, equilibrium, is_undercut
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.states import State, StateTable
 
@@ -178,7 +178,9 @@ class Search:
                 sense, replace(states, distinct=some), inner.attainable
             )
             if len(nesting(sense)) == 1:
-                return among(states.distinct), states.distinct.T, audit
+                best = among(states.distinct)
+                undercut = is_undercut(sense[0], table.states, best, inner.free_energy)
+                return best, states.distinct.T, replace(audit, contested=undercut)
             best, audit = audited_equilibrium(
                 sense, table.states, states.distinct, audit, among, inner.extrema, inner.free_energy
             )

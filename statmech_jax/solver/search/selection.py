@@ -10,13 +10,14 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace
+from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace
 from statmech_jax.core.problem import nesting
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, State
 
 EXACT = 1e-12  # errors below this count as equal, so that the earlier start speaks for a state
 SHARP = 1e-9  # an error at which f is as accurate as its rounding
+MODERATE = (1e-6, 1e6)  # positions beyond which a start may be leaving for an end with no state
 
 PerState = Float[Array, "states points"]
 Mask = Bool[Array, "states points"]
@@ -64,6 +65,20 @@ def equilibrium(
 
     alive = fori_loop(0, len(sense), keep_larger, alive)
     return xp.where(alive, states.inaccuracy, np.inf).argmin(0).astype(np.int32)
+
+
+def is_undercut(
+    sense: float, states: State, best: Int[Array, " points"], free_energy: Callable[[Array], Array]
+) -> Bool[Array, " points"]:
+    """Where a start ran out of steps at a better f than the winner's, in a problem of one sense."""
+    xp, is_best = namespace(states), np.arange(len(states.f))[:, None] == best
+    is_best &= states.status <= Status.CRITICAL
+    bar = xp.where(is_best, sense * states.f - states.margin, -np.inf).max(0)
+    is_moderate = ((states.r > MODERATE[0]) & (states.r < MODERATE[1])).all(0)
+    ahead = ~states.exists & is_moderate & (sense * states.f < bar)
+    # Its f may come from a coarser rule than the winner's.
+    again = lambda: ahead & (sense * free_energy(states.r) < bar)
+    return cond(ahead.any(), again, lambda: ahead).any(0)
 
 
 def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
