@@ -116,3 +116,17 @@ def test_a_hopfield_network_retrieves_at_small_loads():
     assert good[alpha >= 0.02].all()
     assert_allclose(sol["m"], 1 - erfc(y), rtol=1e-10)
     assert_allclose(sol["r"][good], ((1 - erfc(y)) ** 2 / (2 * alpha * y**2))[good], rtol=1e-9)
+
+
+def test_a_hot_hopfield_network_is_a_spin_glass_and_then_a_paramagnet():
+    hopfield, alpha, T = sm.classics.hopfield(), 0.1, np.array([1.05, 1.2, 1.3, 1.35, 1.5])
+    sol = sm.solve(hopfield, alpha=alpha, T=T)
+    z, weights = np.polynomial.hermite_e.hermegauss(100)
+    image = lambda q, t: (
+        weights @ np.tanh(np.sqrt(alpha * q) / (t - 1 + q) * z) ** 2 / weights.sum()
+    )
+    q = [brentq(lambda q, t=t: image(q, t) - q, 1e-6, 1, xtol=1e-15) for t in T[:3]] + [0, 0]
+    assert list(sol.status) == [sm.Status.OK] * 3 + [sm.Status.BOUNDARY] * 2
+    assert_allclose(sol["q"], q, rtol=1e-10)
+    assert_allclose(sol["r"], q * (T / (T - 1 + q)) ** 2, rtol=1e-10)
+    assert_allclose(hopfield(0.0, sol["r"][1], q[1], T[1], alpha), sol.free_energy[1], rtol=1e-12)

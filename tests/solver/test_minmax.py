@@ -1,0 +1,128 @@
+"""Min–max problems whose inner extremum is not unique, or not sharp."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.special import ndtr
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import brentq
+
+import statmech_jax as sm
+
+
+@sm.model(x=sm.Min(), y=sm.Max())
+def crossing(x, y, h=0.0):
+    """For |h| < 1 the optimum is the kink at x = 0, where the maxima at y = ±1 cross."""
+    return x**2 / 2 - h * x + x * y - (y**2 - 1) ** 2
+
+
+@sm.model(m=sm.Min(-1, 1), mh=sm.Max())
+def conjugate(m, mh, T, h=0.1):
+    return -(m**2) / 2 - h * m + m * mh - T * sm.special.log2cosh(mh / T)
+
+
+@sm.model(x=sm.Min(), mu=sm.Max())
+def constrained(x, mu, a=1.0):
+    return x**2 / 2 + mu * (x - a)
+
+
+def test_an_optimum_where_inner_maxima_cross_is_ambiguous_and_one_beside_it_is_found():
+    with pytest.warns(sm.ConvergenceWarning, match="3 of 4 points are AMBIGUOUS"):
+        sol = sm.solve(crossing, h=[0, 0.5, 0.999, 1.2])
+    assert_array_equal(sol.status, [sm.Status.AMBIGUOUS] * 3 + [sm.Status.OK])
+    y = brentq(lambda y: 1.2 - y - 4 * y * (y**2 - 1), 1, 2, xtol=1e-15)
+    assert_allclose([sol["x"][3], sol["y"][3]], [1.2 - y, y], rtol=1e-10)
+
+
+def test_under_jit_too():
+    status = jax.jit(lambda h: sm.solve(crossing, h=h).status)(jnp.array([0, 0.5, 1.2]))
+    assert_array_equal(status, [sm.Status.AMBIGUOUS, sm.Status.AMBIGUOUS, sm.Status.OK])
+
+
+def test_a_kink_contests_a_smooth_state_that_lies_above_it():
+    @sm.model(x=sm.Min(), y=sm.Max())
+    def two_basins(x, y, depth):
+        well = depth * jnp.exp(-((x - 4) ** 2))
+        return 1 - jnp.exp(-(x**2) / 2) + jnp.tanh(x) * y / 2 + x**2 / 100 - well - (y**2 - 1) ** 2
+
+    with pytest.warns(sm.ConvergenceWarning, match="1 of 2 points is AMBIGUOUS"):
+        sol = sm.solve(two_basins, depth=[1.0, 3.0])  # f is 0 at the kink, and 1.7 - depth at x = 4
+    assert_array_equal(sol.status, [sm.Status.AMBIGUOUS, sm.Status.OK])
+    assert abs(sol["x"][1] - 4) < 0.1
+
+
+def test_a_beaten_state_is_noticed_though_no_start_stays_on_the_better_maximum():
+    @sm.model(x=sm.Min(-0.5, 0.5), y=sm.Max())
+    def lopsided(x, y):
+        """The higher maximum in y falls with x until it vanishes, so it holds no state."""
+        return (
+            x**2 - y**2 / 50 + (1 - 3 * x) * jnp.exp(-((y - 2) ** 2)) * (1 - jnp.exp(-(y**4)))
+        )
+
+    with pytest.warns(sm.ConvergenceWarning, match="AMBIGUOUS"):
+        sm.solve(lopsided)
+
+
+def test_a_saturated_conjugate_field_is_accurate_and_no_transition():
+    T = np.array([1e-3, 0.02, 0.05, 0.07, 0.0946, 0.2])
+    sol = sm.solve(conjugate, T=T)
+    m = [brentq(lambda m, t=t: m - np.tanh((m + 0.1) / t), 0.5, 1, xtol=1e-16) for t in T]
+    assert (sol.status <= sm.Status.BOUNDARY).all()
+    assert (abs(sol["mh"] - np.add(m, 0.1)) <= sol.error + 1e-15).all()
+    assert sol.error.max() < 1e-10
+    assert_allclose(jax.grad(lambda h: sm.solve(conjugate, T=0.02, h=h)["mh"])(0.1), 1, rtol=1e-10)
+
+
+def test_a_transition_is_still_critical_with_a_conjugate_field():
+    assert sm.solve(conjugate, T=1.0, h=0.0).status == sm.Status.CRITICAL
+
+
+def test_a_lagrange_multiplier_is_found_with_its_derivatives():
+    sol = sm.solve(constrained)
+    assert sol.status == sm.Status.OK
+    assert_allclose([sol["x"], sol["mu"], sol.free_energy], [1, -1, 0.5], rtol=1e-12)
+    assert_allclose(jax.grad(lambda a: sm.solve(constrained, a=a)["mu"])(1.0), -1, rtol=1e-12)
+    assert_allclose(jax.hessian(lambda a: sm.solve(constrained, a=a).free_energy)(1.0), 1)
+
+
+def test_a_constrained_minimum_is_told_from_the_constrained_maximum():
+    @sm.model(x=sm.Min(shape=2), mu=sm.Max())
+    def on_circle(x, mu, a):
+        return a * x[0] + x[1] + mu * (x @ x - 1)
+
+    a = np.array([-3, 0.0, 0.5])
+    sol = sm.solve(on_circle, a=a)
+    assert_array_equal(sol.status, sm.Status.OK)
+    assert_allclose(sol.free_energy, -np.hypot(a, 1), rtol=1e-12)
+    assert_allclose(sol["mu"], np.hypot(a, 1) / 2, rtol=1e-10)
+
+
+def test_ridge_regression_converges_at_tiny_penalties():
+    @sm.model(m=sm.Min(), q=sm.Min(lambda m: m**2), V=sm.Max(0))
+    def ridge(m, q, V, alpha, lam):
+        return lam * q / 2 - (q - m**2) / (2 * V) + alpha * (1.25 - 2 * m + q) / (2 * (1 + V))
+
+    alpha, lam = np.linspace(0.1, 3, 12)[:, None], np.array([1e-4, 1e-8, 1e-11])
+    sol = sm.solve(ridge, alpha=alpha, lam=lam)
+    b = lam + alpha - 1
+    m = 1 - (np.sqrt(b**2 + 4 * lam) - b) / 2
+    mse = ((1 - m) ** 2 + 0.25 * m**2 / alpha) / (1 - m**2 / alpha)
+    assert_array_equal(sol.status, sm.Status.OK)
+    assert_allclose(1 - 2 * sol["m"] + sol["q"], mse, rtol=1e-9)
+
+
+def test_the_hinge_loss_converges_at_a_small_penalty():
+    @sm.model(m=sm.Min(0), q=sm.Min(lambda m: m**2), V=sm.Max(0))
+    def hinge(m, q, V, alpha, lam=1e-3):
+        def site(w):
+            gap = jnp.maximum(1 - w, 0)
+            envelope = jnp.where(gap < V, gap**2 / (2 * V), gap - V / 2)
+            return 2 * ndtr(m * w / jnp.sqrt(q * (q - m**2))) * envelope
+
+        return lam * q / 2 - (q - m**2) / (2 * V) + alpha * sm.expect(site, var=q)
+
+    sol = sm.solve(hinge, alpha=[0.5, 2, 8])
+    assert_array_equal(sol.status, sm.Status.OK)
+    error = np.arccos(sol["m"] / np.sqrt(sol["q"])) / np.pi
+    assert_allclose(error, [0.32884975297, 0.18847861032, 0.06090367986], atol=2e-11)
