@@ -38,7 +38,7 @@ def _draw(
         x = along[widest][0]
     across = grid(values(solution, x))
     curves = {label: grid(array) for label, array in series(solution, names).items()}
-    doubtful = np.isin(grid(np.asarray(solution.status)), (Status.INEXACT, Status.AMBIGUOUS))
+    doubtful = grid(np.isin(solution.status, (Status.INEXACT, Status.AMBIGUOUS)))
     ax = axes(ax)
     if len(long) == 1:
         _curves(ax, across, curves, doubtful, style)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import is_traced, select
+from statmech_jax._jax.arrays import Array, is_traced, select
 from statmech_jax._jax.blocks import take_rows
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
@@ -99,9 +99,9 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     """The states of the search and those of joint steps, in their order, and which are stable."""
     known, sense = states_of(call), call.problem.sense
     level, count = int(known.level.max(initial=0)), len(known.point)
-    others, is_declared = _joint_steps(call, _starts(known.table.states.r), 0, level)
+    others, is_declared = _joint_steps(call, _starts(np.asarray(known.table.states.r)), 0, level)
     table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
-    rows = distinct_rows(table, table.states.exists)
+    rows = distinct_rows(table, np.asarray(table.states.exists))
     table, stable = take_rows(table, rows), np.append(np.ones(count, bool), is_declared)[rows]
 
     state, f = table.states, sense[0] * table.states.f
@@ -132,7 +132,7 @@ def _starts(known: Float[np.ndarray, "scalars states"]) -> Float[np.ndarray, "sc
     return np.exp(np.concatenate(starts, 1))
 
 
-def _joint_steps(call: Call, r: np.ndarray, held: Any, level: int) -> tuple[State, np.ndarray]:
+def _joint_steps(call: Call, r: np.ndarray, held: Array | int, level: int) -> tuple[State, Array]:
     """The stationary point that each position leads to, and whether it is stable."""
     sense, landscape = call.problem.sense, _landscape(call, r.shape[1], level)
     start = JointState.start(r, held + 0 * r, call.request.max_steps)

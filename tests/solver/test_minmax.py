@@ -56,9 +56,7 @@ def test_a_beaten_state_is_noticed_though_no_start_stays_on_the_better_maximum()
     @sm.model(x=sm.Min(-0.5, 0.5), y=sm.Max())
     def lopsided(x, y):
         """The higher maximum in y falls with x until it vanishes, so it holds no state."""
-        return (
-            x**2 - y**2 / 50 + (1 - 3 * x) * jnp.exp(-((y - 2) ** 2)) * (1 - jnp.exp(-(y**4)))
-        )
+        return x**2 - y**2 / 50 + (1 - 3 * x) * jnp.exp(-((y - 2) ** 2)) * (1 - jnp.exp(-(y**4)))
 
     with pytest.warns(sm.ConvergenceWarning, match="AMBIGUOUS"):
         sm.solve(lopsided)

@@ -54,7 +54,7 @@ def respond(
     free &= ~singular
     force, matrix = xp.where(free, xp.asarray(force), 0), among(free, hessian)
     if is_nested and (xp is np or isinstance(hessian, list)):
-        return -solve_pivoted(matrix, force), singular
+        return -solve_pivoted(matrix, xp.asarray(force)), singular
     if xp is np:
         pivoting = lambda i, slope, pivot, _: _own_response(free[i], slope, pivot)
         return substitute(*eliminate(force, hessian, pivoting)), singular

@@ -16,7 +16,9 @@ SCALINGS = 12  # each takes the square root of an imbalance, which may be 1e200
 ZERO_EIGENVALUE = 1e-13  # of a matrix whose rows have been scaled to 1
 
 
-def among(free: Bool[Array, "scalars *lanes"], hessian: Matrix, diagonal: object = 1.0) -> Square:
+def among(
+    free: Bool[Array, "scalars *lanes"], hessian: Matrix, diagonal: Array | float = 1.0
+) -> Square:
     """The Hessian of the free variables as one array, with `diagonal` for the others."""
     xp, n = namespace(free, hessian), len(free)
     if isinstance(hessian, list):

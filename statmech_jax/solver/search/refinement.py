@@ -90,7 +90,7 @@ def _play(search: Search, now: _Round) -> _Round:
     table = table.with_status(xp.where(now.wanted, table.status, Status.FAILED))
     fresh = now.open & solving
     # A state that goes on from the level before keeps its checks.
-    audit = select_rows(now.resumed.any(1), old.audit, Audit.before(now.resumed))
+    audit = select_rows(xp.any(now.resumed, 1), old.audit, Audit.before(now.resumed))
     best, distinct, audit = search.choose(table, quadrature, fresh, audit)
     best = xp.where(fresh, best, old.best)
     found = search.measure(table.of_start(best), quadrature, now.open)

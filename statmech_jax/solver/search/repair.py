@@ -19,7 +19,7 @@ SAME_STATE = 1e-6  # a change of f, relative to max(1, |f|), within which a stat
 
 
 def needs_repair(
-    status: Array, ran: Bool[Array, "points starts"], resumed: Array
+    status: Array, ran: Bool[Array, "points starts"], resumed: Array | bool
 ) -> Bool[Array, "points starts"]:
     """The starts with a doubtful state, and the failed ones where failure is the rule."""
     failed = ran & (status == Status.FAILED)

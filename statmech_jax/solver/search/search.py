@@ -219,7 +219,8 @@ class Search:
 
         slots = np.arange(lanes.size, dtype=np.int32).reshape(lanes.shape)
         inputs = table, self.request.points.controls, slots, lanes
-        return select_rows(lanes, self.driver.map_points(block, inputs, lanes.any(1)), table)
+        wanted = namespace(lanes).any(lanes, 1)
+        return select_rows(lanes, self.driver.map_points(block, inputs, wanted), table)
 
 
 def search_once(search: Search) -> Survey:
