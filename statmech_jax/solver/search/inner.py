@@ -47,11 +47,14 @@ class InnerSearch:
             # They share one sense, so any value of theirs is a bound.
             return free_energy(self.landscape, r)
         held = (np.arange(len(r)) < first)[:, None] * namespace(r).ones_like(r)
-        last = self._solve(self.landscape, r, held, to_limit=True).state
+        last = self._solve(self.landscape, r, _config(held, True, r, r[0] * np.nan)).state
         return namespace(r).where(last.mode == Mode.PROBED, last.f, np.nan)
 
-    def extrema(self, r: PerScalar, wanted: Bool[Array, " points"]) -> InnerExtrema:
-        """Trials from `r` and from spread positions. They take the levels of nesting in turn."""
+    def extrema(self, r: PerScalar, f: PerLane, wanted: Bool[Array, " points"]) -> InnerExtrema:
+        """Trials from `r` and from spread positions. They take the levels of nesting in turn.
+
+        One that comes back to `r` with the value `f` shows nothing new, and stops there.
+        """
         xp, problem, (size, points) = namespace(r), self.landscape.problem, r.shape
         r = xp.clip(r, *bounds(self.landscape.frame(r), False))
         first = np.resize(nesting(problem.sense)[1:], TRIALS)
@@ -62,7 +65,9 @@ class InnerSearch:
         starts = xp.where(stays[..., None], r[:, None], np.pad(spread, ((0, 0), (1, 0)))[..., None])
         starts = xp.where(wanted, starts, np.nan).reshape(size, -1)
         held = xp.asarray(np.repeat(held, points, 1), float)
-        last = self._solve(self._repeated(TRIALS, points), starts, held, to_limit=False)
+        known_f = xp.where(np.arange(TRIALS)[:, None] > 0, f, np.nan).ravel()
+        config = _config(held, False, xp.tile(r, TRIALS), known_f)
+        last = self._solve(self._repeated(TRIALS, points), starts, config)
         # At a bound, the slope says how far f is from a limit, if it has one.
         noise = xp.where(held > 0, 0, xp.abs(last.info.slope) + EPS * last.info.terms).sum(0)
         f = xp.where(last.state.mode == Mode.PROBED, last.state.f, np.nan)
@@ -78,15 +83,18 @@ class InnerSearch:
     def _repeated(self, times: int, points: int) -> Landscape:
         return self.landscape.take(np.tile(np.arange(points), times))
 
-    def _solve(self, landscape: Landscape, r: PerScalar, held: Array, to_limit: bool) -> Iterate:
-        xp = namespace(r)
-        config = NewtonConfig(
-            to_limit=xp.full(r.shape[1], to_limit),
-            pinned=held,
-            polishing=xp.zeros(r.shape[1], bool),
-            probe_offset=xp.zeros(r.shape[1]),
-            known=r * np.nan,
-            known_f=r[0] * np.nan,
-        )
+    def _solve(self, landscape: Landscape, r: PerScalar, config: NewtonConfig) -> Iterate:
         start = Iterate.before(NewtonState.start(r, INNER_STEPS))
         return self.iterate(partial(newton_step, landscape.problem.sense), start, config, landscape)
+
+
+def _config(held: PerScalar, to_limit: bool, known: PerScalar, known_f: PerLane) -> NewtonConfig:
+    xp, lanes = namespace(known), len(known_f)
+    return NewtonConfig(
+        to_limit=xp.full(lanes, to_limit),
+        pinned=held,
+        polishing=xp.zeros(lanes, bool),
+        probe_offset=xp.zeros(lanes),
+        known=known,
+        known_f=known_f,
+    )

@@ -68,7 +68,7 @@ def audited_equilibrium(
     distinct: Mask,
     audit: Audit,
     choose: Callable[[Mask], Int[Array, " points"]],
-    search_inner: Callable[[Float[Array, "scalars points"], Array], InnerExtrema],
+    search_inner: Callable[[Float[Array, "scalars points"], Array, Array], InnerExtrema],
     free_energy: Callable[[Float[Array, "scalars starts points"]], PerState],
 ) -> tuple[Int[Array, " points"], Audit]:
     """The best state that stands the check, or the best of all if none does.
@@ -79,7 +79,7 @@ def audited_equilibrium(
         distinct: One start for each state.
         audit: The checks that have been made.
         choose: The equilibrium among some of the states.
-        search_inner: The search at one position at each point, of which some are wanted.
+        search_inner: The search at one position with its f at each point, of which some are wanted.
         free_energy: f at a position for each start.
     """
     xp, starts = namespace(states), np.arange(len(distinct))[:, None]
@@ -102,12 +102,13 @@ def audited_equilibrium(
         doubtful = suspects(is_best)
         due = (is_best | doubtful) & ~checked
         start = due & (starts == (due * (1 + is_best)).argmax(0))
-        inner = search_inner(xp.where(start.any(0), of(start, states.r), 1), start.any(0))
+        r, f = xp.where(start.any(0), of(start, states.r), 1), of(start, states.f)
+        inner = search_inner(r, f, start.any(0))
 
         is_state = (start & states.exists).any(0)
         # At an end the trials run at the search bound, where f is not quite the state's.
         is_inside = (of(start, states.end) == 0).all(0)
-        own = xp.where(xp.isnan(inner.f[0]) & is_inside, of(start, states.f), inner.f[0])
+        own = xp.where(xp.isnan(inner.f[0]) & is_inside, f, inner.f[0])
         margin = inner.margin + of(start, states.margin) + xp.nan_to_num(inner.margin[0])
         falls = start & is_state & (inner.sense * (own - inner.f) > margin).any(0)
         apart = xp.abs(inner.f[:, None] - inner.f) > margin[:, None] + margin
