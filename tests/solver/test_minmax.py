@@ -72,6 +72,42 @@ def test_a_saturated_conjugate_field_is_accurate_and_no_transition():
     assert_allclose(jax.grad(lambda h: sm.solve(conjugate, T=0.02, h=h)["mh"])(0.1), 1, rtol=1e-10)
 
 
+def test_saturated_fields_of_several_species_belong_to_the_right_state():
+    J, h = (
+        np.array([[0.6, 0.2, 0.1], [0.2, 0.1, 0], [0.1, 0, 0.3]]),
+        np.array([0.3067, -0.2033, 0.002]),
+    )
+
+    @sm.model(m=sm.Min(-1, 1, shape=3), mh=sm.Max(shape=3))
+    def species(m, mh, T):
+        return -m @ J @ m / 2 - h @ m + m @ mh - T * sm.special.log2cosh(mh / T).sum()
+
+    m = np.array([1.0, -1.0, 1.0])  # the best of the corners
+    for _ in range(100):
+        m = np.tanh((J @ m + h) / 0.0233)
+    assert_allclose(sm.solve(species, T=0.0233)["mh"], J @ m + h, rtol=1e-10)
+
+
+def test_a_conjugate_field_is_right_beside_an_end_at_zero():
+    @sm.model(n=sm.Min(0, 1), nh=sm.Max())
+    def lattice_gas(n, nh, h, T=1e-3):
+        return -(n**2) / 2 - h * n + n * nh - T * jax.nn.softplus(nh / T)
+
+    sol = sm.solve(lattice_gas, h=[-0.9, -0.39, 0.1])
+    assert_array_equal(sol.status, sm.Status.BOUNDARY)
+    assert_allclose(sol["nh"], [-0.9, 0.61, 1.1], rtol=1e-12)
+
+
+def test_a_multiplier_works_beside_variables_on_their_ends():
+    @sm.model(p=sm.Min(0, shape=3), mu=sm.Max())
+    def projection(p, mu, a):
+        return (p**2 / 2 + a * jnp.arange(3) * p).sum() + mu * (p.sum() - 1)
+
+    assert_allclose(
+        sm.solve(projection, a=[0.5, -2])["p"], [[0.75, 0.25, 0], [0, 0, 1]], atol=1e-12
+    )
+
+
 def test_a_transition_is_still_critical_with_a_conjugate_field():
     assert sm.solve(conjugate, T=1.0, h=0.0).status == sm.Status.CRITICAL
 

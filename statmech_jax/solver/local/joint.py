@@ -24,7 +24,7 @@ from statmech_jax.solver.states import Constraint, State, status_of
 
 PROBES, OFFSET = 5, 1e-9  # Newton's step from each must lead back, and how well gives the error
 FAR_OFFSET, FAR_MISS = 1e-5, 1e-6  # of the first probe, which misses by more if a curvature is zero
-BESIDE_END = 1e-6  # an `end_distance` within which a lane that refines a state may leap
+BESIDE_END = 1e-6  # an `end_distance` within which a variable may leap to the end, and back
 # A step past an end, as a share of the domain, that rounding explains, and one that the others'
 # steps may explain while they are still long.
 NEGLIGIBLE, PASSING = 16 * EPS, 1e-8
@@ -92,7 +92,9 @@ class JointState(NamedTuple):
             f_error=4 * EPS * xp.abs(self.f) + TERM_NOISE * terms,
             status=xp.where(self.probes > PROBES, status, Status.FAILED).astype(float),
         )
-        return state, has_declared_curvature(sense, self.hessian)
+        # In v, a coupling to a variable beside its end would drown in the rounding of the rest.
+        in_domain = self.hessian / frame.end_distance / frame.end_distance[:, None]
+        return state, has_declared_curvature(sense, in_domain)
 
 
 def joint_step(
@@ -113,8 +115,8 @@ def joint_step(
     cap = xp.where(leaps, xp.maximum(FIRST_CAP, BESIDE_END / frame.end_distance), FIRST_CAP)
     moved = stretched(now.r, to_stretch(step, frame.skew, cap))
     moved = xp.where(stopped.any(0), now.r, xp.clip(moved, frame.limit_low, frame.limit_high))
-    converged = stepping & finite & small & ~stopped.any(0)
-    pulled = (sense[:, None] * gradient * now.held > 0).any(0)
+    released = stepping & small & (sense[:, None] * gradient * now.held > 0)
+    converged = stepping & finite & small & ~(stopped | released).any(0)
 
     accepted = xp.where(stepping & finite, moved, now.accepted)
     probes = now.probes + (converged | ~stepping)
@@ -123,13 +125,13 @@ def joint_step(
     offset = xp.where(probes == 1, FAR_OFFSET, OFFSET * (1 + probes / PROBES))
     offset = sign * xp.maximum(offset, PROBE_ULPS * frame.ulp)
     probe = xp.where(_on_limit(accepted, frame) == 0, accepted * (1 + offset), accepted)
-    hopeless = (stepping & ~converged & (now.steps_left <= 1)) | (converged & pulled) | ~finite
+    hopeless = (stepping & ~converged & (now.steps_left <= 1)) | ~finite
     miss = xp.abs(moved / accepted - 1)
     hopeless |= (now.probes == 1) & (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp).any(0)
     after = JointState(
         r=xp.where(probes > 0, probe, accepted),
         accepted=accepted,
-        held=xp.where(stopped, side, now.held),
+        held=xp.where(stopped, side, xp.where(released, 0, now.held)),
         steps_left=now.steps_left - 1,
         probes=xp.where(hopeless, GIVEN_UP, probes),
         miss=xp.where(now.probes > 1, xp.maximum(now.miss, miss), 0),

@@ -13,7 +13,9 @@ from statmech_jax.solver.local.elimination import Matrix
 Square = Float[Array, "scalars scalars *lanes"]
 
 SCALINGS = 12  # each takes the square root of an imbalance, which may be 1e200
-ZERO_EIGENVALUE = 1e-13  # of a matrix whose rows have been scaled to 1
+# Of a matrix whose rows have been scaled to 1: an eigenvalue of the whole that is surely not zero,
+# and one of an inner block that may be.
+REGULAR, NEGLIGIBLE = 1e-13, 1e-10
 
 
 def among(
@@ -74,5 +76,5 @@ def has_declared_curvature(sense: np.ndarray, matrix: Square) -> Bool[Array, " l
     for first in nesting(sense):
         values = xp.linalg.eigvalsh(matrix[:, first:, first:])
         ordered = values * np.sort(sense[first:])
-        declared &= (ordered > (-ZERO_EIGENVALUE if first else ZERO_EIGENVALUE)).all(1)
+        declared &= (ordered > (-NEGLIGIBLE if first else REGULAR)).all(1)
     return declared

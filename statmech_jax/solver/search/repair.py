@@ -1,6 +1,7 @@
 """Joint steps for the starts of a min–max that nested steps have served badly."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -38,8 +39,8 @@ def repaired(
 ) -> State:
     """`old`, or in the wanted lanes a better state if joint steps reach one.
 
-    They begin at a state that exists. A start that failed tries from where it `began`, and then
-    from where it gave up.
+    They begin at a state that exists. A start that failed has three attempts: from where it
+    `began`, from where it gave up, and from the first again, now free to leap to an end.
     """
     xp, sense = namespace(old), landscape.problem.sense
     began = xp.clip(began, *bounds(landscape.frame(began), False))
@@ -48,17 +49,27 @@ def repaired(
     steps = xp.where(old.exists, REFINING_STEPS, request.max_steps)
 
     def attempt(k: int, best: State) -> State:
-        r = xp.where(old.exists | (k > 0), old.r, began)
-        r = xp.where(wanted & ((k == 0) | ~best.exists), r, np.nan)
-        last = iterate(
-            partial(joint_step, sense), JointState.start(r, held, steps), old.exists, landscape
+        r = xp.where(old.exists | (k == 1), old.r, began)
+        start = JointState.start(
+            xp.where(wanted & ((k == 0) | ~best.exists), r, np.nan), held, steps
         )
+        last = iterate(partial(joint_step, sense), start, old.exists | (k == 2), landscape)
         new, is_declared = last.found(sense, landscape.frame(last.accepted), request.tolerance)
-        is_same = xp.abs(new.f - old.f) <= SAME_STATE * xp.maximum(1, xp.abs(old.f))
-        # The nested steps know better what lies beside an end, unless they missed the state.
-        moved = xp.abs(new.r / old.r - 1) > old.error + new.error
-        stands = (old.status == Status.BOUNDARY) & ~(moved & (old.end == 0)).any(0)
-        improves = is_same & (new.status <= Status.BOUNDARY) & ~stands
-        return select(new.exists & is_declared & (improves | ~old.exists), new, best)
+        return _better(best, new, is_declared)
 
-    return fori_loop(0, 1 + (wanted & ~old.exists).any(), attempt, old)
+    return fori_loop(0, 1 + 2 * (wanted & ~old.exists).any(), attempt, old)
+
+
+def _better(old: State, new: State, is_declared: Bool[Array, " lanes"]) -> State:
+    """The state to keep, after joint steps have led from `old` to `new`."""
+    xp = namespace(old)
+    is_same = xp.abs(new.f - old.f) <= SAME_STATE * xp.maximum(1, xp.abs(old.f)) + old.margin
+    shift = xp.where(old.end == 0, xp.abs(new.r / old.r - 1), 0)
+    moved = (shift > old.error + new.error).any(0)
+    # The nested steps know better what lies beside an end, unless they missed the state.
+    improves = is_same & (new.status <= Status.BOUNDARY) & (moved | (old.status != Status.BOUNDARY))
+    # A curvature that only seemed to vanish, in a state that could not be mended.
+    is_loose = is_same & moved & (old.status == Status.CRITICAL)
+    loose = replace(old, error=old.error + shift, status=0 * old.status + Status.INEXACT)
+    is_kept = new.exists & is_declared & (improves | ~old.exists)
+    return select(is_kept, new, select(is_loose, loose, old))

@@ -13,11 +13,11 @@ from jaxtyping import Bool, Float, Int
 from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace
 from statmech_jax.core.problem import nesting
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, State
+from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, Constraint, State
 
 EXACT = 1e-12  # errors below this count as equal, so that the earlier start speaks for a state
 SHARP = 1e-9  # an error at which f is as accurate as its rounding
-MODERATE = (1e-6, 1e6)  # positions beyond which a start may be leaving for an end with no state
+MODERATE = (1e-6, 1e6)  # positions beyond which a variable is close to an end
 
 PerState = Float[Array, "states points"]
 Mask = Bool[Array, "states points"]
@@ -91,7 +91,7 @@ def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
     f_error = xp.where(same & sharp[None], states.f_error[None], states.f_error[:, None]).max(1)
     # Far out in a narrow valley f is all rounding, and would tie with every state.
     distinct = wanted & states.exists & ~outranked
-    is_noise = (states.status == Status.INEXACT) & (states.f_error > xp.maximum(1, abs(states.f)))
+    is_noise = (states.status == Status.INEXACT) & (states.margin > xp.maximum(1, abs(states.f)))
     return Candidates(
         distinct=distinct & ~(is_noise & (distinct & ~is_noise).any(0)),
         r=states.r,
@@ -119,8 +119,13 @@ def _range(states: State) -> tuple[Array, Array]:
     """The least and the greatest position that each state may have."""
     xp, inside = namespace(states), states.end == 0
     share = xp.maximum(1 - SAME_POSITION - states.error, 0)
+    # A few floats from an end, the error may exceed the distance, yet it reaches no further inside.
+    inward = xp.maximum(share, 1 / (1 + SAME_POSITION + states.error) ** 2)
+    inward = xp.where(states.constraint == Constraint.CRITICAL, share, inward)
+    low = states.r * xp.where(states.r > MODERATE[1], inward, share)
+    high = states.r / xp.where(states.r < MODERATE[0], inward, share)
     at_end = xp.where(states.end < 0, 0, np.inf)
-    return xp.where(inside, states.r * share, at_end), xp.where(inside, states.r / share, at_end)
+    return xp.where(inside, low, at_end), xp.where(inside, high, at_end)
 
 
 def _inaccuracy(states: State) -> PerState:
