@@ -32,6 +32,7 @@ nav:
   - perceptrons.md
   - simulation.md
   - methods.md
+  - correctness.md
   - performance.md
   - architecture.md
   - api.md
