@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.blocks import cores
+from statmech_jax._jax.ynnpack import NO_LIBRARY_SUMS
 
 PROGRAMS_KEPT = 256  # executables that outlive their models, for a model that is defined again
 
@@ -29,9 +30,7 @@ def compiler_options(optimization: Optimization) -> dict[str, object]:
     """XLA's options. Those for a CPU mean nothing on another device."""
     # The cores share whole calls, which is faster than sharing each kernel.
     options: dict[str, object] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    if jax.__version_info__ < (0, 12):
-        # XLA hands some sums to a library (YNNPACK) that gets a few of them wrong.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    options |= NO_LIBRARY_SUMS
     if optimization < Optimization.FULL and jax.default_backend() == "cpu":
         options["xla_cpu_parallel_codegen_split_count"] = cores()  # each part costs time to set up
         if not jax.config.values["jax_disable_most_optimizations"]:
