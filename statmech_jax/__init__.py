@@ -1,6 +1,7 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
 from statmech_jax import extend, special
+from statmech_jax._jax.ynnpack import avoid_library_sums as _avoid_library_sums
 from statmech_jax.core.domains import Control, Max, Min
 from statmech_jax.core.model import Model, model
 from statmech_jax.core.options import Options
@@ -24,6 +25,7 @@ from statmech_jax.studies.sweep import sweep
 from statmech_jax import classics, perceptrons, scm
 
 _enable_float64()
+_avoid_library_sums()
 
 __all__ = [
     "Branch",

@@ -58,4 +58,5 @@ def test_a_layer_imports_none_above_it(part):
     ours = {f"{name}.__init__".split(".")[1] for name in names if name.startswith(PACKAGE.name)}
     assert paths
     assert {name for name in ours if RANK.get(name, len(LAYERS)) > RANK[part]} == set()
-    assert not [name for name in names if name.startswith("jax._src")]
+    private = {name for name in names if name.startswith("jax._src")}
+    assert private == ({"jax._src.compiler"} if part == "_jax" else set())  # in `ynnpack` alone
