@@ -1,10 +1,15 @@
 """Every family, by name."""
 
 from benchmarks.correctness.averages import FAR_WEIGHT, NARROW_PEAK
+from benchmarks.correctness.box import BOX
 from benchmarks.correctness.conjugate import CONJUGATE
 from benchmarks.correctness.crossing import CROSSING
 from benchmarks.correctness.magnets import MAGNETS_6, MAGNETS_8, MAGNETS_30
+from benchmarks.correctness.moving_bounds import MOVING_BOUNDS
+from benchmarks.correctness.plane_wells import PLANE_WELLS
+from benchmarks.correctness.potts import POTTS
 from benchmarks.correctness.ridge import RIDGE
+from benchmarks.correctness.sphere import SPHERE
 from benchmarks.correctness.wells import WELLS
 
 FAMILIES = {
@@ -19,5 +24,10 @@ FAMILIES = {
         FAR_WEIGHT,
         CROSSING,
         RIDGE,
+        PLANE_WELLS,
+        POTTS,
+        SPHERE,
+        BOX,
+        MOVING_BOUNDS,
     )
 }

@@ -8,12 +8,11 @@ from scipy.special import xlogy
 
 import statmech_jax as sm
 from benchmarks.correctness.family import Controls, Family, Truth, log_uniform
+from benchmarks.correctness.roots import NEWTON_STEPS, STATIONARY
 
 MOST_CORNERS = 2**14  # with more corners than this, the descent starts from a sample of them
 ROUNDS = ((6, 64), (30, 8))  # sweeps of descent, and how many distinct states then go on
 LAST_SWEEPS = 200  # bring even a soft state within reach of Newton's method
-NEWTON_STEPS = 8
-STATIONARY = 1e-13  # a last Newton step longer than this leaves a candidate out
 
 
 def magnet(species: int) -> sm.Model:
@@ -92,7 +91,10 @@ def lowest_distinct(m: np.ndarray, f: np.ndarray, count: int) -> np.ndarray:
 def polish(
     m: np.ndarray, J: np.ndarray, h: np.ndarray, T: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method on m = tanh((Jm + h)/T), and which columns it has made stationary."""
+    """Newton's method on m = tanh((Jm + h)/T), and which columns it has made stationary.
+
+    With so many variables, the Jacobian is worth writing out.
+    """
     step = np.zeros_like(m)
     for _ in range(NEWTON_STEPS):
         image = np.tanh((J @ m + h) / T)

@@ -7,9 +7,9 @@ from numpy.polynomial.polynomial import polyder, polyval
 
 import statmech_jax as sm
 from benchmarks.correctness.family import Controls, Family, Truth
+from benchmarks.correctness.roots import polynomial_roots
 
 DEGREE = 8
-NEWTON_STEPS = 3  # the eigenvalues have eight digits or more, and each step doubles them
 
 
 @sm.model(x=sm.Min(), c=sm.Control(shape=DEGREE + 1))
@@ -27,15 +27,9 @@ def draw(rng: np.random.Generator, count: int) -> Controls:
 
 
 def truth(_: np.ndarray, c: np.ndarray) -> Truth:
-    """Every root of f', as an eigenvalue of its companion matrix."""
-    f = c.T[..., None]
-    slope, curvature = polyder(f), polyder(f, 2)
-    companion = np.tile(np.eye(DEGREE - 1, k=-1), (len(c), 1, 1))
-    companion[:, :, -1] = -(slope[:-1] / slope[-1])[..., 0].T
-    x = np.linalg.eigvals(companion).real
-    for _step in range(NEWTON_STEPS):
-        x = x - polyval(x, slope, tensor=False) / polyval(x, curvature, tensor=False)
-    return Truth(x[..., None], polyval(x, f, tensor=False))
+    """Every root of f'."""
+    x = polynomial_roots(polyder(c.T))
+    return Truth(x[..., None], polyval(x, c.T[..., None], tensor=False))
 
 
 WELLS = Family(
