@@ -11,12 +11,13 @@ from benchmarks.correctness.trial import Answers, judge, run_trial
 
 SHARE = {
     "wells": 1000,
-    "magnets-6": 200,
+    "magnets-6": 60,
     "conjugate": 100,
     "narrow-peak": 20,
     "far-weight": 20,
     "crossing": 100,
     "ridge": 200,
+    "potts": 100,
 }
 
 

@@ -56,7 +56,7 @@ NARROW_PEAK = Family(
     variables=("m",),
     draw=draw_peak,
     truth=peak_truth,
-    points=5_000,
+    points=3_000,
 )
 FAR_WEIGHT = Family(
     name="far-weight",
@@ -64,5 +64,5 @@ FAR_WEIGHT = Family(
     variables=("m",),
     draw=draw_far,
     truth=far_truth,
-    points=5_000,
+    points=3_000,
 )

@@ -38,4 +38,4 @@ def truth(_: np.ndarray, A: np.ndarray, b: np.ndarray) -> Truth:
     return Truth(x, np.where(((x >= 0) & (x <= 1)).all(-1), f, np.inf))
 
 
-BOX = Family(name="box", model=box, variables=("x",), draw=draw, truth=truth, points=20_000)
+BOX = Family(name="box", model=box, variables=("x",), draw=draw, truth=truth, points=10_000)

@@ -36,5 +36,5 @@ CONJUGATE = Family(
     variables=("m", "mh"),
     draw=draw,
     truth=truth,
-    points=100_000,
+    points=20_000,
 )

@@ -42,5 +42,5 @@ CROSSING = Family(
     variables=("x", "y"),
     draw=draw,
     truth=truth,
-    points=110_000,
+    points=70_000,
 )

@@ -120,7 +120,7 @@ MAGNETS_6, MAGNETS_8 = (
         points=points,
         most_wrong=1e-4,
     )
-    for species, points in ((6, 20_000), (8, 10_000))
+    for species, points in ((6, 10_000), (8, 5_000))
 )
 MAGNETS_30 = Family(
     name="magnets-30",

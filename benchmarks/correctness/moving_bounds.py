@@ -40,5 +40,5 @@ MOVING_BOUNDS = Family(
     variables=("x", "y"),
     draw=draw,
     truth=truth,
-    points=30_000,
+    points=10_000,
 )

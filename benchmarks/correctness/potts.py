@@ -47,5 +47,5 @@ def truth(_: np.ndarray, J: np.ndarray, h: np.ndarray, T: np.ndarray) -> Truth:
 
 
 POTTS = Family(
-    name="potts", model=potts, variables=("p1", "p2"), draw=draw, truth=truth, points=20_000
+    name="potts", model=potts, variables=("p1", "p2"), draw=draw, truth=truth, points=70_000
 )

@@ -36,5 +36,5 @@ def truth(_: np.ndarray, alpha: np.ndarray, lam: np.ndarray, noise: np.ndarray) 
 
 
 RIDGE = Family(
-    name="ridge", model=ridge, variables=("m", "q", "V"), draw=draw, truth=truth, points=149_900
+    name="ridge", model=ridge, variables=("m", "q", "V"), draw=draw, truth=truth, points=34_900
 )

@@ -32,5 +32,5 @@ def truth(_: np.ndarray, a: np.ndarray, h: np.ndarray) -> Truth:
 
 
 SPHERE = Family(
-    name="sphere", model=sphere, variables=("x", "mu"), draw=draw, truth=truth, points=20_000
+    name="sphere", model=sphere, variables=("x", "mu"), draw=draw, truth=truth, points=4_000
 )

@@ -38,6 +38,6 @@ WELLS = Family(
     variables=("x",),
     draw=draw,
     truth=truth,
-    points=500_000,
+    points=750_000,
     most_wrong=1e-4,
 )
