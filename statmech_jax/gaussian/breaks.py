@@ -11,10 +11,9 @@ from jax import Array, lax
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand
-from statmech_jax.gaussian.switches import Kind, Switch
+from statmech_jax.gaussian.integrand import REACH, SHARP, Closed, Integrand, if_any
+from statmech_jax.gaussian.switches import SMOOTH, Kind, Switch
 
-REACH = 37.5  # in standard deviations; the density underflows beyond
 _MOST = 40
 _FAR = np.geomspace(9.5, REACH, 8)
 _SCAN = np.concatenate([-_FAR[::-1], 9 * np.sinh(np.linspace(-2, 2, 80)) / np.sinh(2), _FAR])
@@ -24,7 +23,7 @@ class Breaks(NamedTuple):
     """Where switches flip, in standard deviations from the mean.
 
     Attributes:
-        z: The places. Unused entries are 0.
+        z: The places. Unused entries are 0, or repeat another.
         margin: A distance from each at which the side is beyond doubt.
         used: Which entries are places.
         complete: Whether there was room for all within 9 standard deviations.
@@ -36,19 +35,23 @@ class Breaks(NamedTuple):
     complete: Array
 
 
-def find_breaks(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Breaks:
-    """The flips of all switches, smooth ones too. Not differentiable."""
-    switches = f.along_x(*SHARP, Kind.BEND)
+def find_breaks(
+    f: Integrand, mean: Array, sd: Array, closed: Closed, needed: Array | None = None
+) -> Breaks:
+    """The flips of all switches, smooth ones too, at least where `needed`. Not differentiable."""
+    switches = f.along_x(*SHARP, *SMOOTH)
     values = lambda x: f.values(switches, x, closed)
     straight = all(f.arity not in s.curved and s.kind is not Kind.STAIRS for s in switches)
     if not straight or jax.eval_shape(values, mean).size > _MOST:
-        return _search(f, switches, mean, sd, closed)
+        search = partial(_search, f, switches, mean, sd, closed)
+        return search() if needed is None else if_any(needed, search)
     value, slope = jax.jvp(values, (mean,), (jnp.ones_like(mean),))
     z = -value / slope / sd
     margin = _margin(z, mean, sd)
     repeats = jnp.tril(jnp.abs(z[:, None] - z) <= margin[:, None], -1).any(axis=1)
-    used = (jnp.abs(z) < REACH) & ~repeats & (margin < 1)
-    return Breaks(jnp.where(used, z, 0), jnp.where(used, margin, 0), used, jnp.array(True))
+    near = (jnp.abs(z) < REACH) & (margin < 1)
+    z, margin = jnp.where(near, z, 0), jnp.where(near, margin, 0)
+    return Breaks(z, margin, near & ~repeats, jnp.array(True))
 
 
 def _margin(z: Array, mean: Array, sd: Array) -> Array:
@@ -65,8 +68,9 @@ def _search(
     scanned = jax.vmap(labels)(grid)
     stairs = bool(f.along_x(Kind.STAIRS))
     room = _MOST if stairs else min(_MOST, 6 + 2 * scanned.shape[1])
-    # Stairs never end, and those that carry no weight must not use up the room.
-    start = jnp.array(-9.0 if stairs else -REACH)
+    # Stairs and waves never end, and flips that carry no weight must not use up the room.
+    crowded = stairs | ((scanned[1:-1] != scanned[:-2]).any(axis=1).sum() > room)
+    start = jnp.where(crowded, -9.0, -REACH)
 
     def next_flip(left: Array) -> tuple[Array, Array]:
         here = labels(left)
@@ -93,19 +97,6 @@ def _search(
         (jnp.array(0), jnp.zeros(room), start, *next_flip(start)),
     )
     return Breaks(z, margin(z), jnp.arange(room) < count, right > 9)
-
-
-def steepest_bend(f: Integrand, mean: Array, sd: Array, closed: Closed) -> Array:
-    """A cheap guess at the narrowest smooth feature, in standard deviations; else x = 0."""
-    bends = f.along_x(Kind.BEND)
-    if not bends:
-        return -mean / sd
-    below, above = (f.values(bends, mean + side * sd, closed) for side in (-1, 1))
-    z = (below + above) / (below - above)
-    slope = jnp.where(jnp.abs(z) < 9, jnp.abs(above - below), 0)
-    return jnp.where(
-        slope.max(initial=0) > 0, jnp.append(z, 0)[jnp.append(slope, 0).argmax()], -mean / sd
-    )
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

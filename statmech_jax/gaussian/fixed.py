@@ -24,7 +24,7 @@ from statmech_jax.gaussian.integrand import (
     trusted,
 )
 from statmech_jax.gaussian.rules import Rule
-from statmech_jax.gaussian.switches import Kind
+from statmech_jax.gaussian.switches import LOOPED, Kind
 
 _SMALL = 1e-4  # below this variance, derivatives through its root lose digits
 _CHUNK = 4096
@@ -65,10 +65,10 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
     if switches := f.along_x(*SHARP):
         labels = jax.vmap(lambda x: f.labels(switches, x, closed0))(x0)
         rough = (labels != labels[0]).any()
-    if f.along_x(Kind.HIDDEN):
+    if f.along_x(*LOOPED):
         rough |= (pivots0 > 0).all()
 
-    if f.along_x(*SHARP, Kind.HIDDEN):
+    if f.along_x(*SHARP, *LOOPED):
         check = lambda: _is_smooth(lambda x: f.function(x, closed0), x0)
         rough &= ~(small & lax.cond(largest(small & rough), check, lambda: jnp.array(False)))
 
@@ -93,7 +93,7 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
         moving_nodes,
         lambda *args: preserve_custom_jvp(partial(_price, f.function))(*args, z, w),
     ]
-    forms += [moving_weights] if f.along_x(*SHARP, Kind.HIDDEN) else []
+    forms += [moving_weights] if f.along_x(*SHARP, *LOOPED) else []
     return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
 
 

@@ -5,25 +5,37 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
 
-from statmech_jax._jax.programs import lift_constants
+from statmech_jax._jax.programs import lift_constants, simplified
 from statmech_jax.core.problem import explained
 from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.gaussian.switches import Kind, Switch, find_switches
+from statmech_jax.gaussian.bends import with_plain_bends
+from statmech_jax.gaussian.damping import damped
+from statmech_jax.gaussian.switches import LOOPED, Kind, Switch, find_switches
 
 Closed = tuple[Array, ...]
 """The constants of an integrand and the traced values that it closes over, each flattened."""
 
 Function = Callable[[Array, Closed], Array]
+_Record = TypeVar("_Record")
 
 SHARP = (Kind.KINK, Kind.JUMP, Kind.STAIRS)
+REACH = 37.5  # in standard deviations; the density underflows beyond
+_DAMPED_REACH = 52.0  # past the whole bulk of any exp(b x) whose average is finite in float64
+_UNDAMPED = 12.5  # up to here, which holds the trapezoid rules, a function is taken as written
+
+
+def density(z: Array, damping: ArrayLike = 0.0) -> Array:
+    """The standard normal density, times exp(damping)."""
+    return jnp.exp(damping - z * z / 2) / math.sqrt(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,8 @@ class Integrand:
 
     Attributes:
         function: Its outputs, joined in one vector.
+        damped: The same times exp(-d), with d as a last entry of `closed`: see `damping`.
+        is_damped: Whether it has exponentials that take d. If not, d must be 0.
         unflatten: Turns such a vector back into what the user's function returns.
         switches: Where it may be rough. Their arguments are `(*closed, x)`.
         arity: The length of `closed`.
@@ -40,10 +54,34 @@ class Integrand:
     """
 
     function: Function
+    damped: Function
+    is_damped: bool
     unflatten: Callable[[Array], Any]
     switches: Sequence[Switch]
     arity: int
     adaptive_from: int | None = None
+
+    @property
+    def reach(self) -> float:
+        """How many standard deviations out its weight can be computed."""
+        return _DAMPED_REACH if self.is_damped else REACH
+
+    def damping(self, z: Array) -> Array:
+        """The part of the density's exponent that `damped` takes at these places."""
+        return (
+            jnp.where(jnp.abs(z) > _UNDAMPED, z * z / 2, 0) if self.is_damped else jnp.zeros_like(z)
+        )
+
+    def weighted(
+        self, function: Function, mean: Array, sd: Array, closed: Closed
+    ) -> Callable[[Array], Array]:
+        """`damped` or a derivative of it, times the density, as a function of z."""
+
+        def at(z: Array) -> Array:
+            damping = self.damping(z)
+            return function(mean + sd * z, (*closed, damping)) * density(z, damping)
+
+        return at
 
     def along_x(self, *kinds: Kind) -> list[Switch]:
         """The switches of these kinds that depend on x."""
@@ -65,12 +103,13 @@ class Integrand:
     def restate(self, x: Array, closed: Closed) -> None:
         """Repeat the switches as dead code, where an enclosing average will find them."""
         marks = {Kind.KINK: jnp.abs, Kind.JUMP: jnp.sign, Kind.STAIRS: jnp.floor}
+        marks |= {Kind.BEND: jnp.tanh, Kind.EXPONENT: jnp.exp}
         for s in self.switches:
-            if s.kind is Kind.HIDDEN:
+            if s.kind in LOOPED:
                 inputs = _joined([(*closed, x)[i] for i in s.inputs])
-                jax.lax.map(jnp.sign, inputs)
+                lax.map(jnp.sign, lax.stop_gradient(inputs) if s.kind is Kind.STOPPED else inputs)
             else:
-                marks.get(s.kind, jnp.tanh)(s.value((*closed, x)))
+                marks[s.kind](s.value((*closed, x)))
 
 
 def _joined(parts: Sequence[Any]) -> Array:
@@ -111,8 +150,19 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
             p[0] + 1j * p[1] if pair else p for p, pair in zip(parts, imaginary, strict=True)
         )
 
-    switches = find_switches(jax.make_jaxpr(lambda c, x: function(x, c))(closed, x))
-    return Integrand(function, unflatten, switches, len(closed)), closed
+    flat = lambda closed, x: function(x, closed)
+    traced, scaled = jax.make_jaxpr(flat)(closed, x), None
+    switches = find_switches(traced)
+    if not shape:
+        switches = list(with_plain_bends(traced.jaxpr, switches))
+        if any(s.kind is Kind.EXPONENT and len(closed) in s.inputs for s in switches):
+            scaled = damped(jax.make_jaxpr(simplified(flat, closed, x))(closed, x))
+
+    def with_damping(x: Array, closed: Closed) -> Array:
+        *values, damping = closed
+        return scaled([*values, x], damping) if scaled else function(x, tuple(values))
+
+    return Integrand(function, with_damping, bool(scaled), unflatten, switches, len(closed)), closed
 
 
 def by_closed(function: Function, index: int) -> Function:
@@ -135,6 +185,12 @@ def largest(value: Array) -> Array:
 
 
 largest.def_vmap(lambda size, batched, value: (largest(value.max(initial=0)), False))
+
+
+def if_any(needed: Array, compute: Callable[[], _Record]) -> _Record:
+    """`compute()`, or zeros if no member of a batch needs it."""
+    once = jax.jit(compute)
+    return lax.cond(largest(needed), once, lambda: jax.tree.map(jnp.zeros_like, once.eval_shape()))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))

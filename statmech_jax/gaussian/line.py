@@ -20,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.core.precision import EPS
@@ -31,18 +32,22 @@ from statmech_jax.gaussian.integrand import (
     Function,
     Integrand,
     by_closed,
+    density,
     trusted,
 )
-from statmech_jax.gaussian.mesh import density
-from statmech_jax.gaussian.nodes import choose_nodes
-from statmech_jax.gaussian.switches import Kind
+from statmech_jax.gaussian.nodes import FAR_CHUNKS, choose_nodes
+from statmech_jax.gaussian.stencil import peak_height
+from statmech_jax.gaussian.switches import LOOPED, Kind
 
 Term = tuple[tuple[int, ...], int]
 """The closed-over values to differentiate in, sorted, and the order in the mean."""
 
+_Tower = Callable[[Array, Array], list[Array]]  # of x and the damping
+
 
 class _Sums(NamedTuple):
     weight: Array
+    peaks: Array
     direct: dict[Term, Array]
     by_parts: dict[Term, Array]
     # The last two gauge the rounding in `by_parts`.
@@ -68,17 +73,18 @@ def _deviation(var: Array) -> Array:
     return jnp.sqrt(jnp.where(var == 0, 1e-140, var))
 
 
-def _derivative(f: Integrand, by: tuple[int, ...]) -> Function:
-    return reduce(by_closed, by, f.function)
+def _derivative(function: Function, by: tuple[int, ...]) -> Function:
+    return reduce(by_closed, by, function)
 
 
-def _tower(function: Function, closed: Closed, order: int) -> Callable[[Array], list[Array]]:
+def _tower(function: Function, closed: Closed, order: int) -> _Tower:
     """The function and its derivatives in x up to `order`."""
     if order == 0:
-        return lambda x: [function(x, closed)]
+        return lambda x, damping: [function(x, (*closed, damping))]
 
-    def tower(x: Array) -> list[Array]:
-        values, slopes = jax.jvp(_tower(function, closed, order - 1), (x,), (jnp.ones_like(x),))
+    def tower(x: Array, damping: Array) -> list[Array]:
+        lower = lambda x: _tower(function, closed, order - 1)(x, damping)
+        values, slopes = jax.jvp(lower, (x,), (jnp.ones_like(x),))
         return [*values, slopes[-1]]
 
     return tower
@@ -91,10 +97,11 @@ def _hermite(z: Array, order: int) -> list[Array]:
     return he
 
 
-def _weigh(weights: Array, values: Array) -> Array:
+def _weigh(weights: Array, values: Array, finite_only: ArrayLike = False) -> Array:
     """The sum over the first axis, in which a weight of zero hides even a NaN."""
     weights = weights.reshape(-1, *(1,) * (values.ndim - 1))
-    return jnp.where(weights == 0, 0, weights * values).sum(axis=0)
+    hidden = (weights == 0) | (finite_only & ~jnp.isfinite(values))
+    return jnp.where(hidden, 0, weights * values).sum(axis=0)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -112,51 +119,54 @@ def _moments(
     if orders[()] == 1:
         orders[()] = 2  # for the size of the rounding errors
     # Jitted so that each is traced once.
-    towers = {by: jax.jit(_tower(_derivative(f, by), closed, n)) for by, n in orders.items()}
-    shapes = {by: jax.eval_shape(tower, mean)[0].shape for by, tower in towers.items()}
-    watched = [by for by in orders if len(by) <= 1]
+    towers = {by: jax.jit(_tower(_derivative(f.damped, by), closed, n)) for by, n in orders.items()}
+    shapes = {by: jax.eval_shape(tower, mean, mean)[0].shape for by, tower in towers.items()}
+    watched = [_derivative(f.damped, by) for by in orders if len(by) <= 1]
     sharp = bool(f.along_x(*SHARP))
     breaks = find_breaks(f, mean, sd, closed) if sharp else None
-    count, chunk = choose_nodes(
+    nodes = choose_nodes(
         f,
-        lambda x: jnp.concatenate([_derivative(f, by)(x, closed).ravel() for by in watched]),
-        sum(math.prod(shapes[by]) for by in watched),
+        lambda x, closed: jnp.concatenate([function(x, closed).ravel() for function in watched]),
         (mean, sd, closed),
         QuadratureLevel(level, probe),
         breaks,
     )
 
     def add(i: Array, sums: _Sums) -> _Sums:
-        z, widths = chunk(i)
-        w = widths * density(z)
+        z, widths = nodes.chunk(i)
+        damping = f.damping(z)
+        w = widths * density(z, damping)
         he = _hermite(z, max(orders.values()))
-        values = {by: jax.vmap(tower)(mean + sd * z) for by, tower in towers.items()}
-        steepness = lambda by: sum(jnp.abs(v[0]) for v in values[by][1:3])
+        values = {by: jax.vmap(tower)(mean + sd * z, damping) for by, tower in towers.items()}
+        weigh = partial(_weigh, finite_only=i < 0)
+        steepness = lambda by: sum(jnp.abs(v[0]) for v in values[by][1:3]) * jnp.exp(damping[0])
         return _Sums(
-            sums.weight + w.sum(),
-            {(by, k): s + _weigh(w, values[by][k]) for (by, k), s in sums.direct.items()},
-            {(by, k): s + _weigh(w * he[k], values[by][0]) for (by, k), s in sums.by_parts.items()},
-            {by: s + _weigh(w, jnp.abs(values[by][0])) for by, s in sums.mass.items()},
+            sums.weight + (jnp.where(damping > 0, 0, w) if f.is_damped else w).sum(),
+            sums.peaks + jnp.where(i < -FAR_CHUNKS, peak_height(values[()][0]), 0),
+            {(by, k): s + weigh(w, values[by][k]) for (by, k), s in sums.direct.items()},
+            {(by, k): s + weigh(w * he[k], values[by][0]) for (by, k), s in sums.by_parts.items()},
+            {by: s + weigh(jnp.abs(w), jnp.abs(values[by][0])) for by, s in sums.mass.items()},
             {by: jnp.fmin(s, steepness(by)) for by, s in sums.least_slope.items()},
         )
 
     start = _Sums(
         jnp.zeros(()),
+        jnp.zeros(shapes[()]),
         {(by, k): jnp.zeros(shapes[by]) for by, k in terms},
         {(by, k): jnp.zeros(shapes[by]) for by, k in terms if k},
         {by: jnp.zeros(shapes[by]) for by, n in orders.items() if n},
         {by: jnp.full(shapes[by], jnp.inf) for by, n in orders.items() if n},
     )
-    sums = lax.fori_loop(0, count, add, start)
+    sums = lax.fori_loop(nodes.first, nodes.stop, add, start)
     if breaks is None:
         breaks = Breaks(jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool), jnp.array(True))
     jumps = {by: _jumps(towers[by], breaks, mean, sd) for by, n in orders.items() if n and sharp}
-    all_known = breaks.complete & (not f.along_x(Kind.HIDDEN))
+    all_known = breaks.complete & (not f.along_x(*LOOPED))
 
     def moment(by: tuple[int, ...], k: int) -> Array:
         direct = sums.direct[by, k] / sums.weight
         if k == 0:
-            return direct
+            return direct if by else direct + nodes.step * sums.peaks
         for j, jump in enumerate(jumps.get(by, [])[:k]):
             weights = density(breaks.z) * _hermite(breaks.z, k)[k - 1 - j] * breaks.used
             total = _weigh(weights, jump)
@@ -172,12 +182,10 @@ def _moments(
     return [batch_like(moment(*term), mean, var, closed) for term in terms], breaks
 
 
-def _jumps(
-    tower: Callable[[Array], list[Array]], breaks: Breaks, mean: Array, sd: Array
-) -> list[Array]:
+def _jumps(tower: _Tower, breaks: Breaks, mean: Array, sd: Array) -> list[Array]:
     """The jumps of all but the last of a tower, or 0 where its slope explains the change."""
     sides = breaks.z + breaks.margin * jnp.array([[-1.0], [1.0]])
-    values = jax.vmap(jax.vmap(tower))(mean + sd * sides)
+    values = jax.vmap(jax.vmap(tower))(mean + sd * sides, 0 * sides)
     width = (sd * breaks.margin).reshape(-1, *(1,) * (values[0].ndim - 2))
     jumps = []
     for value, slope in pairwise(values):
@@ -239,7 +247,10 @@ def _swept(
         flux = jnp.where(breaks.complete, used, jnp.nan) * density(z) / sd
         he = _hermite(z, max(k for _, k in terms))
         sides = x + moved + margin * jnp.array([-1.0, 1.0])
-        values = {by: jax.vmap(_derivative(f, by), (0, None))(sides, closed) for by in dict(terms)}
+        values = {
+            by: jax.vmap(_derivative(f.function, by), (0, None))(sides, closed)
+            for by in dict(terms)
+        }
         drop = lambda by: values[by][0] - values[by][1]
         return [drop(by) * (flux * he[k] / sd**k) * speed for by, k in terms]
 

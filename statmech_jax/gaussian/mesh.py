@@ -1,6 +1,5 @@
 """Adaptive Gauss–Legendre panels for an average over one standard normal variable."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
 
-from statmech_jax.gaussian.breaks import REACH, Breaks
+from statmech_jax.gaussian.breaks import Breaks
 
 ORDER = 16
 _SPLITS = 110  # bisecting down to a hidden jump, or to one side of a singularity, takes about 45
@@ -22,11 +21,12 @@ _BULK = 9.0
 # error; and for a first guess, which is used as it is.
 _EDGES = np.array(
     [
-        [-REACH, -9.4, -3.3, 2.9, 9.3, REACH, np.inf],
-        [-36.0, -9.1, -2.6, 3.7, 9.7, 36.0, np.inf],
-        [-9.0, -5.6, -2.7, 0.0, 2.7, 5.6, 9.0],
+        [-9.4, -3.3, 2.9, 9.3, np.inf],
+        [-9.1, -2.6, 3.7, 9.7, np.inf],
+        [-5.6, -2.7, 0.0, 2.7, 5.6],
     ]
 )
+_PROBE_REACH = 0.96  # of the rule's, so that weight which is cut off shows
 
 
 def _lobatto() -> tuple[np.ndarray, np.ndarray]:
@@ -47,28 +47,25 @@ class Mesh(NamedTuple):
     used: Array
 
 
-def density(z: Array) -> Array:
-    """The standard normal density."""
-    return jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-
-
 def build_mesh(
-    function: Callable[[Array], Array], size: int, breaks: Breaks, level: Array, probe: Array
+    weighted: Callable[[Array], Array], breaks: Breaks, reach: float, level: Array, probe: Array
 ) -> Mesh:
     """Panels with edges at the breaks, of which the worst is halved until all are resolved.
 
-    `function(z)` returns `size` numbers. At level 0 the rule takes its first guess unseen. The
-    probe is always allowed more splits than the rule. Not differentiable.
+    `weighted(z)` is a vector of functions times the density. At level 0 the rule takes its first
+    guess unseen. The probe is always allowed more splits than the rule. Not differentiable.
     """
+    size = jax.eval_shape(weighted, 0.0).size
     guess = (level == 0) & ~probe
     splits = jnp.where(level > 0, _SPLITS, 0) + probe * (_SPLITS // 4)
-    edges = jnp.asarray(_EDGES)[jnp.where(guess, 2, probe)]
+    ends = np.outer([reach, _PROBE_REACH * reach, _BULK], [-1, 1])
+    edges = jnp.asarray(np.hstack([ends, _EDGES]))[jnp.where(guess, 2, probe)]
     used = breaks.used & (~guess | (jnp.abs(breaks.z) < _BULK))
     edges = jnp.sort(jnp.concatenate([edges, jnp.where(used, breaks.z, jnp.inf)]))
     first = jnp.isfinite(edges).sum() - 1
     centre, radius = (edges[1:] + edges[:-1]) / 2, jnp.diff(edges) / 2
     # Above any real error, and highest at the centre, which sets the scale.
-    unseen = jnp.where(guess, 0, 2 + REACH - jnp.abs(centre))
+    unseen = jnp.where(guess, 0, 2 + reach - jnp.abs(centre))
     # A row for each panel: its centre, radius and error, and the factor of its final radius.
     table = jnp.stack([centre, radius, unseen, jnp.ones_like(centre)], axis=1)
     table = jnp.where(jnp.arange(len(table))[:, None] < first, table, 0)
@@ -79,7 +76,7 @@ def build_mesh(
         radius = table[worst, 1] / 2
         centres = table[worst, 0] + radius * np.array([-1.0, 1.0])
         z = centres[:, None] + radius * np.concatenate([NODES, _CHECK_NODES])
-        values = jax.vmap(function)(z.ravel()).reshape(*z.shape, size) * density(z)[..., None]
+        values = jax.vmap(weighted)(z.ravel()).reshape(*z.shape, size)
         finite = jnp.isfinite(values)
         values = jnp.where(finite, values, 0)
         total = lambda v, *weights: radius * (v * np.concatenate(weights)[:, None]).sum(axis=1)

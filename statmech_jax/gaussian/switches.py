@@ -28,7 +28,13 @@ class Kind(Enum):
     JUMP = auto()
     STAIRS = auto()  # it jumps wherever the switch is an integer
     BEND = auto()  # it is smooth, but perhaps on a very short scale
+    EXPONENT = auto()  # a bend from which it may also grow faster than any power
     HIDDEN = auto()  # a kink or a jump inside a loop, which has no value to follow
+    STOPPED = auto()  # the same in a loop that no derivative passes through
+
+
+SMOOTH = (Kind.BEND, Kind.EXPONENT)
+LOOPED = (Kind.HIDDEN, Kind.STOPPED)
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,14 @@ class Switch:
         inputs: The positions of the program's arguments that it depends on.
         curved: Those of them in which it may not be affine.
         value: Its value, from the program's arguments.
+        equation: The operation, or the call that holds it.
     """
 
     kind: Kind
     inputs: frozenset[int]
     curved: frozenset[int]
     value: Callable[[Sequence[Any]], Array]
+    equation: JaxprEqn
 
 
 def _itself(eqn: JaxprEqn, *a: Array) -> Array:
@@ -66,7 +74,7 @@ def _pairs(eqn: JaxprEqn, *a: Array) -> Array:
 
 _ORDERINGS = ("reduce_max", "reduce_min", "sort", "top_k", "cummax", "cummin")
 _BENDS = (
-    *("tanh", "logistic", "erf", "erfc", "cosh", "exp", "atan", "square", "integer_pow"),
+    *("tanh", "logistic", "erf", "erfc", "atan", "asinh", "square", "integer_pow"),
     *("_derivatives", "log_ndtr"),
 )
 _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
@@ -82,10 +90,11 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     "round": (Kind.STAIRS, lambda eqn, x: x + 0.5),
     "rem": (Kind.STAIRS, lambda eqn, x, y: x / y),
     **dict.fromkeys(_BENDS, (Kind.BEND, _itself)),
+    **dict.fromkeys(("exp", "exp2", "expm1", "cosh", "sinh", "pow"), (Kind.EXPONENT, _itself)),
     **dict.fromkeys(("logaddexp", "_logaddexp"), (Kind.BEND, _gap)),
 }
 _AVERAGES = ("_moments", "_price", "_correlated")  # they restate their integrand's switches
-_LINEAR = (
+LINEAR = (
     *("add", "sub", "neg", "mul", "div", "dot_general", "reduce_sum", "cumsum", "copy", "slice"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
 )
@@ -115,7 +124,7 @@ def find_switches(program: ClosedJaxpr) -> list[Switch]:
             curved = _NONE.union(*(bent[i] for i in s.inputs), *(each[i] for i in s.curved))
             if _label(eqn) not in _RULES:  # the operands of a call may multiply one another
                 curved = curved.union(*(each[i] & each[j] for i, j in combinations(s.inputs, 2)))
-            found.append(Switch(s.kind, inputs, curved, value))
+            found.append(Switch(s.kind, inputs, curved, value, eqn))
     return found
 
 
@@ -133,12 +142,18 @@ def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
     return jnp.concatenate(values)
 
 
+def bends_at_zero(eqn: JaxprEqn) -> bool:
+    """Whether an operation is a smooth function with a switch on its first operand."""
+    kind, rule = _RULES.get(_label(eqn), (None, None))
+    return kind in SMOOTH and rule is _itself
+
+
 def _curved(eqn: JaxprEqn, each: list[frozenset[int]]) -> frozenset[int]:
     """The arguments in which an operation on affine operands is not affine."""
     name = eqn.primitive.name
     if name in ("mul", "dot_general"):
         return each[0] & each[1]
-    if name in _LINEAR or (name == "convert_element_type" and _is(eqn.outvars[0], jnp.floating)):
+    if name in LINEAR or (name == "convert_element_type" and _is(eqn.outvars[0], jnp.floating)):
         return each[1] if name == "div" else _NONE
     return _NONE.union(*each)
 
@@ -157,16 +172,16 @@ def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
         kind, rule = _RULES[label]
         truncates = name != "convert_element_type" or _is(eqn.outvars[0], jnp.integer)
         if _is(eqn.invars[0], jnp.floating) and truncates:
-            yield Switch(kind, everything, _NONE, lambda a: rule(eqn, *map(jnp.asarray, a)))
+            yield Switch(kind, everything, _NONE, lambda a: rule(eqn, *map(jnp.asarray, a)), eqn)
     elif label not in _AVERAGES:
         for program in _programs(eqn):
             skip = len(eqn.invars) - len(program.jaxpr.invars)  # the index of a branch
             for s in find_switches(program):
                 if label != name or name in _CALLS:
                     inputs, curved = (frozenset(i + skip for i in a) for a in (s.inputs, s.curved))
-                    yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]))
-                elif s.kind is not Kind.BEND:
-                    yield Switch(Kind.HIDDEN, everything, everything, lambda a: jnp.zeros(0))
+                    yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]), eqn)
+                elif s.kind not in SMOOTH:
+                    yield Switch(Kind.HIDDEN, everything, everything, lambda a: jnp.zeros(0), eqn)
 
 
 def _is(variable: Any, kind: Any) -> bool:

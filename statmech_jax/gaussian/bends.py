@@ -1,0 +1,119 @@
+"""Restates the smooth switches of an integrand so that they mark its narrow features cheaply.
+
+The zero of a straight switch has a closed form, while a curved one needs a search, which takes
+as long to compile as the average itself. Most curved ones mark nothing new, or are parabolas.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Jaxpr, JaxprEqn, Var
+
+from statmech_jax.gaussian.switches import LINEAR, SMOOTH, Kind, Switch, bends_at_zero
+
+_MILD_POWER = 8  # a higher one can make a narrow peak of a wide one
+_Value = Callable[[Sequence[Any]], Array]
+
+
+def with_plain_bends(jaxpr: Jaxpr, switches: Sequence[Switch]) -> Iterator[Switch]:
+    """The switches of a program whose last argument is a scalar x, with its bends restated."""
+    x = len(jaxpr.invars) - 1
+    degrees, centred, sharpened = _degrees(jaxpr), _centred(jaxpr), _sharpened(jaxpr)
+    for s in switches:
+        if s.kind not in SMOOTH or x not in s.inputs:
+            yield s
+            continue
+        eqn = s.equation
+        operand = eqn.invars[0] if bends_at_zero(eqn) else None
+        operand = operand if isinstance(operand, Var) else None
+        if operand in centred or (_mild_power(eqn) and eqn.outvars[0] not in sharpened):
+            continue
+        if x not in s.curved:
+            yield s
+        elif operand is not None and degrees[operand] <= 2:
+            yield replace(s, kind=Kind.BEND, curved=s.curved - {x}, value=_landmarks(s.value))
+        else:
+            yield s
+            if s.kind is Kind.EXPONENT:  # the top of a peak, however it is written
+                yield replace(s, kind=Kind.BEND, value=_slope(s.value))
+
+
+def _slope(value: _Value) -> _Value:
+    def slope(args: Sequence[Any]) -> Array:
+        *closed, x = args
+        return jax.jvp(lambda x: value((*closed, x)), (x,), (jnp.ones_like(x),))[1]
+
+    return slope
+
+
+def _landmarks(parabola: _Value) -> _Value:
+    """The distances of x from the vertex of a parabola and from its roots, which may be NaN."""
+
+    def distances(args: Sequence[Any]) -> Array:
+        slope, curvature = _slope(parabola), _slope(_slope(parabola))
+        at_zero = (*args[:-1], jnp.zeros(()))
+        a, b, c = curvature(at_zero) / 2, slope(at_zero), parabola(at_zero)
+        q = -(b + jnp.where(b < 0, -1, 1) * jnp.sqrt(b * b - 4 * a * c)) / 2
+        return args[-1] - jnp.stack([-b / (2 * a), q / a, c / q])
+
+    return distances
+
+
+def _mild_power(eqn: JaxprEqn) -> int:
+    """The exponent of a small positive power, and 0 for any other operation."""
+    power = {"square": 2, "integer_pow": eqn.params.get("y")}.get(eqn.primitive.name) or 0
+    return power if 0 < power <= _MILD_POWER else 0
+
+
+def _degrees(jaxpr: Jaxpr) -> dict[Var, float]:
+    """The degree in x of each value, which is infinite unless it is a polynomial."""
+    degrees: dict[Var, float] = defaultdict(float, {jaxpr.invars[-1]: 1})
+    for eqn in jaxpr.eqns:
+        name, each = eqn.primitive.name, _read(degrees, eqn)
+        if not any(each):
+            continue
+        if name in ("mul", "dot_general"):
+            degree = sum(each)
+        elif name in LINEAR and not (name == "div" and each[1]):
+            degree = max(each)
+        else:
+            degree = each[0] * _mild_power(eqn) if _mild_power(eqn) else np.inf
+        degrees.update(dict.fromkeys(eqn.outvars, degree))
+    return degrees
+
+
+def _centred(jaxpr: Jaxpr) -> set[Var]:
+    """The values with no zero and no extremum but on a straight bend, such as -k tanh(x - c)²."""
+    degrees, centred = _degrees(jaxpr), set[Var]()
+    for eqn in jaxpr.eqns:
+        name, each = eqn.primitive.name, _read(degrees, eqn)
+        varying = [v for v, degree in zip(eqn.invars, each, strict=True) if degree]
+        if len(varying) != 1:
+            continue
+        bends = bends_at_zero(eqn) and each[0] > 0
+        if (bends and each[0] == 1) or (
+            varying[0] in centred and (bends or name in ("mul", "div", "neg", "sqrt"))
+        ):
+            centred.update(eqn.outvars)
+    return centred
+
+
+def _sharpened(jaxpr: Jaxpr) -> set[Var]:
+    """The values that go through more than sums and products, and so may shape a narrow feature."""
+    sharpened = set[Var]()
+    for eqn in reversed(jaxpr.eqns):
+        name = eqn.primitive.name
+        mild = (name in LINEAR or _mild_power(eqn)) and sharpened.isdisjoint(eqn.outvars)
+        denominators = eqn.invars[1:] if name == "div" else []
+        sharpened.update(v for v in (denominators if mild else eqn.invars) if isinstance(v, Var))
+    return sharpened
+
+
+def _read(degrees: dict[Var, float], eqn: JaxprEqn) -> list[float]:
+    return [degrees[v] if isinstance(v, Var) else 0 for v in eqn.invars]
