@@ -16,6 +16,7 @@ _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _UNDERFLOW = 40.0  # the normal density is 0 in float64 beyond this
 _FAR = 5.0  # from here on, the continued fraction is exact to rounding
 _DEPTH = 32
+_DIVERGING = 1e100  # in place of inf, which the chain rule would turn into NaN beside a zero
 _Series = Callable[[Array, int], list[Array]]  # a function and its derivatives up to an order
 
 
@@ -35,7 +36,7 @@ def log2cosh(x: ArrayLike) -> Array:
 
 
 def xlogx(x: ArrayLike) -> Array:
-    """x ln x. At 0 it is 0 and its slope is -inf; below 0 it is NaN."""
+    """x ln x. At 0 it is 0, and its diverging slope is -1e100; below 0 it is NaN."""
     return _xlogx(_real(x))
 
 
@@ -130,4 +131,6 @@ def _xlogx(x: Array) -> Array:
 
 @_xlogx.defjvp
 def _xlogx_jvp(x: tuple[Array], dx: tuple[Array]) -> tuple[Array, Array]:
-    return _xlogx(*x), (jnp.log(*x) + 1) * dx[0]
+    at_zero = x[0] == 0
+    slope = jnp.log(jnp.where(at_zero, 1.0, x[0])) + 1
+    return _xlogx(*x), jnp.where(at_zero, _DIVERGING * (x[0] - 1), slope) * dx[0]

@@ -46,7 +46,13 @@ def test_log2cosh_does_not_overflow():
 def test_xlogx_at_and_below_zero():
     value, slope = derivatives(sm.special.xlogx, 1, [0.0, 2.0, -1.0])
     assert_allclose(value, [0, 2 * np.log(2), np.nan])
-    assert_allclose(slope, [-np.inf, np.log(2) + 1, np.nan])
+    assert_allclose(slope, [-1e100, np.log(2) + 1, np.nan])
+
+
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_an_entropy_is_stationary_where_a_share_touches_zero(mode):
+    entropy = lambda t: sm.special.xlogx(t**2) + sm.special.xlogx(1 - t**2)
+    assert mode(entropy)(0.0) == 0
 
 
 def test_integers_and_lists_are_real_numbers():
