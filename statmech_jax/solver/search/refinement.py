@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from statmech_jax._jax.arrays import Array, cond, namespace, select_rows, while_loop
+from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import SAFETY, QuadratureLevel
@@ -26,9 +27,11 @@ from statmech_jax.solver.states import SURELY, pick
 BLIND_LEVELS = 3  # how far a point without any state is refined
 RESOLVED_POSITIONS = (1e-14, 1e14)  # beside an end, only these differ in float64
 NOISE_MARGIN = 100  # a result may change by this many errors of its state, which no rule removes
+MOST_F_NOISE = 1e-6  # but f is stationary, so no flat direction explains a larger change of it
 SMALL_F = 100  # times f: the unit of a result, where that is below 1
 LEAST_UNIT = 1e-300
 TIED = 1e-12  # a gap in f, relative to f, that no rule resolves
+CHANCE = 1e3  # two like errors differ by this much less than their size once in as many points
 FAR_OFF = 1e-2  # a change at which a rule may have hidden other states
 
 
@@ -134,6 +137,20 @@ def _compare(problem: Problem, old: Survey, new: Survey) -> _Changes:
     )
 
 
+def _error(search: Search, level: Array, own: Array, change: Array) -> Array:
+    """The error of an equilibrium, from its own and from its change under the comparison rules.
+
+    On a sharp integrand a probe is hardly better than the rule, and may meet it by chance. So
+    the change counts for more there, as far as the default tolerance.
+    """
+    xp = namespace(own, change)
+    error = xp.maximum(own, SAFETY * change)
+    if not search.problem.averages.max_level:
+        return error
+    doubt = xp.minimum(CHANCE * error, xp.minimum(search.request.tolerance, TOLERANCE))
+    return xp.where((level > 0) | (change > own), xp.maximum(error, doubt), error)
+
+
 def _conclude(search: Search, now: _Round) -> _Round:
     """Close the points that stand, and set up the next level for the others."""
     xp, survey, changes, level = namespace(now), now.survey, now.changes, now.quadrature.level
@@ -148,7 +165,9 @@ def _conclude(search: Search, now: _Round) -> _Round:
     if search.problem.model.reparametrization:
         moved &= ~is_best  # a working variable may be ill-determined where the results are sharp
     floor, f_change = xp.maximum(tolerance, NOISE_MARGIN * noise.max(0)), SAFETY * changes.f
-    shifted = f_change > floor * xp.maximum(1, xp.abs(states.f)) + SURELY * states.f_error
+    f_floor = xp.minimum(floor, xp.maximum(tolerance, MOST_F_NOISE))
+    f_noise = SURELY * xp.fmax(states.f_error, 0)  # an error of NaN excuses nothing
+    shifted = f_change > f_floor * xp.maximum(1, xp.abs(states.f)) + f_noise
     shifted |= ~xp.isfinite(changes.f)  # the state is gone, however large its own errors were
     loose = distinct & (moved | shifted | (is_best & (SAFETY * changes.results > of_best(floor))))
 
@@ -169,12 +188,15 @@ def _conclude(search: Search, now: _Round) -> _Round:
     # A zero curvature comes first among the statuses, unless it is itself an artefact of the rule.
     critical = (states.status == Status.CRITICAL) & ~shifted
     flagged = xp.where(closing & loose & ~critical, Status.INEXACT, states.status)
-    error = xp.maximum(found.results.error, xp.where(closing, SAFETY * changes.error, 0))
+    error = xp.where(
+        closing, _error(search, level, found.results.error, changes.error), found.results.error
+    )
     status = xp.where(closing & unsure & ~of_best(critical), np.int32(Status.INEXACT), found.status)
     found = replace(found, results=replace(found.results, error=error), status=status)
     survey = replace(survey, equilibria=found, table=survey.table.with_status(flagged.T))
 
-    far_off = (distinct & (is_best | rival) & (changes.v.max(0) > FAR_OFF)).any(0)
+    astray = (changes.v.max(0) > FAR_OFF) | (shifted & (noise.max(0) > FAR_OFF))
+    far_off = (distinct & (is_best | rival) & astray).any(0)
     afresh = blind | far_off | (drift > FAR_OFF)
     resumed = survey.distinct & (more & ~afresh)[:, None]
     following = QuadratureLevel(level + 1, now.quadrature.probe * 0)
