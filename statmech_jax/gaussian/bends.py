@@ -24,12 +24,15 @@ _Value = Callable[[Sequence[Any]], Array]
 def with_plain_bends(jaxpr: Jaxpr, switches: Sequence[Switch]) -> Iterator[Switch]:
     """The switches of a program whose last argument is a scalar x, with its bends restated."""
     x = len(jaxpr.invars) - 1
-    degrees, centred, sharpened = _degrees(jaxpr), _centred(jaxpr), _sharpened(jaxpr)
+    degrees = _degrees(jaxpr)
+    centred, sharpened = _centred(jaxpr, degrees), _sharpened(jaxpr)
     for s in switches:
+        eqn = s.equation
         if s.kind not in SMOOTH or x not in s.inputs:
             yield s
+            if s.kind in (Kind.KINK, Kind.JUMP) and 1 < max(_read(degrees, eqn)) < np.inf:
+                yield replace(s, kind=Kind.BEND, value=_slope(s.value))  # between two close flips
             continue
-        eqn = s.equation
         operand = eqn.invars[0] if bends_at_zero(eqn) else None
         operand = operand if isinstance(operand, Var) else None
         if operand in centred or (_mild_power(eqn) and eqn.outvars[0] not in sharpened):
@@ -88,18 +91,17 @@ def _degrees(jaxpr: Jaxpr) -> dict[Var, float]:
     return degrees
 
 
-def _centred(jaxpr: Jaxpr) -> set[Var]:
+def _centred(jaxpr: Jaxpr, degrees: dict[Var, float]) -> set[Var]:
     """The values with no zero and no extremum but on a straight bend, such as -k tanh(x - c)²."""
-    degrees, centred = _degrees(jaxpr), set[Var]()
+    centred = set[Var]()
     for eqn in jaxpr.eqns:
         name, each = eqn.primitive.name, _read(degrees, eqn)
         varying = [v for v, degree in zip(eqn.invars, each, strict=True) if degree]
         if len(varying) != 1:
             continue
         bends = bends_at_zero(eqn) and each[0] > 0
-        if (bends and each[0] == 1) or (
-            varying[0] in centred and (bends or name in ("mul", "div", "neg", "sqrt"))
-        ):
+        keeps_centre = bends or name in ("mul", "div", "neg", "sqrt")
+        if (bends and each[0] == 1) or (keeps_centre and varying[0] in centred):
             centred.update(eqn.outvars)
     return centred
 

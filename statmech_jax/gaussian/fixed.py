@@ -88,13 +88,25 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
         total = _sum(f.function, x0 + slip, weights / weights.sum(), closed)
         return total + _zero_unless(spread, pivots).sum()
 
-    # Each form sees its arguments only where it is chosen, so no other can leak a NaN into it.
     forms = [
         moving_nodes,
         lambda *args: preserve_custom_jvp(partial(_price, f.function))(*args, z, w),
     ]
     forms += [moving_weights] if f.along_x(*SHARP, *LOOPED) else []
-    return lax.switch(jnp.where(rough, 2, small.astype(int)), forms, mean, cov, closed)
+    index = jnp.where(rough, 2, small.astype(int))
+    zero = jnp.zeros(jax.eval_shape(f.function, mean, closed).shape)
+    parts = (_only_if(index == i, form, zero, mean, cov, closed) for i, form in enumerate(forms))
+    return sum(parts, zero)
+
+
+def _only_if(chosen: Array, form: Callable[..., Array], zero: Array, *arguments: Any) -> Array:
+    """`form(*arguments)` where it is chosen, and elsewhere zero, with no NaN in any derivative.
+
+    `lax.switch` does the same, but JAX cannot transpose a derivative of it that has been batched.
+    """
+    gate = lambda a: jnp.where(chosen, a, lax.stop_gradient(a))
+    gated = lambda: jnp.where(chosen, form(*jax.tree.map(gate, arguments)), zero)
+    return lax.cond(largest(chosen), gated, lambda: zero)
 
 
 def _is_smooth(function: Callable[[Array], Array], x: Array) -> Array:

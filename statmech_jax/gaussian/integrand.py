@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,11 +18,11 @@ from statmech_jax._jax.programs import lift_constants, simplified
 from statmech_jax.core.problem import explained
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.bends import with_plain_bends
-from statmech_jax.gaussian.damping import damped
+from statmech_jax.gaussian.damping import Damped, damped
 from statmech_jax.gaussian.switches import LOOPED, Kind, Switch, find_switches
 
 Closed = tuple[Array, ...]
-"""The constants of an integrand and the traced values that it closes over, each flattened."""
+"""The constants of an integrand and the traced values that it closes over, as real vectors."""
 
 Function = Callable[[Array, Closed], Array]
 _Record = TypeVar("_Record")
@@ -44,22 +44,25 @@ class Integrand:
 
     Attributes:
         function: Its outputs, joined in one vector.
-        damped: The same times exp(-d), with d as a last entry of `closed`: see `damping`.
-        is_damped: Whether it has exponentials that take d. If not, d must be 0.
         unflatten: Turns such a vector back into what the user's function returns.
         switches: Where it may be rough. Their arguments are `(*closed, x)`.
         arity: The length of `closed`.
         adaptive_from: The level from which the default rule takes adaptive panels, or `None` if
             this trace serves only lower ones.
+        damped_form: Its program for places far out, if it has exponentials that could overflow.
     """
 
     function: Function
-    damped: Function
-    is_damped: bool
     unflatten: Callable[[Array], Any]
     switches: Sequence[Switch]
     arity: int
     adaptive_from: int | None = None
+    damped_form: Damped | None = None
+
+    @property
+    def is_damped(self) -> bool:
+        """Whether it takes a part of the density's exponent."""
+        return self.damped_form is not None
 
     @property
     def reach(self) -> float:
@@ -68,9 +71,16 @@ class Integrand:
 
     def damping(self, z: Array) -> Array:
         """The part of the density's exponent that `damped` takes at these places."""
-        return (
-            jnp.where(jnp.abs(z) > _UNDAMPED, z * z / 2, 0) if self.is_damped else jnp.zeros_like(z)
-        )
+        if not self.is_damped:
+            return jnp.zeros_like(z)
+        return jnp.where(jnp.abs(z) > _UNDAMPED, z * z / 2, 0)
+
+    def damped(self, x: Array, closed: Closed) -> Array:
+        """`function` times exp(-d), where the `damping` d is one more entry of `closed`."""
+        *values, d = closed
+        if self.damped_form is None:
+            return self.function(x, tuple(values))
+        return self.damped_form([*values, x], d)
 
     def weighted(
         self, function: Function, mean: Array, sd: Array, closed: Closed
@@ -116,16 +126,23 @@ def _joined(parts: Sequence[Any]) -> Array:
     return jnp.concatenate([jnp.ravel(p).astype(float) for p in parts] or [jnp.zeros(0)])
 
 
+def _as_real(value: ArrayLike) -> Array:
+    """A complex array as its two parts, along a new first axis."""
+    value = jnp.asarray(value)
+    return jnp.stack([value.real, value.imag]) if jnp.iscomplexobj(value) else value
+
+
+def _from_real(flat: Array, shape: tuple[int, ...], is_complex: bool) -> Array:
+    return lax.complex(*flat.reshape(2, *shape)) if is_complex else flat.reshape(shape)
+
+
 def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple[Integrand, Closed]:
     """`fn` as an `Integrand` on x of this shape, and the values that it closes over."""
 
     def real_parts(x: Array) -> Any:
-        def split(leaf: Any) -> Array:
-            leaf = jnp.asarray(leaf)
-            imaginary.append(jnp.iscomplexobj(leaf))
-            return jnp.stack([leaf.real, leaf.imag]) if imaginary[-1] else leaf
-
-        return jax.tree.map(split, fn(x))
+        result = jax.tree.map(jnp.asarray, fn(x))
+        imaginary.extend(map(jnp.iscomplexobj, jax.tree.leaves(result)))
+        return jax.tree.map(_as_real, result)
 
     imaginary: list[bool] = []
     x = jax.ShapeDtypeStruct(shape, float)
@@ -134,10 +151,11 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
     leaves, tree = jax.tree.flatten(program.shapes)
     if not leaves:
         raise TypeError("fn returned nothing to average: it must return a number or an array.")
-    shapes, closed = [c.shape for c in constants], tuple(map(jnp.ravel, constants))
+    closed = tuple(_as_real(c).ravel() for c in constants)
+    kinds = [(c.shape, jnp.iscomplexobj(c)) for c in constants]
 
     def function(x: Array, closed: Closed) -> Array:
-        given = [c.reshape(shape) for c, shape in zip(closed, shapes, strict=True)]
+        given = [_from_real(c, *kind) for c, kind in zip(closed, kinds, strict=True)]
         return _joined(jax.tree.leaves(program(given, x)))
 
     def unflatten(vector: Array) -> Any:
@@ -151,18 +169,14 @@ def trace_integrand(fn: Callable[[Array], Any], shape: tuple[int, ...]) -> tuple
         )
 
     flat = lambda closed, x: function(x, closed)
-    traced, scaled = jax.make_jaxpr(flat)(closed, x), None
+    traced = jax.make_jaxpr(flat)(closed, x)
     switches = find_switches(traced)
-    if not shape:
-        switches = list(with_plain_bends(traced.jaxpr, switches))
-        if any(s.kind is Kind.EXPONENT and len(closed) in s.inputs for s in switches):
-            scaled = damped(jax.make_jaxpr(simplified(flat, closed, x))(closed, x))
-
-    def with_damping(x: Array, closed: Closed) -> Array:
-        *values, damping = closed
-        return scaled([*values, x], damping) if scaled else function(x, tuple(values))
-
-    return Integrand(function, with_damping, bool(scaled), unflatten, switches, len(closed)), closed
+    if shape:
+        return Integrand(function, unflatten, switches, len(closed)), closed
+    f = Integrand(function, unflatten, [*with_plain_bends(traced.jaxpr, switches)], len(closed))
+    if f.along_x(Kind.EXPONENT):
+        f = replace(f, damped_form=damped(jax.make_jaxpr(simplified(flat, closed, x))(closed, x)))
+    return f, closed
 
 
 def by_closed(function: Function, index: int) -> Function:

@@ -47,7 +47,7 @@ _Tower = Callable[[Array, Array], list[Array]]  # of x and the damping
 
 class _Sums(NamedTuple):
     weight: Array
-    peaks: Array
+    peaks: Array  # the heights of those that the stencils show
     direct: dict[Term, Array]
     by_parts: dict[Term, Array]
     # The last two gauge the rounding in `by_parts`.
@@ -132,16 +132,19 @@ def _moments(
         breaks,
     )
 
+    # Scouts may meet an overflow without weight. That of a damped exponential has some.
+    may_overflow = probe == 0 if f.is_damped else True
+
     def add(i: Array, sums: _Sums) -> _Sums:
         z, widths = nodes.chunk(i)
         damping = f.damping(z)
         w = widths * density(z, damping)
         he = _hermite(z, max(orders.values()))
         values = {by: jax.vmap(tower)(mean + sd * z, damping) for by, tower in towers.items()}
-        weigh = partial(_weigh, finite_only=i < 0)
+        weigh = partial(_weigh, finite_only=(i < 0) & may_overflow)
         steepness = lambda by: sum(jnp.abs(v[0]) for v in values[by][1:3]) * jnp.exp(damping[0])
         return _Sums(
-            sums.weight + (jnp.where(damping > 0, 0, w) if f.is_damped else w).sum(),
+            sums.weight + jnp.where(damping > 0, 0, w).sum(),
             sums.peaks + jnp.where(i < -FAR_CHUNKS, peak_height(values[()][0]), 0),
             {(by, k): s + weigh(w, values[by][k]) for (by, k), s in sums.direct.items()},
             {(by, k): s + weigh(w * he[k], values[by][0]) for (by, k), s in sums.by_parts.items()},
@@ -166,6 +169,8 @@ def _moments(
     def moment(by: tuple[int, ...], k: int) -> Array:
         direct = sums.direct[by, k] / sums.weight
         if k == 0:
+            # A probe counts a missed peak in full, however far off: the rule has misjudged every
+            # mean near it, so the solver must search again even if its own state is elsewhere.
             return direct if by else direct + nodes.step * sums.peaks
         for j, jump in enumerate(jumps.get(by, [])[:k]):
             weights = density(breaks.z) * _hermite(breaks.z, k)[k - 1 - j] * breaks.used

@@ -10,6 +10,7 @@ from jax import Array, lax
 from numpy.polynomial import legendre
 
 from statmech_jax.gaussian.breaks import Breaks
+from statmech_jax.gaussian.stencil import misfit
 
 ORDER = 16
 _SPLITS = 110  # bisecting down to a hidden jump, or to one side of a singularity, takes about 45
@@ -17,6 +18,7 @@ NODES, WEIGHTS = legendre.leggauss(ORDER)
 _TOLERANCE = 4e-15
 _NEGLIGIBLE = 1e-18
 _BULK = 9.0
+_BESIDE = np.array([1e-3, 1e-5])  # in radii from an edge: between it and the first node
 # For the rule and its probe, which share no edge and no centre on which a symmetry could hide an
 # error; and for a first guess, which is used as it is.
 _EDGES = np.array(
@@ -36,7 +38,16 @@ def _lobatto() -> tuple[np.ndarray, np.ndarray]:
     return nodes, np.linalg.solve(legendre.legvander(nodes, ORDER).T, 2 * np.eye(ORDER + 1)[0])
 
 
-_CHECK_NODES, _CHECK_WEIGHTS = _lobatto()
+def _check() -> tuple[np.ndarray, np.ndarray]:
+    """The gap between the rules, and a misfit beside each edge, on which a peak may be zero."""
+    nodes, weights = _lobatto()
+    both, beside = np.concatenate([NODES, nodes]), np.outer(1 - _BESIDE, [-1, 1]).ravel()
+    misfits = misfit(both, beside, np.full(len(beside), _BESIDE[0]))
+    difference = np.concatenate([WEIGHTS, -weights, 0 * beside]) + misfits
+    return np.concatenate([both, beside]), difference
+
+
+_CHECK_NODES, _CHECK_WEIGHTS = _check()  # Gauss's nodes come first, and the sum is its error
 
 
 class Mesh(NamedTuple):
@@ -75,16 +86,16 @@ def build_mesh(
         table, count, worst, scale = state
         radius = table[worst, 1] / 2
         centres = table[worst, 0] + radius * np.array([-1.0, 1.0])
-        z = centres[:, None] + radius * np.concatenate([NODES, _CHECK_NODES])
+        z = centres[:, None] + radius * _CHECK_NODES
         values = jax.vmap(weighted)(z.ravel()).reshape(*z.shape, size)
         finite = jnp.isfinite(values)
         values = jnp.where(finite, values, 0)
-        total = lambda v, *weights: radius * (v * np.concatenate(weights)[:, None]).sum(axis=1)
-        mass = total(jnp.abs(values), WEIGHTS, _CHECK_WEIGHTS)
+        total = lambda v, weights: radius * (v * weights[:, None]).sum(axis=1)
+        mass = total(jnp.abs(values), np.abs(_CHECK_WEIGHTS))
         scale = jnp.maximum(scale, jnp.maximum(*mass))
         # An output that is nothing but rounding must not draw all the splits to itself.
         unit = jnp.maximum(scale, 1e-6 * scale.max()) + 1e-300
-        error = (jnp.abs(total(values, WEIGHTS, -_CHECK_WEIGHTS)) / unit).max(axis=1)
+        error = (jnp.abs(total(values, _CHECK_WEIGHTS)) / unit).max(axis=1)
         # Far out a formula may overflow, which is harmless only where it has no weight.
         far = jnp.abs(centres) - radius > _BULK
         idle = far & (mass <= _NEGLIGIBLE * radius * unit).all(axis=1)

@@ -5,6 +5,7 @@ probe has scouts: coarse chunks far out, and a stencil on each break.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -64,30 +65,39 @@ def choose_nodes(
     mean, sd, _ = at
     level, probe = jnp.asarray(quadrature.level), jnp.asarray(quadrature.probe) != 0
     rough = bool(f.along_x(*SHARP, *LOOPED))
-    may_adapt = rough or f.adaptive_from is not None
-    adaptive = level >= (1 if rough else f.adaptive_from) if may_adapt else np.False_
+    adaptive_from = 1 if rough else f.adaptive_from
+    adaptive = jnp.array(False) if adaptive_from is None else level >= adaptive_from
     if breaks is None:
         breaks = find_breaks(f, *at, needed=probe | adaptive | rough)
-    row = 2 * jnp.minimum(level, len(_CHUNKS) - 1) + probe
+    row, origin = 2 * jnp.minimum(level, len(_CHUNKS) - 1) + probe, -mean / sd
     stop, step, reach = (_entry(table.ravel(), row) for table in (_CHUNKS, _STEP, _REACH))
 
     # The rule straddles x = 0, so that a sharp feature there leaves no ripple. The probe meets it.
-    offset = _fraction(-mean / sd / step + jnp.where(probe, 0, 0.5)) - reach / step
+    offset = _fraction(origin / step + jnp.where(probe, 0, 0.5)) - reach / step
     even = lambda i: (step * (ORDER * i + offset + np.arange(ORDER)), jnp.full(ORDER, step))
-    adapt = lambda: build_mesh(f.weighted(watched, *at), breaks, f.reach, level, probe)
-    z, widths = _scouts(breaks.z, -mean / sd, reach, step, probe)
+    z, widths = _scouts(breaks.z, origin, reach, step, probe)
     # The rule itself looks far out if it has exponentials, which can raise a whole state there.
     first = jnp.where(probe, -len(z), -int(f.is_damped))
-    own = even
-    if may_adapt:
-        mesh = adapt() if rough else if_any(adaptive, adapt)
-        own = lambda i: _panel(mesh, i) if rough else select(adaptive, _panel(mesh, i), even(i))
-        stop = jnp.where(rough | adaptive, mesh.used, stop)
-        # Adaptive panels need no scouts, unless there are more peaks than could be listed.
-        widths = jnp.where(adaptive | (rough & probe), 0, widths)
-        first = jnp.where(adaptive & breaks.complete, 0, first)
-    scout = lambda i: (_entry(z, i + len(z)), _entry(widths, i + len(z)))
-    return Nodes(first, stop, lambda i: select(i < 0, scout(i), own(i)), step)
+    if adaptive_from is None:
+        return Nodes(first, stop, partial(_after_scouts, (z, widths), even), step)
+
+    adapt = lambda: build_mesh(f.weighted(watched, *at), breaks, f.reach, level, probe)
+    mesh = adapt() if rough else if_any(adaptive, adapt)
+    own = lambda i: _panel(mesh, i) if rough else select(adaptive, _panel(mesh, i), even(i))
+    # Beside panels that adapt, scouts add nothing to the sum. They still look for peaks if the
+    # rule is a mere guess, or if there are more breaks than could be listed.
+    scouts = z, jnp.where(adaptive | (rough & probe), 0, widths)
+    return Nodes(
+        first=jnp.where(adaptive & breaks.complete, 0, first),
+        stop=jnp.where(rough | adaptive, mesh.used, stop),
+        chunk=partial(_after_scouts, scouts, own),
+        step=step,
+    )
+
+
+def _after_scouts(scouts: _Chunk, own: Callable[[Array], _Chunk], i: Array) -> _Chunk:
+    z, widths = (_entry(table, i + len(table)) for table in scouts)
+    return select(i < 0, (z, widths), own(i))
 
 
 def _entry(table: Array | np.ndarray, index: Array) -> Array:
@@ -107,7 +117,7 @@ def _panel(mesh: Mesh, i: Array) -> _Chunk:
 
 def _scouts(places: Array, origin: Array, reach: Array, step: Array, probe: Array) -> _Chunk:
     """A stencil on each place, then the far chunks, each with half of its nodes on either side."""
-    side, index = np.repeat([-1, 1], ORDER // 2), np.tile(np.arange(ORDER // 2), 2)
+    side, index = jnp.asarray(np.repeat([-1, 1], ORDER // 2)), np.tile(np.arange(ORDER // 2), 2)
     start, shifts = reach + _FAR_GAP, np.arange(FAR_CHUNKS)[:, None] / FAR_CHUNKS
     offset = _fraction((side * origin - start) / _FAR_STEP + shifts)
     far = side * (start + _FAR_STEP * (offset + index))

@@ -12,20 +12,27 @@ from jax import Array
 
 from statmech_jax.core.precision import EPS
 
-# In steps of the rule. Where it resolves an integrand, the polynomial is right to eleven digits.
-_OUTER = np.outer([2, 1, 1 / 2, 3 / 8, 1 / 4, 1 / 8], [-1, 1]).ravel()
+# In steps of the rule. Wider nodes would misfit what the rule resolves, and closer ones would
+# fit a peak that it does not.
+_OUTER = np.outer([2, 1, 1.5, 0.75, 0.5, 0.25], [-1, 1]).ravel()
 _INNER = np.array([0, -1 / 2000, 1 / 200, -1 / 25])  # not all central: a peak may be zero there
 _ROUNDING = 16 * EPS
 
 
-def _lagrange(i: int, at: np.ndarray) -> np.ndarray:
-    others = np.delete(_OUTER, i)
-    return np.prod((at[:, None] - others) / (_OUTER[i] - others), axis=1)
+def misfit(outer: np.ndarray, inner: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Weights on both sets of nodes: what the polynomial through the outer misses at the inner."""
+
+    def lagrange(i: int) -> np.ndarray:
+        others = np.delete(outer, i)
+        return np.prod((inner[:, None] - others) / (outer[i] - others), axis=1)
+
+    return np.concatenate([[-shares @ lagrange(i) for i in range(len(outer))], shares])
 
 
-_SHARES = 0.5 ** np.arange(1, 1 + len(_INNER))  # unequal, so that an odd peak does not cancel
+# Unequal, so that an odd peak does not cancel.
+_SHARES = np.array([1, 1 / 2, 1 / 4, 1 / 8])
 STENCIL = np.concatenate([_OUTER, _INNER])
-MISFIT = np.concatenate([[-_SHARES @ _lagrange(i, _INNER) for i in range(len(_OUTER))], _SHARES])
+MISFIT = misfit(_OUTER, _INNER, _SHARES)
 """Weights whose sum is zero for a smooth function, and about the height of a hidden peak."""
 
 

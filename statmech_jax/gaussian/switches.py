@@ -6,9 +6,10 @@ difference of the two sides of a comparison.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -94,6 +95,8 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     **dict.fromkeys(("logaddexp", "_logaddexp"), (Kind.BEND, _gap)),
 }
 _AVERAGES = ("_moments", "_price", "_correlated")  # they restate their integrand's switches
+_ROOT = "_custom_root"  # its derivative comes from the equation, and not from the loop
+_KNOWN_SOURCES = (Path(jax.__file__).parent, Path(__file__).parent)
 LINEAR = (
     *("add", "sub", "neg", "mul", "div", "dot_general", "reduce_sum", "cumsum", "copy", "slice"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
@@ -108,13 +111,15 @@ def find_switches(program: ClosedJaxpr) -> list[Switch]:
     depends: dict[Any, frozenset[int]] = {v: frozenset([i]) for i, v in enumerate(jaxpr.invars)}
     curves: dict[Any, frozenset[int]] = {}
     found: list[Switch] = []
+    moves, behind = dict(depends), _behind_a_stop(jaxpr)
     for position, eqn in enumerate(jaxpr.eqns):
-        each, bent = (
+        each, bent, moved = (
             [_NONE if isinstance(v, Literal) else known.get(v, _NONE) for v in eqn.invars]
-            for known in (depends, curves)
+            for known in (depends, curves, moves)
         )
         depends.update(dict.fromkeys(eqn.outvars, _NONE.union(*each)))
         curves.update(dict.fromkeys(eqn.outvars, _curved(eqn, each).union(*bent)))
+        moves.update(dict.fromkeys(eqn.outvars, _NONE if _stops(eqn) else _NONE.union(*moved)))
         for s in _switches_of(eqn) if any(each) else ():
 
             def value(args: Sequence[Any], inner: Switch = s, at: int = position) -> Array:
@@ -124,7 +129,14 @@ def find_switches(program: ClosedJaxpr) -> list[Switch]:
             curved = _NONE.union(*(bent[i] for i in s.inputs), *(each[i] for i in s.curved))
             if _label(eqn) not in _RULES:  # the operands of a call may multiply one another
                 curved = curved.union(*(each[i] & each[j] for i, j in combinations(s.inputs, 2)))
-            found.append(Switch(s.kind, inputs, curved, value, eqn))
+            switch = Switch(s.kind, inputs, curved, value, eqn)
+            if s.kind is Kind.HIDDEN:
+                is_cut = position in behind or _label(eqn) == _ROOT
+                live = _NONE if is_cut else _NONE.union(*(moved[i] for i in s.inputs))
+                found += [replace(switch, inputs=live)] if live else []
+                found += [replace(switch, kind=Kind.STOPPED)] if live != inputs else []
+            else:
+                found.append(switch)
     return found
 
 
@@ -159,9 +171,34 @@ def _curved(eqn: JaxprEqn, each: list[frozenset[int]]) -> frozenset[int]:
 
 
 def _label(eqn: JaxprEqn) -> str:
-    """The name of an operation, or of the function if it has a derivative rule of its own."""
-    custom = eqn.primitive.name.startswith(("custom_jvp", "custom_vjp"))
-    return next(_programs(eqn)).jaxpr.debug_info.func_name if custom else eqn.primitive.name
+    """The name of an operation, or of a function of JAX or of ours with its own derivative rule.
+
+    A user's function may have any name, so it is known only by its program.
+    """
+    if not eqn.primitive.name.startswith(("custom_jvp", "custom_vjp")):
+        return eqn.primitive.name
+    source = next(_programs(eqn)).jaxpr.debug_info
+    is_known = any(map(Path(source.func_filename or "").is_relative_to, _KNOWN_SOURCES))
+    return source.func_name if is_known else "custom"
+
+
+def _stops(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name == "stop_gradient"
+
+
+def _behind_a_stop(jaxpr: Jaxpr) -> set[int]:
+    """The positions of the operations that reach the outputs, but only through `stop_gradient`."""
+    variables = lambda atoms: {v for v in atoms if not isinstance(v, Literal)}
+    used, followed, behind = variables(jaxpr.outvars), variables(jaxpr.outvars), set()
+    for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
+        if used.isdisjoint(eqn.outvars):
+            continue
+        used |= variables(eqn.invars)
+        if followed.isdisjoint(eqn.outvars):
+            behind.add(position)
+        elif not _stops(eqn):
+            followed |= variables(eqn.invars)
+    return behind
 
 
 def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
@@ -181,7 +218,8 @@ def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
                     inputs, curved = (frozenset(i + skip for i in a) for a in (s.inputs, s.curved))
                     yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]), eqn)
                 elif s.kind not in SMOOTH:
-                    yield Switch(Kind.HIDDEN, everything, everything, lambda a: jnp.zeros(0), eqn)
+                    kind = Kind.STOPPED if s.kind is Kind.STOPPED else Kind.HIDDEN
+                    yield Switch(kind, everything, everything, lambda a: jnp.zeros(0), eqn)
 
 
 def _is(variable: Any, kind: Any) -> bool:

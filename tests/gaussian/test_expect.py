@@ -82,6 +82,66 @@ def test_jumps_inside_a_loop_are_found_but_warn_if_they_move():
         jax.eval_shape(jax.grad(average, 1), 0.0, 1.0)
 
 
+def test_an_integrand_may_close_over_a_complex_value():
+    def wave(k):
+        exponent = 1j * k
+        return sm.expect(lambda x: jnp.exp(exponent * x), 1.0).real
+
+    exact = -np.exp(-0.125) * (np.sin(0.5) + 0.5 * np.cos(0.5))
+    assert jax.jit(jax.grad(wave))(0.5) == pytest.approx(exact, rel=1e-13)
+
+
+def bisect(residual):
+    def halve(_, ends):
+        middle = (ends[0] + ends[1]) / 2
+        above = residual(middle) > 0
+        return jnp.where(above, ends[0], middle), jnp.where(above, middle, ends[1])
+
+    return jax.lax.fori_loop(0, 55, halve, (-100.0, 100.0))[0]
+
+
+def polished_root(x, a):
+    y = jax.lax.stop_gradient(bisect(lambda y: a * y - x))
+    for _ in range(2):
+        y -= (a * y - x) / a
+    return y
+
+
+def root_of_stopped_values(x, a):
+    x0, a0 = jax.lax.stop_gradient((x, a))
+    y = bisect(lambda y: a0 * y - x0)
+    return y - (a * y - x) / a
+
+
+def implicit_root(x, a):
+    return jax.lax.custom_root(
+        lambda y: a * y - x, 0.0, lambda f, _: bisect(f), lambda g, y: y / g(1.0)
+    )
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        polished_root,
+        *(pytest.param(r, marks=pytest.mark.slow) for r in (root_of_stopped_values, implicit_root)),
+    ],
+)
+def test_a_loop_that_no_derivative_passes_through_gives_no_warning(root):
+    slope_of_average = jax.grad(lambda a: sm.expect(lambda x: root(x, a) ** 2))
+    assert jax.jit(slope_of_average)(2.0) == pytest.approx(-2 / 2**3, rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["_price", "tanh"])
+def test_a_kink_is_seen_in_a_function_of_any_name(name):
+    def kinked(x):
+        return jnp.maximum(x - 1, 0)
+
+    kinked.__name__ = kinked.__qualname__ = name
+    kinked = jax.custom_jvp(kinked)
+    kinked.defjvp(lambda x, dx: (kinked(*x), (x[0] > 1) * dx[0]))
+    assert sm.extend.switch_values(kinked, jnp.array(3.0)).tolist() == [2]
+
+
 def test_a_covariance_may_be_singular():
     agree = lambda x: jnp.sign(x[0]) * jnp.sign(x[1])
     at = lambda c: sm.expect(agree, [0, 0], jnp.array([[4, 2 * c], [2 * c, 1]]))

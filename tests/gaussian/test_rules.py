@@ -51,6 +51,20 @@ def test_the_derivative_in_a_covariance_counts_jumps():
     assert jax.jit(jax.grad(at))(0.5) == pytest.approx(2 / np.pi / np.sqrt(0.75), rel=5e-3)
 
 
+@pytest.mark.parametrize(
+    ("rule", "accuracy"),
+    [(sm.GaussHermite(8), 1e-8), pytest.param(sm.Sobol(2**12), 1e-3, marks=pytest.mark.slow)],
+)
+def test_a_state_has_a_reverse_derivative_in_the_variance_of_a_chosen_rule(rule, accuracy):
+    @sm.model(m=sm.Min())
+    def model(m, v):
+        return m**2 / 2 - m * sm.expect(jnp.cos, 0.0, v, rule)
+
+    v = np.array([0, 0.3])
+    slopes = sm.sensitivity(model, "m", v=v)
+    assert_allclose(slopes["v"], -np.exp(-v / 2) / 2, rtol=accuracy)
+
+
 def test_a_fixed_rule_warns_at_the_first_order_that_a_moving_kink_spoils():
     average = lambda a: sm.expect(lambda x: abs(x - a), rule=sm.GaussHermite(9))
     jax.eval_shape(jax.grad(average), 0.3)
