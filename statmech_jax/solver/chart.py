@@ -53,6 +53,16 @@ class Frame(NamedTuple):
     limit_low: PerScalar
     limit_high: PerScalar
 
+    def infinite_side(self, r: PerScalar) -> PerScalar:
+        """-1 or +1 toward the infinite end that is nearer to `r`, and 0 on an interval."""
+        xp = namespace(self, r)
+        below, above = self.search_low <= 1 / SEARCH_FAR, self.search_high >= SEARCH_FAR
+        return xp.where(above & (~below | (r > 1)), 1.0, xp.where(below, -1.0, 0.0))
+
+    def decay(self, side: PerScalar, slope: PerScalar, curvature: PerScalar) -> PerScalar:
+        """The power of the distance with which f approaches its limit at the end on `side`."""
+        return -side * (curvature / slope + 1 - 2 * self.skew)
+
 
 def split(problem: Problem, flat: PerScalar) -> Values:
     """The variables by name, from their scalars along the first axis."""

@@ -4,6 +4,8 @@ Steps that stop at a search bound have found the end, or a state closer to it th
 start then pins those variables at the limit bound, which gives the others their values at the end.
 If the gradient there points back inside, it releases them, and a state that it can resolve
 replaces the end. One that it cannot resolve is rounding noise.
+
+A variable can also be at an end without being on a bound: see `plateau` and `drag`.
 """
 
 from dataclasses import replace
@@ -17,6 +19,7 @@ from jaxtyping import Bool
 from statmech_jax._jax.arrays import Array, namespace, select
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar
+from statmech_jax.solver.local.drag import extrapolated, follows
 from statmech_jax.solver.local.error import (
     ALLOWED_ULPS,
     FIRST_OFFSET,
@@ -27,6 +30,7 @@ from statmech_jax.solver.local.error import (
     judge,
     next_probe,
 )
+from statmech_jax.solver.local.plateau import PlateauProbeState, stalled, try_plateau
 from statmech_jax.solver.local.step import (
     FIRST_CAP,
     NEAR_END,
@@ -52,6 +56,8 @@ NEARLY_LINEAR, LINEAR = 0.2, 1e-3  # how far `aim` may be from 1 where the gradi
 LARGEST_AIM = 1e7  # beyond it, a slope that is flat to rounding still outweighs the curvature
 FADED = 1e-3  # the share of a force that is left where only the other variables had caused it
 MATTERS = 1e-6  # a fall of f, relative to max(1, |f|), that is more than the bound's own distance
+WEAKER = 1 - 1e-8  # the share of a force that is left where a dragged variable works against it
+SECOND_ORDER = 4  # the error of f's extrapolation, over what two of them show
 LONG_JUMP = 1e3  # a Newton step from the limit bound that leaves it for good
 RESOLVED = 0.1  # the largest error of a state that replaces an end
 VISIBLE_DISTANCE, VISIBLE_RATIO = 1e-14, 100  # an unresolved state so far from its end is inexact
@@ -63,6 +69,7 @@ class Stage(IntEnum):
     SEARCH = 0
     PINNED = 1
     RELEASED = 2
+    MIDWAY = 3  # between the two, to see where the free variables are heading
 
 
 class EndRecord(eqx.Module):
@@ -74,6 +81,7 @@ class EndRecord(eqx.Module):
         force: The size of the slope, in units of the domain.
         stiffness: The curvature, likewise.
         drop: How far f can still fall between the bounds and the ends.
+        f: Its limit at the ends, by extrapolation.
         linear: Whether the gradient vanishes linearly at those ends.
     """
 
@@ -82,6 +90,7 @@ class EndRecord(eqx.Module):
     force: PerScalar
     stiffness: PerScalar
     drop: PerLane
+    f: PerLane
     linear: Bool[Array, " lanes"]
 
 
@@ -96,6 +105,7 @@ class StartState(eqx.Module):
 
     newton: NewtonState
     probes: ErrorProbeState
+    plateau: PlateauProbeState
     stage: PerLane
     polishing: Bool[Array, " lanes"]
     pinned: PerScalar
@@ -110,11 +120,12 @@ class StartState(eqx.Module):
         return StartState(
             newton=NewtonState.start(r, steps),
             probes=ErrorProbeState.start(r),
+            plateau=PlateauProbeState.start(r),
             stage=zero[0] + Stage.SEARCH,
             polishing=zero[0] != 0,
             pinned=zero,
             best=State.none(r),
-            at_search_bound=EndRecord(r, zero, zero, zero, zero[0], zero[0] != 0),
+            at_search_bound=EndRecord(r, zero, zero, zero, zero[0], zero[0], zero[0] != 0),
         )
 
     def config(self, known: State) -> NewtonConfig:
@@ -123,7 +134,7 @@ class StartState(eqx.Module):
         ignored = to_limit | self.polishing | (known.status > Status.BOUNDARY)
         return NewtonConfig(
             to_limit=to_limit,
-            pinned=self.pinned,
+            pinned=self.pinned + self.plateau.side,
             polishing=self.polishing,
             probe_offset=xp.where(self.polishing, LEAST_OFFSET, FIRST_OFFSET),
             known=xp.where(ignored, np.nan, known.r),
@@ -133,7 +144,8 @@ class StartState(eqx.Module):
     @property
     def is_undefined(self) -> Bool[Array, " lanes"]:
         """Whether f was not finite at the start."""
-        return (self.stage == Stage.SEARCH) & ~self.polishing & namespace(self).isnan(self.newton.f)
+        is_first = (self.stage == Stage.SEARCH) & ~self.polishing
+        return is_first & namespace(self).isnan(self.newton.f)
 
 
 class _Approach(eqx.Module):
@@ -142,13 +154,11 @@ class _Approach(eqx.Module):
     Attributes:
         flat: Where the slope is zero to rounding.
         levels_off: Where f has a finite limit, or the variable is not held.
-        drop: How far f can still fall.
         aim: Newton's step to the end, over the distance: 1 if the gradient vanishes linearly.
     """
 
     flat: Flags
     levels_off: Flags
-    drop: PerScalar
     aim: PerScalar
     record: EndRecord
 
@@ -166,22 +176,29 @@ def review(
     `frame` is that of the accepted positions.
     """
     xp, newton, old = namespace(start), start.newton, start.best
-    now, probed, held = Iterate(newton, info), newton.mode == Mode.PROBED, info.active != 0
-    searching, pinned, released = (start.stage == stage for stage in Stage)
+    suspects = stalled(Iterate(newton, info), frame, start.probes) & ~start.is_undefined
+    plateau, freezes, resumes = try_plateau(start.plateau, Iterate(newton, info), frame, suspects)
+    # A trial interrupts all else. A frozen variable needs no probe, but no bound holds it either.
+    is_due = ~plateau.is_probing & ~start.plateau.is_probing
+    probed, failed = (is_due & (newton.mode == mode) for mode in (Mode.PROBED, Mode.FAILED))
+    info = info._replace(active=xp.where(start.plateau.side != 0, 0, info.active))
+    now, held = Iterate(newton, info._replace(active=info.active + plateau.side)), info.active != 0
+    searching, pinned, released, midway = (start.stage == stage for stage in Stage)
     verdict, probes = judge(now, frame, start.polishing, start.probes, tolerance)
-    approach = _approach(now, frame, searching)
+    is_hidden = start.plateau.drop > tolerance * xp.maximum(1, xp.abs(newton.f))
+    verdict = replace(verdict, inexact=verdict.inexact | is_hidden)
+    approach = _approach(sense, Iterate(newton, info), frame, searching)
     new = _state(start, info, frame, verdict, approach)
     admissible = (approach.levels_off | (old.exists & (start.at_search_bound.active != 0))).all(0)
     # Where f falls without limit toward an end that floats cannot approach, the other variables
     # wander in its noise for as long as they may. Only the push against the limit bound matters.
     noisy = searching & ~admissible & (~held | (frame.ulp > COARSE_ULP)).all(0)
     found = probed & (verdict.found | (noisy & xp.isfinite(info.value)))
-    over = found | (probed & verdict.refuted) | (newton.mode == Mode.FAILED)
+    over = found | (probed & verdict.refuted) | failed
 
     # The best state so far: at the search bound, then at the limit, then between the two.
-    extrapolated = replace(new, f=new.f - (sense[:, None] * approach.drop).sum(0))
-    best = select(found & searching & admissible, extrapolated, old)
-    limit, inward, adrift = _at_limit(start, info, frame, verdict, approach, new, admissible)
+    best = select(found & searching & admissible, replace(new, f=approach.record.f), old)
+    limit, inward, adrift, drags = _at_limit(start, info, frame, verdict, approach, new, admissible)
     best = select(found & pinned, limit, best)
     inward, adrift = inward | ((start.pinned != 0) & ~found), adrift & found
     freed = (start.at_search_bound.active != 0) & ~held
@@ -191,6 +208,7 @@ def review(
     resolved = ~verdict.rough & (~freed | sharp | at_resolution).all(0)
     inside = found & admissible & freed.any(0) & (resolved | (old.status >= Status.INEXACT))
     best = select(over & released, select(inside, new, _unresolved(start, frame)), best)
+    best = select(over & midway, _beyond_limit(start, frame, approach, found, tolerance), best)
 
     wanders = searching & (newton.mode == Mode.FAILED)
     best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
@@ -198,37 +216,39 @@ def review(
     # The next job.
     pins = found & searching & held.any(0)
     pushed = (start.pinned == 0) | ((info.slope * start.pinned < 0) & (frame.ulp > COARSE_ULP))
-    hopeless = ~old.exists & (newton.mode == Mode.FAILED) & pushed.all(0)
+    hopeless = ~old.exists & failed & pushed.all(0)
     releases = over & pinned & inward.any(0) & ~hopeless
+    returns = found & pinned & drags & ~releases
     polishes, goes_on = (probed & ~over & flag for flag in (~start.polishing, start.polishing))
     budget = xp.where(noisy, xp.minimum(steps, NOISY_STEPS), steps)
+    earlier = select(over | freezes, ErrorProbeState.start(now.r), start.probes)
+    probes = select(goes_on, probes, earlier)
     jobs = (
-        (pins, _pin(now, frame, budget)),
+        (pins | returns | freezes, _restart(start, info, frame, pins, returns, budget)),
         (releases, _release(start, info, found, inward, adrift, budget)),
         (polishes, _polish(now, frame)),
-        (goes_on, _probe(now, frame, probes)),
+        (goes_on | resumes | plateau.is_probing, _probe(now, frame, probes, plateau, resumes)),
     )
     for chosen, job in jobs:
         newton = select(chosen, job, newton)
     unpinned = releases & ((xp.abs(info.slope) > 0) | inward)
-    earlier = select(polishes, ErrorProbeState.start(now.r), start.probes)
     after = StartState(
         newton=newton,
-        probes=select(goes_on, probes, earlier),
-        stage=start.stage + (pins | releases),
-        polishing=(start.polishing | polishes) & ~over,
+        probes=probes,
+        plateau=replace(plateau, probes=xp.where(over, 0, plateau.probes)),
+        stage=xp.where(returns, Stage.MIDWAY, start.stage + (pins | releases)),
+        polishing=(start.polishing | polishes) & ~over & ~freezes,
         pinned=xp.where(pins, info.active, xp.where(unpinned, 0, start.pinned)),
         best=best,
         at_search_bound=select(pins, approach.record, start.at_search_bound),
     )
-    return after, (over & ~pins & ~releases) | (newton.mode == Mode.MERGED)
+    return after, (over & ~pins & ~releases & ~returns) | (newton.mode == Mode.MERGED)
 
 
-def _approach(now: Iterate, frame: Frame, searching: Array) -> _Approach:
+def _approach(sense: np.ndarray, now: Iterate, frame: Frame, searching: Array) -> _Approach:
     xp, info, distance = namespace(now), now.info, frame.end_distance
     side, slope, held = info.active, info.slope, info.active != 0
-    # f approaches its limit as the distance to the power of `decay`.
-    decay = -side * (info.curvature / slope + 1 - 2 * frame.skew)
+    decay = frame.decay(side, slope, info.curvature)
     flat = searching & is_flat_at_end(slope, distance, now.state.f)
     levels_off = ~held | (slope == 0) | flat | ((decay > LEAST_DECAY) & (slope * side < 0))
     drop = xp.where(held & ~flat & (slope != 0), xp.abs(slope / decay), 0)
@@ -239,9 +259,10 @@ def _approach(now: Iterate, frame: Frame, searching: Array) -> _Approach:
         force=xp.abs(slope) / distance,
         stiffness=info.curvature / distance**2,
         drop=drop.sum(0),
+        f=now.state.f - (sense[:, None] * drop).sum(0),
         linear=(~held | flat | (xp.abs(aim - 1) < LINEAR)).all(0),
     )
-    return _Approach(flat, levels_off, drop, aim, record)
+    return _Approach(flat, levels_off, aim, record)
 
 
 def _state(
@@ -258,13 +279,14 @@ def _state(
     earlier = xp.where(start.best.end != 0, start.best.constraint, Constraint.ACTIVE)
     at_bound = xp.where(start.stage == Stage.SEARCH, at_bound, earlier)
     inside = xp.where(verdict.critical, Constraint.CRITICAL, Constraint.FREE)
+    frozen, hidden = start.plateau.frozen, start.plateau.drop
     state = State(
         r=start.newton.accepted,
         error=xp.where(held, frame.end_distance < NEAR_END, verdict.error),
-        end=info.active,
-        constraint=xp.where(held, at_bound, inside),
+        end=info.active + start.plateau.side,
+        constraint=xp.where(held, at_bound, xp.where(frozen, Constraint.ACTIVE, inside)),
         f=f,
-        f_error=verdict.f_error,
+        f_error=verdict.f_error + hidden,
         status=f,
     )
     return _with_status(state, verdict)
@@ -284,10 +306,11 @@ def _at_limit(
     approach: _Approach,
     new: State,
     admissible: ArrayLike,
-) -> tuple[State, Flags, Flags]:
+) -> tuple[State, Flags, Flags, Bool[Array, " lanes"]]:
     """The best state once the pinned stage has found `new`.
 
-    Also returns the variables that want to go back inside, and those of them that f leaves adrift.
+    Also returns the variables that want to go back inside, those of them that f leaves adrift, and
+    whether free variables are still following the pinned ones.
     """
     xp, old, then, now = namespace(start), start.best, start.at_search_bound, approach.record
     # At a corner, the push may have come only from the other variables' distance to their ends.
@@ -297,9 +320,16 @@ def _at_limit(
     new = _with_status(new, verdict)
     # Far beyond the search bound f can be all rounding, or fall without limit after all.
     agrees = xp.abs(new.f - old.f) <= 4 * then.drop + SURELY * (old.f_error + new.f_error)
-    better = xp.where(old.exists, agrees & (new.status <= old.status), approach.levels_off.all(0))
-    limit = replace(new, f_error=new.f_error + xp.fmin(2 * now.drop, then.drop))
-    best = select(better & admissible, limit, old)
+    is_coarse = ((start.pinned != 0) & (frame.ulp > COARSE_ULP)).any(0)
+    drags = follows(then.r, new, frame, is_coarse).any(0)
+    is_no_worse = agrees & (drags | (new.status <= old.status))
+    better = admissible & xp.where(old.exists, is_no_worse, approach.levels_off.all(0))
+    # At a coarse end f may still be far from its limit, as the square root of a distance is.
+    is_smooth = approach.levels_off.all(0) & (now.drop < then.drop)
+    rest = xp.where(is_smooth, SECOND_ORDER * xp.abs(now.f - then.f) * now.drop / then.drop, np.inf)
+    rest = xp.fmin(xp.fmin(rest, 2 * now.drop), then.drop)
+    limit = replace(new, f=xp.where(is_smooth, now.f, new.f), f_error=new.f_error + rest)
+    best = select(better, limit, old)
     # A fall that matters was only extrapolated, so it must show above the rounding at the limit.
     unconfirmed = (new.f_error > then.drop) & (then.drop > MATTERS * xp.maximum(1, xp.abs(old.f)))
 
@@ -314,7 +344,23 @@ def _at_limit(
     inward = info.slope * start.pinned > 0
     runs_away = (~approach.levels_off & (info.slope * info.active < 0)).any(0) & ~agrees
     repels = (inward & (xp.abs(info.slope) > then.drop + SURELY * old.f_error)).any(0)
-    return select(runs_away | repels, State.none(new.r), best), inward | adrift, adrift
+    best = select(runs_away | repels, State.none(new.r), best)
+    return best, inward | adrift, adrift, drags & better & best.exists & ~unconfirmed
+
+
+def _beyond_limit(
+    start: StartState, frame: Frame, approach: _Approach, found: Array, tolerance: ArrayLike
+) -> State:
+    """The best state, with the free variables where the midway stage shows them to be heading."""
+    xp, then, now = namespace(start), start.at_search_bound, approach.record
+    state, dragged = extrapolated(then.r, now.r, start.best, frame, tolerance)
+    # A force that a dragged variable wears down will turn round, at a state that no float reaches.
+    wanes = (now.force < WEAKER * then.force) & (now.force > FADED * then.force)
+    unsure = ~found | (dragged.any(0) & ((start.pinned != 0) & wanes).any(0))
+    best = start.best
+    move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
+    doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
+    return select(unsure, doubtful, state)
 
 
 def _unresolved(start: StartState, frame: Frame) -> State:
@@ -332,13 +378,14 @@ def _unresolved(start: StartState, frame: Frame) -> State:
     )
 
 
-def _pin(now: Iterate, frame: Frame, steps: PerLane) -> NewtonState:
-    """Go on with the held variables at their limit bounds."""
-    xp, side = namespace(now), now.info.active
-    r = xp.where(
-        side < 0, frame.limit_low, xp.where(side > 0, frame.limit_high, now.state.accepted)
-    )
-    return NewtonState.start(r, steps)
+def _restart(
+    start: StartState, info: NewtonInfo, frame: Frame, pins: Array, returns: Array, steps: PerLane
+) -> NewtonState:
+    """Go on with the held variables at their limit bounds, or midway, or where they are."""
+    xp, side, r = namespace(start), info.active, start.newton.accepted
+    limit = xp.where(side < 0, frame.limit_low, xp.where(side > 0, frame.limit_high, r))
+    midway = xp.where(start.plateau.frozen, r, xp.sqrt(r * start.at_search_bound.r))
+    return NewtonState.start(xp.where(pins, limit, xp.where(returns, midway, r)), steps)
 
 
 def _release(
@@ -352,15 +399,25 @@ def _release(
     lands = (info.curvature > 0) & (jump > LONG_JUMP) & ((landing - then.r) * start.pinned > 0)
     direct = then.linear & found & (~inward | lands).all(0)
     r = xp.where(direct, xp.where(inward, landing, newton.accepted), then.r)
-    r = xp.where(adrift, 1, xp.where((start.pinned != 0) & ~inward, newton.accepted, r))
+    stays = ((start.pinned != 0) & ~inward) | start.plateau.frozen
+    r = xp.where(adrift, 1, xp.where(stays, newton.accepted, r))
     cap = xp.where(inward & ~adrift, RELEASE_CAP, FIRST_CAP)
     return NewtonState.start(r, xp.where(direct, LANDING_STEPS, steps), cap)
 
 
-def _probe(now: Iterate, frame: Frame, evidence: ErrorProbeState) -> NewtonState:
-    """Evaluate the next probe."""
-    mode = namespace(now.r).full_like(now.state.mode, Mode.PROBING)
-    return now.state._replace(r=next_probe(now, frame, evidence), mode=mode)
+def _probe(
+    now: Iterate,
+    frame: Frame,
+    evidence: ErrorProbeState,
+    plateau: PlateauProbeState,
+    resumes: Array,
+) -> NewtonState:
+    """Evaluate the next probe of either kind. After a trial, a start that had failed still has."""
+    xp = namespace(now)
+    r = xp.where(plateau.is_probing, plateau.position(now.state), next_probe(now, frame, evidence))
+    has_failed = resumes & (plateau.interrupted == Mode.FAILED)
+    mode = xp.where(has_failed, Mode.FAILED, xp.full_like(now.state.mode, Mode.PROBING))
+    return now.state._replace(r=r, mode=mode)
 
 
 def _polish(now: Iterate, frame: Frame) -> NewtonState:
