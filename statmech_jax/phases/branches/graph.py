@@ -104,30 +104,23 @@ class Arc:
 
 def spline(potential: Potential, a: Point, b: Point) -> Callable[[float], np.ndarray]:
     """The cubic from `a` to `b` along their tangents, over the unit interval."""
-    chord, length = b.z - a.z, potential.box.distance(a.z, b.z)
+    box = potential.box
+    chord, length = b.z - a.z, box.distance(a.z, b.z)
     start, end = length * a.tangent - chord, length * b.tangent - chord
-    distance, _, singular = potential.box.nearest_end(a.z)
-    # Near a singular end the distance may change many times over, which no cubic follows.
-    steep = np.append(
-        singular
-        & (
-            np.abs(chord[:-1])
-            > STEEP * np.minimum(distance, potential.box.nearest_end(b.z).distance)
-        ),
-        False,
-    )
-    origin = np.append(
-        np.where(potential.box.nearest_end(a.z).is_upper, *potential.box.ends[::-1]), 0.0
-    )[steep]
+    distance, is_upper, singular = box.nearest_end(a.z)
+    # Toward a singular or an infinite end a distance may change many times over, as no cubic does.
+    nearer = np.minimum(distance, box.nearest_end(b.z).distance)
+    change = np.abs(chord[:-1])
+    steep = (singular & (change > STEEP * nearer)) | (change > STEEP * (nearer + box.scale))
+    steep = np.append(steep & ((a.z[:-1] - box.origin) * (b.z[:-1] - box.origin) > 0), False)
+    origin = np.append(np.where(is_upper, box.ends[1], box.origin), 0.0)[steep]
+    first, last = (potential.on_horizon(p.z, p.level)[steep] - origin for p in (a, b))
 
     def curve(t: float) -> np.ndarray:
         z = a.z + t * chord + t * (1 - t) * ((1 - t) * start - t * end)
         if origin.size:
-            z[steep] = (
-                origin
-                + (a.z[steep] - origin) * ((b.z[steep] - origin) / (a.z[steep] - origin)) ** t
-            )
-        z[:-1] = np.minimum(np.maximum(z[:-1], potential.box.bounds[0]), potential.box.bounds[1])
+            z[steep] = origin + first * (last / first) ** t
+        z[:-1] = np.minimum(np.maximum(z[:-1], box.bounds[0]), box.bounds[1])
         return z if t < 1 else b.z.copy()
 
     return curve

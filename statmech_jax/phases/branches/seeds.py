@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Values
 from statmech_jax.core.solution import Status
+from statmech_jax.phases.branches.graph import find_zero
 from statmech_jax.phases.branches.starts import MOST_AXES, is_state, is_strictly_active
 from statmech_jax.phases.continuation.box import BOUND_AT_INFINITY, Box
 from statmech_jax.phases.continuation.coordinates import Coordinates
@@ -99,10 +101,12 @@ def fit_potential(
                 BESIDE_END * box.scale[i], BESIDE_GAPS * box.gaps[side, i]
             )
             a, b = (
-                np.abs(potential.evaluate(z, free, 0).hess[i, : box.n]).max() for z in (on, near)
+                np.abs(potential.evaluate(z, free, seed.level).hess[i, : box.n]).max()
+                for z in (on, near)
             )
             singular[side, i] |= not a <= DIVERGING * b
-    potential = replace(potential, box=replace(box, singular=singular))
+    unbounded = np.isinf([seed.located[0] for seed in seeds]).any(axis=0)
+    potential = replace(potential, box=replace(box, singular=singular), unbounded=unbounded)
     return replace(potential, gauge=_gauge(potential, [seed for seed in seeds if seed.critical]))
 
 
@@ -157,12 +161,42 @@ def settle(potential: Potential, seed: Seed) -> Point | None:
     """A seed as a state of the potential, with what presses against a bound held there."""
     z = position(potential, seed)
     z = _into_gauge(potential, potential.gauge, z, seed.level) if potential.gauge else z
-    strict = pressed(potential, z, seed.level)
+    if (finite := _with_dragged(potential, z, seed.level)) is not None:
+        point = _settle_at(potential, finite, seed.level)
+        if point and potential.excess(point) <= 1:
+            return point
+    return _settle_at(potential, z, seed.level)
+
+
+def _settle_at(potential: Potential, z: np.ndarray, level: int) -> Point | None:
+    strict = pressed(potential, z, level)
     for active in (strict, 0 * strict)[: 1 + strict.any()]:
-        point = correct(potential, z, active, seed.level, axis(z.size, -1), MANY_STEPS)
+        point = correct(potential, z, active, level, axis(z.size, -1), MANY_STEPS)
         if point and is_state(potential, point):
             return assess(potential, point)
     return None
+
+
+def _with_dragged(potential: Potential, z: np.ndarray, level: int) -> np.ndarray | None:
+    """`z` with finite values for what is infinite only once the others are exactly on their ends.
+
+    Such a coordinate stays free, so that the force on those others is right.
+    """
+    box, placed, finite = potential.box, potential.on_horizon(z, level), z.copy()
+
+    def at(i: int, share: float) -> float:
+        inner = np.copysign(box.scale[i], z[i])
+        return box.origin[i] + inner * ((placed[i] - box.origin[i]) / inner) ** share
+
+    def outward_force(i: int, share: float) -> float:
+        moved = np.where(np.arange(z.size) == i, at(i, share), placed)
+        slope = potential.derivatives(moved, level)[1][i]
+        return -potential.problem.sense[i] * np.sign(z[i] * slope)
+
+    for i in np.flatnonzero(box.at_infinity(z)):
+        if outward_force(i, 1.0) < 0 < outward_force(i, 0.0):
+            finite[i] = at(i, find_zero(partial(outward_force, i)))
+    return finite if (finite != z).any() else None
 
 
 def unstable_states(potential: Potential, seeds: list[Seed]) -> Iterator[Point]:

@@ -8,6 +8,7 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.phases.continuation.box import LEAST_SCALE
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import axis
+from statmech_jax.phases.continuation.horizon import LADDER
 from statmech_jax.phases.continuation.potential import Point, Potential
 from statmech_jax.phases.continuation.stability import ratios
 from statmech_jax.phases.continuation.stationary import MANY_STEPS, assess, correct
@@ -24,7 +25,6 @@ SAME_DIRECTION = 1 - 1e-6  # a cosine
 MOST_AXES = 8  # coordinates along which symmetric states are tried
 FINITE_DROP = 1e-6  # the share of f by which it may still fall between a bound and its end
 FORCE_ROUNDING = 1e-14  # of a gradient, over its curvature times its size
-TOWARD_INFINITY = 1e5  # scales, beyond which a coordinate is on its way to an infinite end
 
 
 def cosine(a: np.ndarray, b: np.ndarray, width: np.ndarray) -> float:
@@ -51,9 +51,9 @@ def is_state(potential: Potential, point: Point) -> bool:
         potential.bound_multiplier(point)[active],
         potential.box.nearest_end(point.z).distance[active],
     )
-    return bool(
-        ((multiplier > 0) & (multiplier * distance < FINITE_DROP * max(1.0, abs(point.f)))).all()
-    )
+    has_limit = multiplier * distance < FINITE_DROP * max(1.0, abs(point.f))
+    has_limit |= np.broadcast_to(point.extrapolation, active.shape)[active] != 0
+    return bool(((multiplier > 0) & has_limit).all())
 
 
 def is_strictly_active(potential: Potential, point: Point) -> np.ndarray:
@@ -65,9 +65,8 @@ def is_strictly_active(potential: Potential, point: Point) -> np.ndarray:
         * ~box.nearest_end(point.z).is_singular
     )
     stiffness = np.abs(np.diag(point.hess)) * box.size(point.z)
-    uncertainty = (4 * point.noise + FORCE_ROUNDING * stiffness)[:n] + 2 * np.abs(
-        point.hess[:n, :n]
-    ) @ gaps
+    from_gaps = 2 * np.abs(point.hess[:n, :n]) @ gaps * ~box.at_infinity(point.z)
+    uncertainty = (4 * point.noise + FORCE_ROUNDING * stiffness)[:n] + from_gaps
     return potential.bound_multiplier(point) > uncertainty
 
 
@@ -106,17 +105,29 @@ def leave_bound(potential: Potential, node: Point, pivots: np.ndarray) -> list[P
     forward = along.tangent * np.sign(rising)
     if start := _step_off(potential, node, forward, pressed):
         starts.append(start)
-    if np.isinf(box.ends[int(side[first] > 0), first]):
-        z = node.z.copy()
-        z[pivots] = side[pivots] * TOWARD_INFINITY * box.scale[pivots]
-        start = correct(
-            potential, z, released, node.level, -side[first] * axis(z.size, first), MANY_STEPS
-        )
-        return [*starts, assess(potential, start)] if start else starts
+    if box.at_infinity(node.z)[first]:
+        start = _come_in(potential, node, pivots, released)
+        return [*starts, start] if start else starts
     off = correct(potential, node.z, released, node.level, -side[first] * axis(width.size, first))
     if start := off and _step_off(potential, node, off.tangent, released):
         starts.append(start)
     return starts
+
+
+def _come_in(
+    potential: Potential, node: Point, pivots: np.ndarray, active: np.ndarray
+) -> Point | None:
+    """The first state from infinity inward at which the rest of z has clearly left `node`."""
+    box, first = potential.box, pivots[0]
+    side, rest = np.sign(node.z[first]), np.append(~box.at_infinity(node.z), True)
+    horizon = potential.on_horizon(node.z, node.level)[pivots] - box.origin[pivots]
+    z = node.z.copy()
+    for distance in LADDER[LADDER <= abs(horizon[0])][::-1]:
+        z[pivots] = box.origin[pivots] + horizon * distance / abs(horizon[0])
+        start = correct(potential, z, active, node.level, -side * axis(z.size, first), MANY_STEPS)
+        if start and np.abs((start.z - node.z) / box.width(node.z))[rest].max() > OFF_BOUND[0]:
+            return assess(potential, start)
+    return None
 
 
 def _step_off(

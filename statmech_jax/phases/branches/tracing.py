@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from statmech_jax.core.precision import EPS
-from statmech_jax.phases.branches.ends import bound_node, meet_bound
+from statmech_jax.phases.branches.ends import bound_node, meet_bound, meet_infinity
 from statmech_jax.phases.branches.graph import SHORTEST, Node, root_between
 from statmech_jax.phases.branches.starts import (
-    TOWARD_INFINITY,
     angle,
     cosine,
     is_state,
@@ -34,7 +33,6 @@ CORNER_STEP, MOST_CORNERS = 5e-7, 8
 ADJACENT = 1e-4  # nothing lies between two points as close as this
 UNCHANGED = 1e-9  # a relative change that is rounding
 SIGNED_SLOPE = 1e-14  # the least slope of the control whose sign means something
-ASYMPTOTE = 1e-4  # a slope of the control at which a far coordinate is on its way to infinity
 OVERSTEP = 1.5  # a step may go this many times the distance to the next predicted zero
 TWO_EVENTS, UNRESOLVED = 1e-7, 1e-9  # below these, events are not told apart; no step is shorter
 SIMULTANEOUS = 1e-4  # the share of a step within which several sign changes are one event
@@ -69,6 +67,7 @@ class Tracer:
         self.points, self.length = [start], length
         self.active, self.signature = start.active, signature(potential, start)
         self.searched, self.corners = np.inf, 0
+        self.tried_from: Point | None = None
 
     def run(self) -> Node:
         """Fill `points`, and return the node after the last of them."""
@@ -109,7 +108,8 @@ class Tracer:
         if len(self.points) < 2:
             return None
         potential, before = self.potential, self.points[-2]
-        pressed = self.active != 0
+        # A multiplier at infinity has a sign, but its size is that of its horizon.
+        pressed = (self.active != 0) & ~self.box.at_infinity(here.z)
         shrinking = [
             potential.bound_multiplier(before)[pressed] / potential.bound_multiplier(here)[pressed]
         ]
@@ -148,7 +148,9 @@ class Tracer:
         reaches = (box.on_bound(guess) != 0) & (box.on_bound(here.z) == 0)
         if reaches.any() and (node := meet_bound(potential, here, length)):
             return node
-        cheaper = len(self.points) % 4 == 0 and here.level > 0 and potential.excess(here) < AMPLE
+        # A cheaper rule gets one try: if it misses a feature of f, no shorter step will help.
+        is_due, self.tried_from = len(self.points) % 4 == 0 and self.tried_from is not here, here
+        cheaper = is_due and potential.may_coarsen(here) and potential.excess(here) < AMPLE
         point = correct(potential, guess, self.active, here.level - cheaper, normal)
         self.length = length / 2
         if point is None:
@@ -169,12 +171,9 @@ class Tracer:
             return None
         self.points.append(point)
         self.length = min(LONGEST, length * growth(max(turn / MAX_TURN, miss / MAX_CORRECTION)))
-        far = np.abs(point.z[:-1]) > TOWARD_INFINITY * box.scale
-        return (
-            meet_bound(potential, point, length)
-            if far.any() and abs(slopes[1]) < ASYMPTOTE
-            else None
-        )
+        tail, node = meet_infinity(potential, point) or ([], None)
+        self.points += tail
+        return node
 
     def _event(self, a: Point, b: Point, reverses: bool) -> Node | None:
         """The node between two states that differ, or `None` if the step must be shorter."""

@@ -16,7 +16,7 @@ from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.precision import EPS
 
 # An end is evaluated just inside, on a bound, where a logarithm still has derivatives.
-GAP_AT_ZERO, RELATIVE_GAP, BOUND_AT_INFINITY = 1e-60, 256 * EPS, 1e30
+GAP_AT_ZERO, RELATIVE_GAP, BOUND_AT_INFINITY = 1e-60, 256 * EPS, 1e70
 LEAST_SCALE = 1e-13  # states that all lie closer to an end say nothing of the scale
 # Shares of the scale, or of a control's range, that stand in for a distance near zero.
 SIZE_FLOOR, WIDTH_FLOOR, GROWTH_FLOOR = 0.05, 0.25, 0.1
@@ -75,6 +75,7 @@ class Box:
         scale: The size of each coordinate among the states of the search.
         singular: The ends at which the curvature diverges, as an entropy's does. A state nears
             them exponentially, so steps are taken in the logarithm of the distance.
+        horizons: The bounds toward infinite ends.
         limits: The lower and the upper limit of each control.
     """
 
@@ -82,6 +83,7 @@ class Box:
     gaps: Float[np.ndarray, "2 coordinates"]
     scale: Float[np.ndarray, " coordinates"]
     singular: Bool[np.ndarray, "2 coordinates"]
+    horizons: Float[np.ndarray, "2 coordinates"]
     limits: Float[np.ndarray, "2 controls"]
     _recent: dict = field(default_factory=dict, init=False, repr=False)
 
@@ -100,7 +102,8 @@ class Box:
                 scale[i] = min(farthest, scale[i]) if farthest > LEAST_SCALE else scale[i]
             elif values.size:
                 scale[i] = max(1.0, np.median(np.abs(values)))
-        return Box(ends, gaps, scale, np.zeros_like(finite), limits)
+        horizons = np.outer([-1, 1], np.full(scale.size, BOUND_AT_INFINITY))
+        return Box(ends, gaps, scale, np.zeros_like(finite), horizons, limits)
 
     def with_limits(self, limits: np.ndarray) -> "Box":
         """The same coordinates with other controls."""
@@ -109,7 +112,8 @@ class Box:
     def repeated(self, count: int) -> "Box":
         """The box of `count` states that share their controls."""
         if count not in self._recent:
-            parts = (np.tile(a, count) for a in (self.ends, self.gaps, self.scale, self.singular))
+            fields = self.ends, self.gaps, self.scale, self.singular, self.horizons
+            parts = (np.tile(field, count) for field in fields)
             self._recent[count] = self if count == 1 else Box(*parts, limits=self.limits)
         return self._recent[count]
 
@@ -123,7 +127,12 @@ class Box:
         """The lowest and the highest value at which each coordinate is evaluated."""
         xp, inward = namespace(self.ends), np.array([[1.0], [-1.0]])
         inside = self.ends + inward * self.gaps
-        return xp.where(xp.isfinite(self.ends), inside, -inward * BOUND_AT_INFINITY)
+        return xp.where(xp.isfinite(self.ends), inside, self.horizons)
+
+    @cached_property
+    def origin(self) -> Float[np.ndarray, " coordinates"]:
+        """The finite end of each coordinate, the lower of two, and zero on the whole line."""
+        return np.select(list(np.isfinite(self.ends)), list(self.ends), 0.0)
 
     @_derived
     def _unbounded(self) -> Bool[np.ndarray, " coordinates"]:
@@ -169,6 +178,19 @@ class Box:
         """-1 for a coordinate on its lower bound, +1 on its upper bound, else 0."""
         y = z[: self.n]
         return (y >= self.bounds[1]).astype(int) - (y <= self.bounds[0])  # type: ignore
+
+    @_remembered
+    def at_infinity(self, z: Vector) -> np.ndarray:
+        """Which coordinates are on the bound of an infinite end."""
+        xp, side = z.__array_namespace__(), self.on_bound(z)
+        return (side != 0) & xp.isinf(xp.where(side < 0, *self.ends))
+
+    @_remembered
+    def to_end(self, z: Vector) -> np.ndarray:
+        """The step to its end, for each coordinate on the bound of a finite one."""
+        xp, side = z.__array_namespace__(), self.on_bound(z)
+        end = xp.where(side < 0, *self.ends)
+        return xp.where((side != 0) & xp.isfinite(end), end - z[: self.n], 0.0)
 
     def touches(self, z: np.ndarray) -> np.ndarray:
         """Which coordinates are on a bound, or off a regular one by no more than noise."""
@@ -220,5 +242,5 @@ class Box:
 
 
 jax.tree_util.register_dataclass(
-    Box, ("ends", "gaps", "scale", "singular", "limits"), (), ("_recent",)
+    Box, ("ends", "gaps", "scale", "singular", "horizons", "limits"), (), ("_recent",)
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +15,10 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import SAFETY
 from statmech_jax.core.solution import Solution, Status
-from statmech_jax.phases.continuation.box import Box
+from statmech_jax.phases.continuation.box import BOUND_AT_INFINITY, Box
 from statmech_jax.phases.continuation.coordinates import Coordinates
+from statmech_jax.phases.continuation.horizon import Horizons
+from statmech_jax.phases.continuation.limits import change_to_end, conjugate_slopes, response
 from statmech_jax.solver.states import status_of
 
 NUDGES, LONGEST_NUDGE = (1e-7, 3e-9), 1e-5  # relative steps whose cubes are far below rounding
@@ -24,6 +26,8 @@ GOLDEN, SILVER, LEAST_WEIGHT = 0.618034, 0.4142, 0.3  # irrational steps give un
 LEAST_ULPS = 8  # a change of a few floats is none
 CLEARLY = 10  # times an estimated error: more than that error explains
 ON_LIMIT = 1e-12  # how far beyond a limit of a control, relative to its size, a point lies on it
+VISIBLE_DROP = 1e-12  # of f across a gap, relative to max(1, |f|), from which on it is extrapolated
+DRAGGED = 1e-3  # the least power of a gap with which a coordinate grows, if it has no limit
 
 _NONE = np.zeros(0)
 
@@ -35,6 +39,7 @@ class Point:
     Attributes:
         active: -1 or +1 for a coordinate pressed against its lower or upper end, else 0.
         level: The refinement of the model's averages.
+        extrapolation: What has been added to f for the gap of each held coordinate, if anything.
         tangent: The direction of its branch, of unit length in the metric.
         error: How far each component of z may be from that branch.
         noise: The uncertainty of the gradient, from rounding and quadrature.
@@ -49,6 +54,7 @@ class Point:
     f: float
     grad: Float[np.ndarray, " components"]
     hess: Float[np.ndarray, "components components"]
+    extrapolation: np.ndarray | float = 0.0
     tangent: np.ndarray = field(default_factory=lambda: _NONE)
     error: np.ndarray = field(default_factory=lambda: _NONE)
     noise: np.ndarray = field(default_factory=lambda: _NONE)
@@ -100,6 +106,7 @@ class Potential:
         compiled: The controls that the kernel differentiates, so that the slices of a plane can
             share its kernel.
         gauge: What lifts the flat directions of a continuous symmetry, if there are any.
+        unbounded: The coordinates that are infinite in some state of the search.
     """
 
     coordinates: Coordinates
@@ -109,6 +116,7 @@ class Potential:
     compiled: tuple[str, ...]
     options: Options
     gauge: Gauge | None = None
+    unbounded: np.ndarray | bool = False
 
     @property
     def problem(self) -> Problem:
@@ -142,16 +150,44 @@ class Potential:
         return vector
 
     def evaluate(self, z: np.ndarray, active: np.ndarray, level: int, probe: int = 0) -> Point:
-        """The expansion at `z`."""
+        """The expansion at `z`. With coordinates held on bounds, f is its limit at their ends."""
+        placed, box = self.on_horizon(z, level), self.box
+        f, grad, hess = self.derivatives(placed, level, probe)
+        if placed is not z:
+            # A relative step from the bound stands for the same relative step from the horizon.
+            unit = np.append(np.where(box.at_infinity(z), 0, 1), np.ones(z.size - self.n))
+            far = np.flatnonzero(unit == 0)
+            unit[far] = (placed[far] - box.origin[far]) / z[far]
+            grad, hess = grad * unit, hess * unit * unit[:, None]
+            grad = conjugate_slopes(box.to_end(z), box.at_infinity(z), grad, hess)
+        point = Point(z, active, level, f, grad, hess)
+        if active.any():
+            to_end = box.to_end(z) * (active != 0)
+            if abs(grad[: self.n] @ to_end) > VISIBLE_DROP * max(1.0, abs(f)):
+                point.extrapolation = change_to_end(to_end, grad, hess, point.free, box.width(z))
+                point.f += point.extrapolation.sum()
+        return point
+
+    def derivatives(self, z: np.ndarray, level: int, probe: int = 0) -> tuple[Any, Any, Any]:
+        """f, its gradient and its Hessian, exactly at `z`."""
         out = np.asarray(self.coordinates.expand(self.compiled, self._input(z, level, probe)))
         expansion = float(out[0]), out[self._wiring[2]], out[self._wiring[3]]
-        return Point(
-            z, active, level, *(self.gauge.apply(z, *expansion) if self.gauge else expansion)
-        )
+        return self.gauge.apply(z, *expansion) if self.gauge else expansion
+
+    def on_horizon(self, z: np.ndarray, level: int) -> np.ndarray:
+        """Where the model is evaluated for `z`: that very array, unless some of it is infinite."""
+        if max(map(abs, z[: self.n].tolist())) != BOUND_AT_INFINITY:
+            return z
+        return self._horizons.place(z, partial(self.derivatives, level=level))
+
+    @cached_property
+    def _horizons(self) -> Horizons:
+        return Horizons(self.box)
 
     def observe(self, z: np.ndarray, level: int, probe: int = 0) -> np.ndarray:
         """The results at `z`, in the layout `coordinates.shown`."""
-        return np.asarray(self.coordinates.observe(self._input(z, level, probe)))
+        placed = self.on_horizon(z, level)
+        return np.asarray(self.coordinates.observe(self._input(placed, level, probe)))
 
     def nudge(self, z: np.ndarray, active: np.ndarray, seed: int, length: float) -> np.ndarray:
         """An inward step of relative `length`, in a direction with no symmetry."""
@@ -159,7 +195,7 @@ class Potential:
             LEAST_WEIGHT + (GOLDEN * np.arange(1, z.size + 1) * (seed + 1) + SILVER * seed) % 1
         )
         step = self.box.inward(z) * weights * length * self.box.size(z)
-        step[: self.n] *= active == 0
+        step[: self.n] *= (active == 0) & ~self.box.at_infinity(z)
         return self.box.move(z, step)
 
     def measure_noise(self, point: Point, averages: bool = True) -> None:
@@ -184,10 +220,36 @@ class Potential:
             noise = np.fmax(noise, np.abs(other.grad - point.grad))
             f_noise = np.fmax(f_noise, abs(other.f - point.f))
         point.coarse = bool((noise > rounding).any())
-        if (side := self.box.on_bound(point.z)).any():
-            gaps = np.where(side < 0, *self.box.gaps) * (side != 0)
-            f_noise += np.abs(point.grad[: self.n]) @ gaps
+        if self.box.on_bound(point.z).any():
+            f_noise += self._limit_error(point)
         point.noise, point.f_noise = SAFETY * noise, SAFETY * float(f_noise)
+
+    def _limit_error(self, point: Point) -> float:
+        """How far f may be from its limit at the ends."""
+        box, z, n, free = self.box, point.z, self.n, point.free
+        is_extrapolated = np.asarray(point.extrapolation) != 0
+        left = np.where(box.at_infinity(z), z[:n], box.to_end(z) * ~is_extrapolated)
+        error = np.abs(point.grad[:n]) @ np.abs(left)
+        if not is_extrapolated.any():
+            return error
+        # The same extrapolation from twice as far, where the free coordinates have followed.
+        to_end, inner = box.to_end(z) * is_extrapolated, z.copy()
+        inner[:n] -= to_end
+        if free.size:
+            size = np.copysign(box.size(z)[:n], z[:n] - box.origin)[free]
+            power = -response(point.hess, free, box.width(z))[:, :n] @ to_end / size
+            inner[free] += size * (2**power - 1)
+        other = self.evaluate(inner, 0 * point.active, point.level)
+        change = change_to_end(2 * to_end, other.grad, other.hess, free, box.width(z)).sum()
+        return error + np.fmin(CLEARLY * abs(other.f + change - point.f), abs(change))
+
+    def is_limit(self, point: Point) -> bool:
+        """Whether f is extrapolated, or taken on a horizon."""
+        return bool(np.any(point.extrapolation) or self.box.at_infinity(point.z).any())
+
+    def may_coarsen(self, point: Point) -> bool:
+        """Whether a state's error can vouch for a cheaper rule. That of a held one is zero."""
+        return point.level > 0 and not self.is_limit(point)
 
     def excess(self, point: Point) -> float:
         """The error of a state in units of the tolerance."""
@@ -242,16 +304,29 @@ class Potential:
         error = max(np.fmax.reduce(change[layout.slices[name]], initial=0.0) for name in state)
         side = box.on_bound(z)
         if side.any():
+            side = side + self._dragged(point)
             end = z.copy()
             end[: self.n] = np.where(
                 side < 0, box.ends[0], np.where(side > 0, box.ends[1], z[: self.n])
             )
-            exact = self.observe(end, point.level)
-            exact = np.where(np.isnan(exact), shown, exact)
             energy = layout.slices["free_energy"]
-            exact[energy] = np.where(np.isfinite(exact), exact, shown)[energy]
-            shown = exact
-            error = (
-                error if np.isfinite(end).all() else float(point.error[point.free].max(initial=0))
-            )
+            near = shown[energy] + np.sum(point.extrapolation)
+            exact = self.observe(end, point.level)
+            shown = np.where(np.isnan(exact), shown, exact)
+            shown[energy] = np.where(np.isfinite(exact[energy]), exact[energy], near)
+            if not np.isfinite(end).all():
+                point = replace(point, error=np.where(np.isfinite(end), point.error, 0))
+                error = float(point.error[point.free].max(initial=0))
         return shown, int(status_of(side.any(), self.excess(point) > 1, point.critical)), error
+
+    def _dragged(self, point: Point) -> np.ndarray:
+        """-1 or +1 for each coordinate that those on bounds take along to an infinite end."""
+        box, z, n = self.box, point.z, self.n
+        sides, inside = np.zeros(n, int), np.flatnonzero(box.on_bound(z) == 0)
+        if np.isinf(box.ends[:, inside]).any() and not point.critical:
+            onward = np.where(box.at_infinity(z), z[:n], box.to_end(z))
+            move = response(point.hess, inside, box.width(z))[:, :n] @ onward
+            end = np.where(move < 0, *box.ends[:, inside])
+            grows = np.isinf(end) & (np.abs(move) > DRAGGED * box.size(z)[inside])
+            sides[inside[grows]] = np.sign(move[grows])
+        return sides

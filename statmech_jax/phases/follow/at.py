@@ -60,7 +60,7 @@ def follow(potential: Potential, event: Event, target: float, controls: Values) 
     if event.kind in ("continuous", "first_order"):
         # Inside a `jit`, concrete controls must still give a concrete answer.
         with nullcontext() if is_traced(arrival) else eval_context():
-            arrival = replace(arrival, reached=_is_equilibrium(potential, arrival, frozen))
+            arrival = replace(arrival, reached=_is_equilibrium(potential, event, arrival, frozen))
     if not is_traced(arrival):
         _report(potential, arrival, frozen)
     moving = {n: goals[n] for n in controls if is_traced(goals[n])}
@@ -75,7 +75,7 @@ def _walk(
     return walk(Equations(Coordinates.of(problem), name, conditions), origin, goal)
 
 
-def _is_equilibrium(potential: Potential, arrival: Arrival, goals: Values) -> Array:
+def _is_equilibrium(potential: Potential, event: Event, arrival: Arrival, goals: Values) -> Array:
     """Where the transition was reached and no other state has overtaken its own."""
     xp = namespace(arrival)
     problem, sense = potential.problem, potential.problem.sense
@@ -90,6 +90,7 @@ def _is_equilibrium(potential: Potential, arrival: Arrival, goals: Values) -> Ar
     lead = lead if is_ordered else xp.abs(lead)
     rounding = xp.where(arrival.active.any(axis=(1, 2)), ROUNDING_ON_BOUND, ROUNDING)
     noise = TOLERANCES * potential.tolerance if problem.averages.probes else rounding
+    noise += max(point.f_noise * potential.is_limit(point) for point in event.points)
     return arrival.reached & ~(lead > noise * xp.maximum(1.0, xp.abs(arrival.f)))
 
 

@@ -1,6 +1,6 @@
 """The equations of a transition in JAX, for `Transition.at`, with their implicit derivative."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import equinox as eqx
@@ -16,6 +16,7 @@ from statmech_jax.phases.continuation.box import Box
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.corrector import equilibrated
+from statmech_jax.phases.continuation.limits import change_to_end, conjugate_slopes
 from statmech_jax.phases.continuation.potential import Gauge, Potential
 from statmech_jax.phases.continuation.stability import count_negative
 from statmech_jax.phases.continuation.system import difference_steps
@@ -45,12 +46,16 @@ class Origin(eqx.Module):
     @staticmethod
     def of(potential: Potential, zs: list[np.ndarray], level: int, target: float) -> "Origin":
         """The origin at the states `zs` of a potential with one control."""
-        n = potential.n
+        n, box = potential.n, potential.box.repeated(len(zs))
+        y = np.concatenate([potential.on_horizon(z, level)[:n] for z in zs])
+        is_far = np.concatenate([potential.box.at_infinity(z) for z in zs])
+        side = np.sign(np.concatenate([z[:n] for z in zs]))
+        on_horizon = is_far & (side == np.array([[-1], [1]]))
         return Origin(
-            u=np.concatenate([*(z[:n] for z in zs), zs[0][n:]]),
+            u=np.append(y, zs[0][n:]),
             level=np.asarray(level, np.int32),
             params=potential.params | potential.problem.constants,
-            box=potential.box.repeated(len(zs)),
+            box=replace(box, horizons=np.where(on_horizon, y, box.horizons)),
             gauge=potential.gauge or Gauge(np.zeros(n), np.zeros(n)),
             target=np.asarray(target, float),
             tolerance=np.asarray(potential.tolerance, float),
@@ -71,6 +76,7 @@ class Residuals(eqx.Module):
         imperfection: The gradient along the null vectors at a branch point, which must vanish.
         drift: Its slope in the control at a fold, else 1. A fold's equations also hold at a
             branch point, where this is zero.
+        beyond_horizon: How much f still depends on the coordinates that count as infinite.
     """
 
     residual: Array
@@ -79,6 +85,7 @@ class Residuals(eqx.Module):
     negative: Array
     imperfection: Array
     drift: Array
+    beyond_horizon: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +126,9 @@ class Equations:
         between = ys[0] + chord * (1 + _NODES[: 4 * (count - 1), None]) / 2
         fs, grads, hessians = jax.vmap(expand)(jnp.concatenate([ys, between]))
         size = origin.box.size(u)[:-1].reshape(count, n)
-        side = origin.box.on_bound(u)
+        side, beyond_horizon = origin.box.on_bound(u), jnp.zeros(())
+        if any(any(c.active) for c in self.conditions):
+            fs, grads, beyond_horizon = self._at_ends(origin, u, fs, grads, hessians)
         multiplier = -sense * side.reshape(count, n) * grads[:count, :n]
         stiffness = jnp.abs(jnp.diagonal(hessians[:count], axis1=1, axis2=2)[:, :n]) * size
         now = (
@@ -159,9 +168,8 @@ class Equations:
             f = self.coordinates.shown.split(self.coordinates.results(ys[0], params, quadrature))[
                 "free_energy"
             ]
-        return Residuals(
-            jnp.concatenate(parts), f, active, jnp.array(negative), imperfection, drift
-        )
+        residual, negative = jnp.concatenate(parts), jnp.array(negative)
+        return Residuals(residual, f, active, negative, imperfection, drift, beyond_horizon)
 
     def linearize(
         self, origin: Origin, u: Array, params: Values, quadrature: QuadratureLevel
@@ -208,6 +216,24 @@ class Equations:
             return u, -jnp.linalg.solve(jacobian / rows[:, None], push / rows)
 
         return root(moving, u, (origin, fixed, active, level))
+
+    def _at_ends(
+        self, origin: Origin, u: Array, fs: Array, grads: Array, hessians: Array
+    ) -> tuple[Array, Array, Array]:
+        """f and its gradient in the limit of the held coordinates, and `beyond_horizon`."""
+        box, n, left = origin.box, self.coordinates.sense.size, jnp.zeros(())
+        of_state = lambda values: values[: u.size - 1].reshape(-1, n)
+        to_end, far, size = map(of_state, (box.to_end(u), box.at_infinity(u), box.size(u)))
+        for i, condition in enumerate(self.conditions):
+            step = jax.lax.stop_gradient(to_end[i]) * np.abs(condition.active)
+            hess = jax.lax.stop_gradient(hessians[i])
+            grad = conjugate_slopes(step, far[i], grads[i], hess)
+            if len(self.conditions) == 2:
+                fs = fs.at[i].add(change_to_end(step, grad, hess, condition.free, size[i]).sum())
+            grads = grads.at[i].set(grad)
+            force = jnp.abs(grad[:n]) + jnp.abs(hess[:n, n]) * box.size(u)[-1]
+            left += jnp.where(far[i], force * size[i], 0).sum()
+        return fs, grads, left
 
     def _negative(self, hess: Array, width: Array) -> list[Array]:
         """The negative curvatures of each nested block, apart from those that define the point."""

@@ -144,7 +144,10 @@ def walk(equations: Equations, origin: Origin, goal: Values) -> Arrival:
     end = jax.lax.while_loop(going, advance, start)
     u, residuals = end.corrected.u, end.corrected.residuals
     inexact = end.corrected.error > TOLERANCES * origin.tolerance * origin.box.size(u)[-1]
-    return Arrival(end.t >= 1, u, residuals.f, residuals.active, end.level, inexact)
+    # The horizons are those of the origin, and f may reach its limit later at other controls.
+    allowed = TOLERANCES * origin.tolerance * jnp.maximum(1.0, jnp.abs(residuals.f))
+    reached = (end.t >= 1) & (residuals.beyond_horizon <= allowed)
+    return Arrival(reached, u, residuals.f, residuals.active, end.level, inexact)
 
 
 def _newton(

@@ -173,7 +173,8 @@ def _step(
             np.sign(root.tangent[edge - 2]) * axis(guess.size, edge - 2),
         )
     level = root.points[0].level
-    level -= int(level > 0 and _uncertainty(here) < AMPLE * potential.tolerance)
+    if all(map(potential.may_coarsen, root.points)):
+        level -= int(_uncertainty(here) < AMPLE * potential.tolerance)
     system = _holding(system, guess, root, length)
     found = system.solve(guess, level, normal, 3 * length + LEAST_RADIUS)
     if found and (released := _releasing(system, found)) is not system:
