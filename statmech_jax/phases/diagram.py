@@ -1,7 +1,7 @@
 """All branches of a model along one control."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,16 +10,15 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import ConvergenceWarning, Status, draw
 from statmech_jax.phases.branches.branch import Branch, join, loose_ends
+from statmech_jax.phases.branches.doubts import audit, marked
 from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inexact
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.levels import levels
 from statmech_jax.phases.branches.network import Network
-from statmech_jax.phases.branches.seeds import Seed, position, search
-from statmech_jax.phases.branches.tracing import ADJACENT
+from statmech_jax.phases.branches.seeds import Seed, search_at
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.request import open_potential
 from statmech_jax.phases.transition import Transition, transition
-from statmech_jax.solver.states import SURELY
 
 ROUNDS = 3  # of searches in the windows between special points that no search has met
 NARROWEST = 1e-7  # of such windows, relative to the control
@@ -96,8 +95,8 @@ def branches(
 
     Warns:
         ConvergenceWarning: If a branch could not be finished, a part of the range has no
-            admissible state, a result misses its accuracy, or a coexistence window is narrower
-            than rounding.
+            admissible state or an `AMBIGUOUS` one, a result misses its accuracy, or a
+            coexistence window is narrower than rounding.
 
     Examples:
         >>> import statmech_jax as sm
@@ -111,11 +110,10 @@ def branches(
     events = equilibrium.events()
     curves = join(equilibrium, events)
     caveats = [*gaps_in(equilibrium, equilibrium.network.arcs), *caveats_about(potential, events)]
-    if values := _disputed(equilibrium, seeds):
-        caveats.append(
-            f"sm.solve prefers another state at {control} = {_listed(values)}, where an inner "
-            "variable has rival extrema: the true saddle point may be a kink"
-        )
+    if values := audit(equilibrium, events, curves):
+        curves = [marked(curve, control, values) for curve in curves]
+        events = [replace(e, certain=e.kind == "spinodal" or e.value not in values) for e in events]
+        caveats += doubts_about(potential, values)
     if count := sum(int((np.asarray(b.status) == Status.INEXACT).sum()) for b in curves):
         caveats.append(f"{count} points on the branches are INEXACT: see their .error")
     warn(potential, caveats)
@@ -141,12 +139,7 @@ def explore(potential: Potential, seeds: list[Seed], unstable: bool = True) -> E
             if not any(a < v < b for v in searched) and b - a > NARROWEST * max(abs(a), abs(b))
         ]
         searched += missed
-        rows = np.array(missed)[:, None]
-        if not missed or not network.grow(
-            search(
-                potential.coordinates, potential.params, potential.names, rows, potential.options
-            )
-        ):
+        if not network.grow(search_at(potential, missed)):
             return equilibrium
     return Equilibrium(network)
 
@@ -170,20 +163,13 @@ def gaps_in(equilibrium: Equilibrium, arcs: list[Arc]) -> list[str]:
     return caveats
 
 
-def _disputed(equilibrium: Equilibrium, seeds: list[Seed]) -> list[float]:
-    """Where the solver found the state that is marked as the equilibrium, but chose another."""
-    potential, chosen, values = equilibrium.potential, {s.index: s.f for s in seeds if s.best}, []
-    for seed in seeds:
-        value, slack = float(seed.controls[0]), SURELY * potential.tolerance * max(1.0, abs(seed.f))
-        if abs(seed.f - chosen.get(seed.index, seed.f)) > slack and np.ptp(potential.problem.sense):
-            pairs = zip(equilibrium.intervals, equilibrium.winners, strict=True)
-            arcs = (arc for (a, b), arc in pairs if arc and a < value < b)
-            if any(
-                potential.box.distance(a.guess(value), position(potential, seed)) < ADJACENT
-                for a in arcs
-            ):
-                values.append(value)
-    return values
+def doubts_about(potential: Potential, values: list[float]) -> list[str]:
+    """A sentence on the values of the control at which the equilibrium is in doubt, if any."""
+    sentence = (
+        f"the equilibrium is AMBIGUOUS at {potential.names[0]} = {_listed(values)}, where sm.solve "
+        "is not sure of its state or prefers another: it may lie on no branch, as a kink does"
+    )
+    return [sentence] if values else []
 
 
 def caveats_about(potential: Potential, events: list[Event]) -> list[str]:

@@ -24,8 +24,9 @@ class Transition:
         error: The estimated absolute error of the value.
         states: Scalar solutions: the equilibrium below and the one above a first-order
             transition, and else the one state concerned.
-        converged: False if the value misses its accuracy, or if the transition is first order
-            with a coexistence window narrower than rounding, so that the jump is not resolved.
+        converged: False if the value misses its accuracy, if the equilibrium there is
+            `AMBIGUOUS`, or if the transition is first order with a coexistence window narrower
+            than rounding, so that the jump is not resolved.
     """
 
     kind: Kind
@@ -73,7 +74,7 @@ class Transition:
 def transition(potential: Potential, event: Event, target: float = 0.0) -> Transition:
     """The public form of an event. `target` is the value that a "level" takes."""
     states = tuple(map(potential.solution, event.points))
-    converged = event.resolved and not is_inexact(potential, event)
+    converged = event.resolved and event.certain and not is_inexact(potential, event)
     return Transition(
         event.kind,
         potential.names[0],

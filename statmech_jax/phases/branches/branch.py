@@ -30,7 +30,8 @@ class Branch(Solution):
     Attributes:
         stable: Where a state has the declared curvature. A point at which that changes counts.
         equilibrium: Where it is the state that `sm.solve` returns.
-        complete: False if the curve goes on beyond one of its ends, but could not be followed.
+        complete: False if the curve goes on beyond one of its ends, but could not be followed,
+            or if it is the equilibrium where that is `AMBIGUOUS`.
     """
 
     stable: Array

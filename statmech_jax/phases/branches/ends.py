@@ -27,7 +27,7 @@ TAIL_SHARE = 0.3  # of the rest of the way in the control, that each state of a 
 
 
 def meet_bound(potential: Potential, here: Point, length: float) -> Node | None:
-    """The point within about `length` at which the curve meets a finite end, if it heads for one."""
+    """The point within about `length` at which the curve meets a finite end, if there is one."""
     box, n = potential.box, potential.n
     y, slope = here.z[:n], here.tangent[:n]
     side = np.sign(slope).astype(int)

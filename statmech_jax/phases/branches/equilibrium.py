@@ -25,7 +25,12 @@ Kind = Literal["continuous", "first_order", "spinodal", "level"]
 
 @dataclass(frozen=True, eq=False)
 class Event:
-    """A transition in the coordinates of a potential, with the condition on each of its states."""
+    """A transition in the coordinates of a potential, with the condition on each of its states.
+
+    Attributes:
+        resolved: False if its coexistence window is narrower than rounding.
+        certain: False if the search does not vouch for the equilibrium there.
+    """
 
     kind: Kind
     value: float
@@ -33,6 +38,7 @@ class Event:
     points: tuple[Point, ...]
     conditions: tuple[Condition, ...]
     resolved: bool = True
+    certain: bool = True
 
 
 @dataclass(eq=False)

@@ -50,6 +50,7 @@ class Network:
     """The arcs of a potential with one control.
 
     Attributes:
+        seeds: All that it has grown from.
         missed: Values of the control at which a state exists but no arc could be started.
     """
 
@@ -57,6 +58,7 @@ class Network:
         self.potential = potential
         self.arcs: list[Arc] = []
         self.nodes: list[Node] = []
+        self.seeds: list[Seed] = []
         self.missed: list[float] = []
         self._branch_points: list[Node] = []
         self._open: deque[Node] = deque()
@@ -68,6 +70,7 @@ class Network:
     def grow(self, seeds: list[Seed]) -> bool:
         """Add what `seeds` lead to, and say whether any of it was new."""
         count = len(self.arcs)
+        self.seeds += seeds
         # Of mirror images the first one stays: the equilibrium, or else the larger.
         order = sorted(seeds, key=lambda s: (s.level, tuple(-s.located[0])))
         # On a limit a model may be singular, so those states come last.

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Values
@@ -37,6 +38,7 @@ class Seed:
         index: The row of the controls at which it lies.
         located: As `Coordinates.locate` gives it.
         best: Whether it is the equilibrium there.
+        ambiguous: Whether the search is not sure of that.
     """
 
     index: int
@@ -46,6 +48,7 @@ class Seed:
     level: int
     best: bool
     critical: bool
+    ambiguous: bool
 
 
 def search(
@@ -70,9 +73,18 @@ def search(
             level=int(found.level[i]),
             best=bool(found.is_best[i]),
             critical=bool(found.status[i] == Status.CRITICAL),
+            ambiguous=bool(found.status[i] == Status.AMBIGUOUS),
         )
         seeds.append(seed)
     return seeds
+
+
+def search_at(potential: Potential, controls: ArrayLike) -> list[Seed]:
+    """`search` at some values of the controls of a potential, or at none."""
+    rows = np.reshape(controls, (-1, len(potential.names)))
+    if not rows.size:
+        return []
+    return search(potential.coordinates, potential.params, potential.names, rows, potential.options)
 
 
 def position(potential: Potential, seed: Seed) -> np.ndarray:

@@ -122,7 +122,7 @@ def _come_in(
     side, rest = np.sign(node.z[first]), np.append(~box.at_infinity(node.z), True)
     horizon = potential.on_horizon(node.z, node.level)[pivots] - box.origin[pivots]
     z = node.z.copy()
-    for distance in LADDER[LADDER <= abs(horizon[0])][::-1]:
+    for distance in LADDER[: np.searchsorted(LADDER, abs(horizon[0]))][::-1]:
         z[pivots] = box.origin[pivots] + horizon * distance / abs(horizon[0])
         start = correct(potential, z, active, node.level, -side * axis(z.size, first), MANY_STEPS)
         if start and np.abs((start.z - node.z) / box.width(node.z))[rest].max() > OFF_BOUND[0]:

@@ -1,7 +1,7 @@
 """From a state on a bound to its limit at the end itself.
 
-The square root of the gap at q = 1 is 2e-7, so f on that bound is far from its limit. These functions
-also serve `Transition.at`, under a trace.
+The square root of the gap at q = 1 is 2e-7, so f on that bound is far from its limit. These
+functions also serve `Transition.at`, under a trace.
 """
 
 import jax

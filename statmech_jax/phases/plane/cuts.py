@@ -6,11 +6,12 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from statmech_jax.phases.branches.crossings import difference, winner
+from statmech_jax.phases.branches.doubts import doubtful
 from statmech_jax.phases.branches.equilibrium import Kind
-from statmech_jax.phases.branches.seeds import position, pressed, search
+from statmech_jax.phases.branches.seeds import Seed, position, pressed, search_at
 from statmech_jax.phases.continuation.potential import CLEARLY, Point, Potential
 from statmech_jax.phases.continuation.system import RADIUS
-from statmech_jax.phases.diagram import explore, gaps_in
+from statmech_jax.phases.diagram import doubts_about, explore, gaps_in
 from statmech_jax.phases.plane.junctions import (
     CurvePoint,
     Junction,
@@ -36,11 +37,16 @@ NEIGHBOURS = 8  # points on either side among which a junction is placed
 
 @dataclass(eq=False)
 class Piece:
-    """A stretch of a curve along which the transition is of one kind."""
+    """A stretch of a curve along which the transition is of one kind.
+
+    Attributes:
+        certain: False if it is a phase boundary where the equilibrium is `AMBIGUOUS`.
+    """
 
     kind: Kind
     samples: list[CurvePoint]
     endings: list[Ending]
+    certain: bool
 
 
 class LineFinder:
@@ -100,10 +106,10 @@ class LineFinder:
         name = self.potential.names[fixed]
         cut = self.potential.slice({name: value})
         cut = replace(cut, box=cut.box.with_limits(limits[:, None]))
-        rows = grid(limits[0], limits[1], count or grid_size(cut.coordinates) // 2)[:, None]
-        seeds = search(cut.coordinates, cut.params, cut.names, rows, cut.options)
-        equilibrium = explore(cut, seeds, unstable=False)
-        caveats = gaps_in(equilibrium, equilibrium.stable)
+        values = grid(limits[0], limits[1], count or grid_size(cut.coordinates) // 2)
+        equilibrium = explore(cut, search_at(cut, values), unstable=False)
+        caveats = doubts_about(cut, doubtful(equilibrium, equilibrium.network.seeds))
+        caveats += gaps_in(equilibrium, equilibrium.stable)
         for event in equilibrium.events():
             start = sample_of(self.potential, event, fixed, value) if event.resolved else None
             if start is None or len(self.curves) >= MOST_CURVES:
@@ -120,7 +126,8 @@ class LineFinder:
         samples = curve.samples
         endings: list[Ending] = [self._register(ending) for ending in curve.endings]
         is_fold = samples[0].system.conditions[0].kind == "fold"
-        rivals = {} if is_fold else self._rivals(samples)
+        seeds = [] if is_fold else search_at(self.potential, [s.controls for s in samples])
+        rivals, ambiguous = self._rivals(samples, seeds), {s.index for s in seeds if s.ambiguous}
         is_best = lambda i: not is_fold and i not in rivals
         runs = [(best, list(run)) for best, run in groupby(range(len(samples)), is_best)]
         cuts, marks = [0], endings[:1]
@@ -133,7 +140,7 @@ class LineFinder:
             marks.append(junction)
         cuts.append(len(samples))
         marks.append(endings[1])
-        for i, (best, _) in enumerate(runs):
+        for i, (best, run) in enumerate(runs):
             part, ends = samples[cuts[i] : cuts[i + 1]], marks[i : i + 2]
             if len(samples[0].root.points) == 2:
                 kind = "first_order" if best else None
@@ -147,19 +154,16 @@ class LineFinder:
                 or max(apart(self.potential, s.controls, part[0].controls) for s in part) < STUB
             )
             if kind and not is_stub:
-                self.pieces.append(Piece(kind, part, ends))
+                self.pieces.append(Piece(kind, part, ends, not best or ambiguous.isdisjoint(run)))
             elif kind and len(runs) == 1 and "lost" in ends:
                 self.caveats.append(
                     f"a {kind} line through {part[0].controls} could not be followed"
                 )
 
-    def _rivals(self, samples: list[CurvePoint]) -> dict[int, Point]:
+    def _rivals(self, samples: list[CurvePoint], seeds: list[Seed]) -> dict[int, Point]:
         """The equilibrium at each sample at which that is none of its own states."""
         potential, rivals = self.potential, {}
-        rows = np.array([sample.controls for sample in samples])
-        for seed in search(
-            potential.coordinates, potential.params, potential.names, rows, potential.options
-        ):
+        for seed in seeds:
             own, z = samples[seed.index].root.points, position(potential, seed)
             if not seed.best or min(potential.box.distance(z, point.z) for point in own) < MEETING:
                 continue

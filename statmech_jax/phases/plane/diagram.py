@@ -44,7 +44,8 @@ class PhaseLine(_Locus):
         kind: `"continuous"`, `"first_order"` or `"spinodal"`.
         states: Solutions along the line: the two that coexist on a first-order line, else one.
         error: The estimated absolute error of each control along it.
-        complete: False if the line goes on beyond one of its ends, but could not be followed.
+        complete: False if the line goes on beyond one of its ends, but could not be followed,
+            or if the equilibrium is `AMBIGUOUS` somewhere along it.
     """
 
     kind: Kind
@@ -121,7 +122,7 @@ def phase_diagram(
 
     Warns:
         ConvergenceWarning: If a line could not be finished or misses its accuracy, or a part of
-            the plane has no admissible state.
+            the plane has no admissible state or an `AMBIGUOUS` one.
 
     Examples:
         >>> import statmech_jax as sm
@@ -136,12 +137,14 @@ def phase_diagram(
         )
     potential, _ = open_potential("phase_diagram", model, plane, options, controls)
     finder = LineFinder(potential)
-    lines = [
-        _line(potential, piece)
-        for piece in sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
-    ]
+    pieces = sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
+    lines = [_line(potential, piece) for piece in pieces]
     points = [_point(potential, junction) for junction in _visible(finder)]
-    caveats = [f"{line!r} could not be finished" for line in lines if not line.complete]
+    caveats = [
+        f"{line!r} {'could not be finished' if piece.certain else 'has an AMBIGUOUS equilibrium'}"
+        for line, piece in zip(lines, pieces, strict=True)
+        if not line.complete
+    ]
     allowed = TOLERANCES * potential.tolerance * np.abs(potential.box.limits).max(axis=0)
     for line in lines:
         if worst := max(
@@ -187,9 +190,8 @@ def _line(potential: Potential, piece: Piece) -> PhaseLine:
     place = np.array([sample.controls for sample in samples]).T
     error = np.array([sample.root.error[-2:] for sample in samples]).T
     named = lambda rows: dict(zip(potential.names, rows, strict=True))
-    return PhaseLine(
-        tuple(states), named(place), piece.kind, named(error), "lost" not in piece.endings
-    )
+    complete = piece.certain and "lost" not in piece.endings
+    return PhaseLine(tuple(states), named(place), piece.kind, named(error), complete)
 
 
 def _point(potential: Potential, junction: Junction) -> PhasePoint:
