@@ -5,7 +5,7 @@ from functools import cache
 import jax.numpy as jnp
 
 import statmech_jax as sm
-from statmech_jax.special import xlogx
+from statmech_jax.special import log2cosh, log_tail, xlogx
 
 
 @sm.model(m=sm.Min(-1, 1), T=sm.Control(0))
@@ -42,6 +42,17 @@ def potts_simplex(p, q, T):
     """The three-state Potts model with all its shares free: three equivalent ordered states."""
     shares = jnp.stack([p, q, 1 - p - q])
     return -shares @ shares / 2 + T * jnp.sum(xlogx(shares))
+
+
+@sm.model(q=sm.Min(0, 1), r=sm.Max(0))
+def bayes_perceptron(q, r, alpha):
+    """Bayes-optimal learning of binary weights, which is perfect at q = 1, r = inf, f = 0."""
+
+    def entropy(x):
+        log = log_tail(x / jnp.sqrt(1 - q))
+        return -2 * jnp.exp(log) * log
+
+    return r * (q + 1) / 2 - sm.expect(log2cosh, r, r) + alpha * sm.expect(entropy, 0.0, q)
 
 
 @cache
