@@ -53,6 +53,11 @@ def select_rows(condition: Array, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: xp.where(column(a), a, b), yes, no)
 
 
+def if_any(wanted: ArrayLike, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`compute()`, unless it is known now that no lane wants it."""
+    return compute() if namespace(wanted) is jnp or np.count_nonzero(wanted) else otherwise
+
+
 def set_at(array: Array, index: object, value: ArrayLike) -> Array:
     """`array` with `value` at `index`. A NumPy array is changed in place."""
     if isinstance(array, jax.Array):
