@@ -111,6 +111,12 @@ def domains(problem: Problem, r: Values, params: Values) -> dict[str, tuple[Arra
     return {n: (problem.lower[n](x, params), problem.upper[n](x, params)) for n in x}
 
 
+def has_infinite_end(problem: Problem) -> bool:
+    """Whether a domain may be unbounded. One whose end is a function may."""
+    ends = (end for v in problem.variables.values() for end in (v.lower, v.upper))
+    return any(callable(end) or np.isinf(end).any() for end in ends)
+
+
 def position(x: Array, lower: Array, upper: Array) -> Array:
     """The position of `x`, which is clipped to its domain."""
     xp = namespace(x, lower, upper)

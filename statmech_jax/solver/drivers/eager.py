@@ -54,7 +54,8 @@ class EagerDriver:
             most_steps = math.inf if np.isnan(start.newton.f).all() else STEPS_BETWEEN_REVIEWS
             last = self.iterate(partial(newton_step, sense), first, config, landscape, most_steps)
             start, frame = replace(start, newton=last.state), landscape.frame(last.state.accepted)
-            return review(sense, start, last.info, frame, request.tolerance, request.max_steps)
+            settings = frame, request.tolerance, request.max_steps
+            return review(landscape.problem, start, last.info, *settings)
 
         length, slot_at = queue.order()
         slots = slot_at(np.arange(int(length)))

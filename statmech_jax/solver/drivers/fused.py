@@ -130,7 +130,7 @@ class FusedDriver:
             start, info, attempt = now
             again = jnp.where(start.is_undefined & (attempt < REDRAWS), attempt + 1, 0)
             settings = frame(varying, start.newton.accepted), request.tolerance, request.max_steps
-            start, finished = review(problem.sense, start, info, *settings)
+            start, finished = review(problem, start, info, *settings)
             return _idle(start, finished), finished, jnp.where(finished, again, attempt)
 
         fixed = landscape.varying, queue.position(lanes.slot, lanes.attempt), begins

@@ -10,15 +10,17 @@ A variable can also be at an end without being on a bound: see `plateau` and `dr
 
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 
 import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool
 
-from statmech_jax._jax.arrays import Array, namespace, select
+from statmech_jax._jax.arrays import Array, if_any, namespace, select
+from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.chart import Frame, PerLane, PerScalar
+from statmech_jax.solver.chart import Frame, PerLane, PerScalar, has_infinite_end
 from statmech_jax.solver.local.drag import extrapolated, follows
 from statmech_jax.solver.local.error import (
     ALLOWED_ULPS,
@@ -164,7 +166,7 @@ class _Approach(eqx.Module):
 
 
 def review(
-    sense: np.ndarray,
+    problem: Problem,
     start: StartState,
     info: NewtonInfo,
     frame: Frame,
@@ -176,8 +178,7 @@ def review(
     `frame` is that of the accepted positions.
     """
     xp, newton, old = namespace(start), start.newton, start.best
-    suspects = stalled(Iterate(newton, info), frame, start.probes) & ~start.is_undefined
-    plateau, freezes, resumes = try_plateau(start.plateau, Iterate(newton, info), frame, suspects)
+    plateau, freezes, resumes = _try_plateaus(problem, start, info, frame)
     # A trial interrupts all else. A frozen variable needs no probe, but no bound holds it either.
     is_due = ~plateau.is_probing & ~start.plateau.is_probing
     probed, failed = (is_due & (newton.mode == mode) for mode in (Mode.PROBED, Mode.FAILED))
@@ -187,7 +188,7 @@ def review(
     verdict, probes = judge(now, frame, start.polishing, start.probes, tolerance)
     is_hidden = start.plateau.drop > tolerance * xp.maximum(1, xp.abs(newton.f))
     verdict = replace(verdict, inexact=verdict.inexact | is_hidden)
-    approach = _approach(sense, Iterate(newton, info), frame, searching)
+    approach = _approach(problem.sense, Iterate(newton, info), frame, searching)
     new = _state(start, info, frame, verdict, approach)
     admissible = (approach.levels_off | (old.exists & (start.at_search_bound.active != 0))).all(0)
     # Where f falls without limit toward an end that floats cannot approach, the other variables
@@ -198,7 +199,8 @@ def review(
 
     # The best state so far: at the search bound, then at the limit, then between the two.
     best = select(found & searching & admissible, replace(new, f=approach.record.f), old)
-    limit, inward, adrift, drags = _at_limit(start, info, frame, verdict, approach, new, admissible)
+    at_limit = partial(_at_limit, start, info, frame, verdict, approach, new, admissible)
+    limit, inward, adrift, drags = if_any(pinned, at_limit, (best, held, held, pinned))
     best = select(found & pinned, limit, best)
     inward, adrift = inward | ((start.pinned != 0) & ~found), adrift & found
     freed = (start.at_search_bound.active != 0) & ~held
@@ -208,9 +210,10 @@ def review(
     resolved = ~verdict.rough & (~freed | sharp | at_resolution).all(0)
     inside = found & admissible & freed.any(0) & (resolved | (old.status >= Status.INEXACT))
     best = select(over & released, select(inside, new, _unresolved(start, frame)), best)
-    best = select(over & midway, _beyond_limit(start, frame, approach, found, tolerance), best)
+    beyond = partial(_beyond_limit, start, frame, approach, found, tolerance)
+    best = select(over & midway, if_any(len(held) > 1 and midway, beyond, best), best)
 
-    wanders = searching & (newton.mode == Mode.FAILED)
+    wanders = searching & failed
     best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
 
     # The next job.
@@ -218,19 +221,20 @@ def review(
     pushed = (start.pinned == 0) | ((info.slope * start.pinned < 0) & (frame.ulp > COARSE_ULP))
     hopeless = ~old.exists & failed & pushed.all(0)
     releases = over & pinned & inward.any(0) & ~hopeless
-    returns = found & pinned & drags & ~releases
+    returns = found & pinned & (len(held) > 1 and drags) & ~releases
     polishes, goes_on = (probed & ~over & flag for flag in (~start.polishing, start.polishing))
     budget = xp.where(noisy, xp.minimum(steps, NOISY_STEPS), steps)
     earlier = select(over | freezes, ErrorProbeState.start(now.r), start.probes)
     probes = select(goes_on, probes, earlier)
+    probes_again = goes_on | resumes | plateau.is_probing
     jobs = (
-        (pins | returns | freezes, _restart(start, info, frame, pins, returns, budget)),
-        (releases, _release(start, info, found, inward, adrift, budget)),
-        (polishes, _polish(now, frame)),
-        (goes_on | resumes | plateau.is_probing, _probe(now, frame, probes, plateau, resumes)),
+        (pins | returns | freezes, lambda: _restart(start, info, frame, pins, returns, budget)),
+        (releases, lambda: _release(start, info, found, inward, adrift, budget)),
+        (polishes, lambda: _polish(now, frame)),
+        (probes_again, lambda: _probe(now, frame, probes, plateau, resumes)),
     )
     for chosen, job in jobs:
-        newton = select(chosen, job, newton)
+        newton = select(chosen, if_any(chosen, job, newton), newton)
     unpinned = releases & ((xp.abs(info.slope) > 0) | inward)
     after = StartState(
         newton=newton,
@@ -243,6 +247,17 @@ def review(
         at_search_bound=select(pins, approach.record, start.at_search_bound),
     )
     return after, (over & ~pins & ~releases & ~returns) | (newton.mode == Mode.MERGED)
+
+
+def _try_plateaus(
+    problem: Problem, start: StartState, info: NewtonInfo, frame: Frame
+) -> tuple[PlateauProbeState, Bool[Array, " lanes"], Bool[Array, " lanes"]]:
+    """`try_plateau`, for the models and the starts that may need it."""
+    now, before, none = Iterate(start.newton, info), start.plateau, start.polishing & False
+    is_unclear = start.polishing | (now.state.mode == Mode.FAILED) | before.is_probing
+    suspects = lambda: stalled(now, frame, start.probes) & ~start.is_undefined
+    trial = lambda: try_plateau(before, now, frame, suspects())
+    return if_any(has_infinite_end(problem) and is_unclear, trial, (before, none, none))
 
 
 def _approach(sense: np.ndarray, now: Iterate, frame: Frame, searching: Array) -> _Approach:
