@@ -80,7 +80,22 @@ def test_a_state_crosses_one_whose_conjugate_is_infinite():
 
 
 @pytest.mark.slow
-def test_such_a_crossing_is_followed_to_other_controls():
+@pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_state_that_drags_its_conjugate_reaches_its_end_continuously(end):
+    @sm.model(q=sm.Min(0, 1), r=sm.Max(0))
+    def dragging(q, r, a):  # the maximum over r leaves (a - 2) √d + 2d
+        d = 1 - q if end else q
+        return (1 - r) * d - 1 / (1 + r) + a * jnp.sqrt(d)
+
+    (found,) = sm.branches(dragging, "a", (1, 3)).transitions
+    assert (found.kind, found.converged) == ("continuous", end == 0)
+    assert abs(found.value - 2) <= found.error < 1e-5
+    assert (found.states[0]["q"], found.states[0]["r"]) == (end, np.inf)
+
+
+@pytest.mark.slow
+def test_a_crossing_with_an_infinite_conjugate_is_followed_to_other_controls():
     crossing = diagram(conjugate, "a", (0.5, 1.5)).transitions[0]
     assert_allclose(crossing.at(c=[0.5, 2]), [4 / np.e, 1 / np.e], rtol=1e-10)
     assert_allclose(jax.grad(lambda c: crossing.at(c=c))(1.0), -2 / np.e, rtol=1e-9)

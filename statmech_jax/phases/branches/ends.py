@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from statmech_jax.phases.branches.asymptotes import ASYMPTOTE, along_powers, offsets, tail
 from statmech_jax.phases.branches.graph import Node
 from statmech_jax.phases.branches.starts import leave_bound
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import axis
-from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Point, Potential
+from statmech_jax.phases.continuation.potential import ON_LIMIT, Point, Potential
 from statmech_jax.phases.continuation.stability import signature
 from statmech_jax.phases.continuation.stationary import assess, correct
 from statmech_jax.phases.continuation.system import polish
@@ -20,10 +21,10 @@ UNRESOLVED = 1e4  # tolerances: a meeting with a larger error is noise
 POLISH_RADIUS = 1e-3
 FADING = 1e-9  # how far the meeting would move in the control if the bound were at the end
 TOWARD_INFINITY = 1e5  # scales, beyond which a coordinate is on its way to an infinite end
-ASYMPTOTE = 1e-4  # a slope of the control at which a curve may be running out to infinity
 LEADING = 0.3  # the least share of the tangent in a coordinate that runs out
-INSIDE = 0.8  # a share of the horizon, from where the approach to a transition shows its power
-TAIL_SHARE = 0.3  # of the rest of the way in the control, that each state of a tail leaves
+DRIVING = 0.1  # the least relative rate, over that share, of a coordinate that drags it along
+INSIDE = 0.8  # a step in from a bound, as a factor, that shows the power of a drift
+POWER_LAW = 0.2  # a smaller power at a finite end may be that of a logarithm
 
 
 def meet_bound(potential: Potential, here: Point, length: float) -> Node | None:
@@ -70,64 +71,51 @@ def meet_infinity(potential: Potential, here: Point) -> tuple[list[Point], Node]
     runs &= potential.unbounded | (np.abs(here.z[:n]) > TOWARD_INFINITY * box.scale)
     if not (group := np.flatnonzero(runs & (np.abs(slope[:n]) > LEADING))).size:
         return None
-    z, outward = here.z.copy(), side[group[0]] * axis(n + 1, group[0])
-    z[group] = np.where(side < 0, *box.bounds)[group]
+    # A coordinate that closes in on a singular end meanwhile may be what drives the others.
+    offset, z = offsets(potential, here.z, here.level), here.z.copy()
+    closes = -here.tangent[:n] / offset > DRIVING * np.abs(slope[group]).max()
+    driving = np.flatnonzero(closes & box.nearest_end(z).is_singular & (here.active == 0))
+    pivots, moving = driving if driving.size else group, np.concatenate([driving, group])
+    if driving.size:
+        gap = np.where(side < 0, *box.gaps)[driving[0]]
+        z = along_powers(potential, here, moving, gap / abs(offset[driving[0]]))
+    z[pivots] = np.where(side < 0, *box.bounds)[pivots]
+    outward = side[pivots[0]] * axis(n + 1, pivots[0])
     end = correct(potential, z, here.active, here.level, outward, STEPS)
     if end is None or not box.contains(end.z, ON_LIMIT):
         return None
     if potential.excess(end := assess(potential, end)) > UNRESOLVED:
         return None
-    tail = _tail(potential, here, end, group)
-    return None if tail is None else (tail, bound_node(potential, end, group))
-
-
-def _tail(potential: Potential, here: Point, end: Point, group: np.ndarray) -> list[Point] | None:
-    """States whose control closes in on that of `end`, or `None` if something lies between."""
-    box, first, origin = potential.box, group[0], potential.box.origin[group]
-    outward = np.sign(end.z[first]) * axis(end.z.size, first)
-    horizon = abs(potential.on_horizon(end.z, end.level)[first] - origin[0])
-    close = FADING * box.width(end.z)[-1] + CLEARLY * end.error[-1]
-    points = [here]
-    while abs(left := end.value - (last := points[-1]).value) > close:
-        # The rest of the way in the control falls as this power of the coordinate.
-        decay = last.tangent[-1] / last.tangent[first] * (last.z[first] - origin[0]) / left
-        if not decay > LEAST_DECAY:
-            return None
-        z = end.z + TAIL_SHARE * (last.z - end.z)
-        z[group] = origin + (last.z[group] - origin) * TAIL_SHARE ** (-1 / decay)
-        if abs(z[first] - origin[0]) > horizon:
-            break
-        point = correct(potential, z, here.active, last.level, outward, STEPS)
-        if point is None or signature(potential, point) != signature(potential, here):
-            return None
-        if not 0 <= (end.value - point.value) / left < (1 + TAIL_SHARE) / 2:
-            return None
-        points.append(assess(potential, point))
-    chord = np.delete((end.z - points[-1].z) / box.width(end.z), group)
-    return points[1:] if np.linalg.norm(chord) < ASYMPTOTE / LEAST_DECAY else None
+    points = tail(potential, here, end, moving)
+    return None if points is None else (points, bound_node(potential, end, pivots))
 
 
 def bound_node(potential: Potential, point: Point, pivots: np.ndarray) -> Node:
     """The node at a state whose `pivots` are on their bounds with a zero multiplier."""
-    box, first = potential.box, pivots[0]
+    box = potential.box
     active = point.active.copy()
     active[pivots] = box.on_bound(point.z)[pivots]
     condition = Condition("bound", tuple(active.tolist()), pivots=tuple(pivots.tolist()))
     point = polish(potential, point, condition, POLISH_RADIUS)
-    drift = _drift(potential, point, pivots, point.z)
-    if box.at_infinity(point.z)[first]:
-        # No state beyond the horizon is finite, so the rest of the way is an error.
-        inner = point.z.copy()
-        inner[pivots] = box.origin[pivots] + INSIDE * (
-            potential.on_horizon(point.z, point.level)[pivots] - box.origin[pivots]
-        )
+    # Moving the bound to the end would move this point. If that is by a power of the gap, it is an
+    # error. If it has no limit, the state only fades from sight here.
+    drift, is_infinite = (
+        _drift(potential, point, pivots, point.z),
+        box.at_infinity(point.z)[pivots[0]],
+    )
+    kind = "bound"
+    if is_infinite or drift > FADING * box.width(point.z)[-1]:
+        inner = potential.on_horizon(point.z, point.level).copy()
+        factor = INSIDE if is_infinite else 1 / INSIDE
+        inner[pivots] += (factor - 1) * offsets(potential, point.z, point.level)[pivots]
         growth = _drift(potential, point, pivots, inner) / (drift or 1.0)
         decay = max(np.log(max(growth, 1.0)) / -np.log(INSIDE), LEAST_DECAY)
-        point = replace(point, error=point.error + 2 * drift / decay * axis(inner.size, -1))
-    elif drift > FADING * box.width(point.z)[-1]:
-        # If moving the bound would move this point, the state only fades from sight here.
-        return Node("fade", point, condition, leave_bound(potential, point, pivots))
-    return Node("bound", point, condition, leave_bound(potential, point, pivots))
+        if is_infinite or decay > POWER_LAW:
+            shift = 2 * drift / decay * axis(inner.size, -1)
+            point = replace(point, error=point.error + shift)
+        else:
+            kind = "fade"
+    return Node(kind, point, condition, leave_bound(potential, point, pivots))
 
 
 def _drift(potential: Potential, node: Point, pivots: np.ndarray, z: np.ndarray) -> float:

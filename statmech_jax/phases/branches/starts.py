@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from statmech_jax.core.precision import EPS
+from statmech_jax.phases.branches.asymptotes import from_end, from_infinity
 from statmech_jax.phases.continuation.box import LEAST_SCALE
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import axis
-from statmech_jax.phases.continuation.horizon import LADDER
 from statmech_jax.phases.continuation.potential import Point, Potential
 from statmech_jax.phases.continuation.stability import ratios
 from statmech_jax.phases.continuation.stationary import MANY_STEPS, assess, correct
@@ -106,28 +106,14 @@ def leave_bound(potential: Potential, node: Point, pivots: np.ndarray) -> list[P
     if start := _step_off(potential, node, forward, pressed):
         starts.append(start)
     if box.at_infinity(node.z)[first]:
-        start = _come_in(potential, node, pivots, released)
+        start = from_infinity(potential, node, pivots, released)
         return [*starts, start] if start else starts
     off = correct(potential, node.z, released, node.level, -side[first] * axis(width.size, first))
-    if start := off and _step_off(potential, node, off.tangent, released):
-        starts.append(start)
-    return starts
-
-
-def _come_in(
-    potential: Potential, node: Point, pivots: np.ndarray, active: np.ndarray
-) -> Point | None:
-    """The first state from infinity inward at which the rest of z has clearly left `node`."""
-    box, first = potential.box, pivots[0]
-    side, rest = np.sign(node.z[first]), np.append(~box.at_infinity(node.z), True)
-    horizon = potential.on_horizon(node.z, node.level)[pivots] - box.origin[pivots]
-    z = node.z.copy()
-    for distance in LADDER[: np.searchsorted(LADDER, abs(horizon[0]))][::-1]:
-        z[pivots] = box.origin[pivots] + horizon * distance / abs(horizon[0])
-        start = correct(potential, z, active, node.level, -side * axis(z.size, first), MANY_STEPS)
-        if start and np.abs((start.z - node.z) / box.width(node.z))[rest].max() > OFF_BOUND[0]:
-            return assess(potential, start)
-    return None
+    if off and (dragged := np.flatnonzero(potential.dragged(node))).size:
+        start = from_end(potential, off, np.concatenate([pivots, dragged]))
+    else:
+        start = off and _step_off(potential, node, off.tangent, released)
+    return [*starts, start] if start else starts
 
 
 def _step_off(

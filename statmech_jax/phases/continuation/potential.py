@@ -304,7 +304,7 @@ class Potential:
         error = max(np.fmax.reduce(change[layout.slices[name]], initial=0.0) for name in state)
         side = box.on_bound(z)
         if side.any():
-            side = side + self._dragged(point)
+            side = side + self.dragged(point)
             end = z.copy()
             end[: self.n] = np.where(
                 side < 0, box.ends[0], np.where(side > 0, box.ends[1], z[: self.n])
@@ -319,7 +319,7 @@ class Potential:
                 error = float(point.error[point.free].max(initial=0))
         return shown, int(status_of(side.any(), self.excess(point) > 1, point.critical)), error
 
-    def _dragged(self, point: Point) -> np.ndarray:
+    def dragged(self, point: Point) -> np.ndarray:
         """-1 or +1 for each coordinate that those on bounds take along to an infinite end."""
         box, z, n = self.box, point.z, self.n
         sides, inside = np.zeros(n, int), np.flatnonzero(box.on_bound(z) == 0)
