@@ -205,7 +205,7 @@ def _with_dragged(potential: Potential, z: np.ndarray, level: int) -> np.ndarray
         slope = potential.derivatives(moved, level)[1][i]
         return -potential.problem.sense[i] * np.sign(z[i] * slope)
 
-    for i in np.flatnonzero(box.at_infinity(z)):
+    for i in np.flatnonzero(box.at_infinity(z)).tolist():
         if outward_force(i, 1.0) < 0 < outward_force(i, 0.0):
             finite[i] = at(i, find_zero(partial(outward_force, i)))
     return finite if (finite != z).any() else None

@@ -42,7 +42,7 @@ class Horizons:
             near = box.move(z, OFF_SPECIAL * inside * box.inward(z) * box.size(z))
             sides = np.sign(z[far])
             near[far] = box.origin[far] + sides * box.scale[far]
-            for i, side in zip(far, sides, strict=True):
+            for i, side in zip(far.tolist(), sides, strict=True):
                 near[i] = self._search(near, i, side, derivatives)
             self._cells[cell] = near[far]
         placed = z.copy()

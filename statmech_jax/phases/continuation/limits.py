@@ -18,7 +18,8 @@ Indices = Int[np.ndarray, " free"]
 
 def response(hess: Array, free: Indices, width: Array) -> Float[Array, "free components"]:
     """How the `free` coordinates follow each component of z."""
-    return -scaled_inverse(hess[free[:, None], free], width[free]) @ hess[free]
+    block = namespace(hess).asarray(hess[free[:, None], free])
+    return -scaled_inverse(block, width[free]) @ hess[free]
 
 
 def change_to_end(

@@ -155,17 +155,16 @@ class Potential:
         f, grad, hess = self.derivatives(placed, level, probe)
         if placed is not z:
             # A relative step from the bound stands for the same relative step from the horizon.
-            unit = np.append(np.where(box.at_infinity(z), 0, 1), np.ones(z.size - self.n))
-            far = np.flatnonzero(unit == 0)
+            unit, far = np.ones(z.size), np.flatnonzero(box.at_infinity(z))
             unit[far] = (placed[far] - box.origin[far]) / z[far]
             grad, hess = grad * unit, hess * unit * unit[:, None]
-            grad = conjugate_slopes(box.to_end(z), box.at_infinity(z), grad, hess)
+            grad = np.asarray(conjugate_slopes(box.to_end(z), box.at_infinity(z), grad, hess))
         point = Point(z, active, level, f, grad, hess)
         if active.any():
             to_end = box.to_end(z) * (active != 0)
             if abs(grad[: self.n] @ to_end) > VISIBLE_DROP * max(1.0, abs(f)):
-                point.extrapolation = change_to_end(to_end, grad, hess, point.free, box.width(z))
-                point.f += point.extrapolation.sum()
+                change = np.asarray(change_to_end(to_end, grad, hess, point.free, box.width(z)))
+                point.extrapolation, point.f = change, f + change.sum()
         return point
 
     def derivatives(self, z: np.ndarray, level: int, probe: int = 0) -> tuple[Any, Any, Any]:
@@ -229,7 +228,7 @@ class Potential:
         box, z, n, free = self.box, point.z, self.n, point.free
         is_extrapolated = np.asarray(point.extrapolation) != 0
         left = np.where(box.at_infinity(z), z[:n], box.to_end(z) * ~is_extrapolated)
-        error = np.abs(point.grad[:n]) @ np.abs(left)
+        error = float(np.abs(point.grad[:n]) @ np.abs(left))
         if not is_extrapolated.any():
             return error
         # The same extrapolation from twice as far, where the free coordinates have followed.
@@ -241,7 +240,7 @@ class Potential:
             inner[free] += size * (2**power - 1)
         other = self.evaluate(inner, 0 * point.active, point.level)
         change = change_to_end(2 * to_end, other.grad, other.hess, free, box.width(z)).sum()
-        return error + np.fmin(CLEARLY * abs(other.f + change - point.f), abs(change))
+        return error + float(np.fmin(CLEARLY * abs(other.f + change - point.f), abs(change)))
 
     def is_limit(self, point: Point) -> bool:
         """Whether f is extrapolated, or taken on a horizon."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from statmech_jax._jax.arrays import Array
+from statmech_jax._jax.arrays import Array, set_at
 from statmech_jax.core.problem import Values, nesting
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.phases.continuation.box import Box
@@ -229,8 +229,9 @@ class Equations:
             hess = jax.lax.stop_gradient(hessians[i])
             grad = conjugate_slopes(step, far[i], grads[i], hess)
             if len(self.conditions) == 2:
-                fs = fs.at[i].add(change_to_end(step, grad, hess, condition.free, size[i]).sum())
-            grads = grads.at[i].set(grad)
+                change = change_to_end(step, grad, hess, condition.free, size[i]).sum()
+                fs = set_at(fs, i, fs[i] + change)
+            grads = set_at(grads, i, grad)
             force = jnp.abs(grad[:n]) + jnp.abs(hess[:n, n]) * box.size(u)[-1]
             left += jnp.where(far[i], force * size[i], 0).sum()
         return fs, grads, left
