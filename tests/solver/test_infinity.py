@@ -71,6 +71,15 @@ def test_a_variable_that_follows_another_to_a_finite_limit_has_that_limit(contro
     assert_allclose(sol["r"], r, rtol=1e-10)
 
 
+def test_a_conjugate_variable_that_turns_the_force_round_stays_finite():
+    @sm.model(m=sm.Min(-1, 1), mh=sm.Max())
+    def magnet(m, mh, T):
+        return -(m**2) / 2 - 0.1 * m + m * mh - T * log2cosh(mh / T)
+
+    sol = sm.solve(magnet, T=np.linspace(0.08, 0.1, 60), options=sm.Options(starts=16))
+    assert_allclose(sol["mh"], sol["m"] + 0.1, rtol=1e-10)
+
+
 @pytest.mark.slow
 def test_a_compiled_solve_finds_the_same_states_at_infinity():
     sol = jax.jit(lambda log: sm.solve(conjugate, log=log, tanh=1 - log))(jnp.array([0.0, 1.0]))

@@ -369,9 +369,11 @@ def _beyond_limit(
     """The best state, with the free variables where the midway stage shows them to be heading."""
     xp, then, now = namespace(start), start.at_search_bound, approach.record
     state, dragged = extrapolated(then.r, now.r, start.best, frame, tolerance)
-    # A force that a dragged variable wears down will turn round, at a state that no float reaches.
+    # A force that a dragged variable wears down turns round at a finite state, if it has not yet.
     wanes = (now.force < WEAKER * then.force) & (now.force > FADED * then.force)
-    unsure = ~found | (dragged.any(0) & ((start.pinned != 0) & wanes).any(0))
+    unsure = ~found | (
+        dragged.any(0) & (((start.pinned != 0) & wanes) | ~approach.levels_off).any(0)
+    )
     best = start.best
     move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
     doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
