@@ -23,7 +23,8 @@ from statmech_jax.solver.local.joint import JointState, joint_step
 from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.solver.results import measure
 from statmech_jax.solver.search.all_states import distinct_rows, states_of
-from statmech_jax.solver.search.rounds import REACHES, WIDEST
+from statmech_jax.solver.search.later_starts import REACHES
+from statmech_jax.solver.search.rounds import WIDEST
 from statmech_jax.solver.search.search import Equilibria
 from statmech_jax.solver.search.starts import latin_hypercubes
 from statmech_jax.solver.solve import assemble

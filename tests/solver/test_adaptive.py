@@ -125,3 +125,14 @@ def test_cold_magnets_of_six_species_converge_to_the_best_of_all_corners():
     f = energy - T * np.logaddexp(field, -field).sum(-1)
     assert sol.converged.all()
     assert_allclose(sol["m"], m[f.argmin(0), np.arange(count)], atol=1e-10)
+
+
+def test_samples_of_f_lead_a_later_round_into_a_narrow_deep_well():
+    @sm.model(x=sm.Min(), y=sm.Min())
+    def wells(x, y, angle):
+        well = lambda a, b, width: jnp.exp(-((x - a) ** 2 + (y - b) ** 2) / (2 * width**2))
+        narrow = well(2 * jnp.cos(angle), 2 * jnp.sin(angle), 0.3)
+        return (x**2 + y**2) / 20 - well(0.7, 0, 0.4) - 0.9 * well(-0.7, 0, 0.4) - 2 * narrow
+
+    sol = sm.solve(wells, angle=np.linspace(0, 6, 20))
+    assert_allclose(np.hypot(sol["x"], sol["y"]), 2, atol=0.05)

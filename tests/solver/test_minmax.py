@@ -1,5 +1,7 @@
 """Min–max problems whose inner extremum is not unique, or not sharp."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -160,3 +162,14 @@ def test_the_hinge_loss_converges_at_a_small_penalty():
     assert_array_equal(sol.status, sm.Status.OK)
     error = np.arccos(sol["m"] / np.sqrt(sol["q"])) / np.pi
     assert_allclose(error, [0.32884975297, 0.18847861032, 0.06090367986], atol=2e-11)
+
+
+def test_a_field_that_diverges_as_its_partner_nears_an_end_is_not_given_a_finite_value():
+    @sm.model(r=sm.Min(0), q=sm.Max(0, 1))
+    def dragged(r, q):
+        return (4 - q) * jnp.exp(-r) - sm.special.xlogx(1 - q) - (1 - q) * r
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sm.ConvergenceWarning)
+        sol = sm.solve(dragged)
+    assert not (sol.converged and np.isfinite(sol["r"]))

@@ -18,6 +18,7 @@ from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.solver.results import free_energy
+from statmech_jax.solver.search.later_starts import next_starts
 from statmech_jax.solver.search.methods import (
     Method,
     Round,
@@ -103,8 +104,9 @@ def settle(
             # The rounds that are due run together, as if they were more points.
             due, before = tally.rounds_due.clip(max=ROUNDS_TOGETHER), tally.count
             skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
-            drawn = take_rows(tally, row).next_starts(skipped)
-            later, sighting = play(request.take(points[row]).drawing(drawn))
+            again = request.take(points[row])
+            drawn = next_starts(problem, again, take_rows(tally, row), skipped)
+            later, sighting = play(again.drawing(drawn))
             watch(points[row], later)
             for turn in (skipped == k for k in range(due.max())):
                 found = take_rows((later.equilibria, sighting), turn)

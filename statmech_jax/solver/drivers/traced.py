@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.fused import FusedDriver
 from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
+from statmech_jax.solver.search.later_starts import next_starts
 from statmech_jax.solver.search.methods import begins_plainly, full_search, plain_newton
 from statmech_jax.solver.search.rounds import Sighting, Tally
 from statmech_jax.solver.search.search import Equilibria, PerPoint
@@ -72,9 +74,8 @@ def _settle(problem: Problem, play: Callable[[Request], PyTree], request: Reques
 
     def add_round(now: tuple[Tally, PerPoint]) -> tuple[Tally, PerPoint]:
         tally, wanted = now
-        drawn = jax.lax.cond(
-            tally.rounds.any(), Tally.next_starts, lambda _: request.points.drawn, tally
-        )
+        later = partial(next_starts, problem, request, tally)
+        drawn = jax.lax.cond(tally.rounds.any(), later, lambda: request.points.drawn)
         after = tally.add(problem.sense, *_only_at(wanted, play, request.drawing(drawn)))
         tally = select_rows(wanted | (tally.rounds == 0), after, tally)
         return tally, wanted & (tally.rounds_due > 0)

@@ -24,6 +24,7 @@ from statmech_jax.solver.states import Constraint, State, status_of
 
 PROBES, OFFSET = 5, 1e-9  # Newton's step from each must lead back, and how well gives the error
 FAR_OFFSET, FAR_MISS = 1e-5, 1e-6  # of the first probe, which misses by more if a curvature is zero
+INWARD = 4  # the factor by which that probe takes a variable away from its end
 BESIDE_END = 1e-6  # an `end_distance` within which a variable may leap to the end, and back
 # A step past an end, as a share of the domain, that rounding explains, and one that the others'
 # steps may explain while they are still long.
@@ -124,9 +125,12 @@ def joint_step(
     sign = xp.where((probes % 2 == 0) ^ (is_odd & (probes > 2)), -1, 1)
     offset = xp.where(probes == 1, FAR_OFFSET, OFFSET * (1 + probes / PROBES))
     offset = sign * xp.maximum(offset, PROBE_ULPS * frame.ulp)
-    probe = xp.where(_on_limit(accepted, frame) == 0, accepted * (1 + offset), accepted)
+    # The others must not depend on how close to its end such a variable happens to stop.
+    end = _on_limit(accepted, frame)
+    inward = xp.where(free & (probes == 1), xp.where(end < 0, INWARD, 1 / INWARD), 1)
+    probe = accepted * xp.where(end == 0, 1 + offset, inward)
     hopeless = (stepping & ~converged & (now.steps_left <= 1)) | ~finite
-    miss = xp.abs(moved / accepted - 1)
+    miss = xp.where(end == 0, xp.abs(moved / accepted - 1), 0)
     hopeless |= (now.probes == 1) & (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp).any(0)
     after = JointState(
         r=xp.where(probes > 0, probe, accepted),

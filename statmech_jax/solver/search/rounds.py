@@ -7,27 +7,19 @@ far, and so its equilibrium is that of all rounds.
 """
 
 from dataclasses import replace
-from functools import lru_cache
 
 import equinox as eqx
 import numpy as np
-from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from statmech_jax._jax.arrays import Array, fori_loop, namespace, select_rows
 from statmech_jax.core.options import STARTS
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
-from statmech_jax.solver.search.starts import latin_hypercubes
 from statmech_jax.solver.states import pick
 
 UNSEEN = 0.005  # the share of the domain at which a search that has several states is settled
 MOST_ROUNDS = 128
 MOST_STATES = int(UNSEEN**0.5 * MOST_ROUNDS * STARTS)  # with more, it could never settle
-REACHES = (2.0, 1.0, 3.0, 1.5, 2.0, 4.0)  # of the starts over the whole domain: see `starts`
-OVERHANG = 0.1  # the share of their range by which starts may lie beyond the known states
-MIRRORED = (0.15, 0.5, 0.3, 1.0)  # the shares of the best state's scalars that a start turns over
-NARROW = 0.1  # a range of ln r in which there is no room for another state
-
 WIDEST = (1e-4, 1e4)  # positions: starts further out take longer, and find the same states
 
 
@@ -151,23 +143,6 @@ class Tally(eqx.Module):
         """`found`, and `AMBIGUOUS` where it may not be the equilibrium."""
         return self.found.ambiguous_where((self.rounds < self.rounds_needed) | self.best.contested)
 
-    def next_starts(self, skipped: ArrayLike = 0) -> Float[Array, "points starts scalars"]:
-        """The best state, then in turn: anywhere, among the known states, and beside the best.
-
-        They are those of the next round, or of the one after `skipped` more.
-        """
-        xp, kind = namespace(self), (np.arange(STARTS) % 3)[:, None]
-        draws = (xp.asarray(table)[self.rounds + skipped] for table in _draws(self.low.shape[1]))
-        anywhere, share, mirrored = draws
-        known = xp.clip(self.best.r, *WIDEST), self.low, self.high
-        best, low, high = (xp.log(r)[:, None] for r in known)
-        has_room = high - low > NARROW
-        among = xp.where(has_room, low + (high - low) * share, anywhere)
-        beside = xp.where(mirrored, xp.where(has_room, low + high - best, anywhere), best)
-        beside = beside if self.low.shape[1] > 1 else among
-        r = xp.exp(xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside)))
-        return xp.where((np.arange(STARTS) == 0)[:, None], self.best.r[:, None], r)
-
 
 def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:
     """`seen`, with those of the sighted free energies that it lacks."""
@@ -182,17 +157,3 @@ def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:
         return xp.where(is_new & is_next, f, seen)
 
     return fori_loop(0, rank.max() + 1, insert, seen)
-
-
-@lru_cache
-def _draws(size: int) -> tuple[np.ndarray, np.ndarray, Bool[np.ndarray, "rounds starts scalars"]]:
-    """For each round and start: an ln r, a share of the known range, and which scalars turn."""
-    shape, random = (MOST_ROUNDS + 1, STARTS, size), np.random.RandomState(0)
-    # Each kind of start is spread evenly by itself.
-    cubes = latin_hypercubes(shape[0] * 3, -(-STARTS // 3), size)
-    u = cubes.reshape(shape[0], 3, -1, size).swapaxes(1, 2).reshape(shape[0], -1, size)[:, :STARTS]
-    reach = np.resize(REACHES, shape[0])[:, None, None]
-    chance = random.random_sample(shape)
-    mirrored = chance < np.resize(MIRRORED, STARTS)[:, None]
-    mirrored |= chance == chance.min(-1, keepdims=True)
-    return np.sinh(reach * (2 * u - 1)), u + OVERHANG * (2 * u - 1), mirrored
