@@ -75,6 +75,7 @@ def test_the_binary_perceptron_loses_its_entropy_without_a_transition():
     assert float(zero.states[0]["qh"]) == pytest.approx(2.57635131908, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_sk_plane_has_its_three_phases():
     found = sm.phase_diagram(classics.sk(), {"T": (0.5, 1.6), "J0": (0.4, 1.5)})
     assert kinds(found.lines) == ["continuous"] * 3

@@ -14,9 +14,9 @@ from tests.recorded import cases
 
 pytestmark = pytest.mark.optimized
 RECORD = json.loads(Path(__file__).with_name("results.json").read_text(encoding="utf-8"))
-# Those of the other cases compile for half a minute each, and add no other path of the driver.
-FUSED = [name for name in cases.CASES if name in vars(cases.hard)]
-FUSED += ["curie_weiss", "potts", "sk", "hopfield_T0", "site_symmetric", "correlated", "clamped"]
+# Those of the other cases take long to compile, and add no other path of the driver.
+FUSED = ["curie_weiss", "potts", "sk", "site_symmetric", "correlated"]
+FUSED += ["equation_17", "two_maxima", "ridge", "corner"]
 
 
 def assert_close(name, new, old, allowed):

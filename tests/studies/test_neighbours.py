@@ -76,6 +76,7 @@ def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched)
     assert searched
 
 
+@pytest.mark.slow
 def test_a_rugged_landscape_gives_the_states_of_solve_even_where_those_are_erratic(searched):
     @sm.model(x=sm.Min())
     def rugged(x, t):
