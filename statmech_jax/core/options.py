@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 STARTS, MAX_STEPS = 16, 100
+MOST_STARTS = 100_000  # those of one point are in memory together, each with a Hessian
 TOLERANCE, SAMPLED_TOLERANCE = 1e-10, 1e-3
 
 
@@ -14,9 +15,9 @@ class Options:
     """Settings of a solve. One left at `None` takes the model's default, else the library's.
 
     Args:
-        starts: The number of starts of the search. One start is a local solve, and is the default
-            if `initial` is given. Otherwise the default is 16, and more where they find several
-            states, until the search has settled.
+        starts: The number of starts of the search, up to 100,000. One start is a local solve, and
+            is the default if `initial` is given. Otherwise the default is 16, and more where they
+            find several states, until the search has settled.
         initial: Values of order parameters for the first start. They broadcast with the controls.
         tolerance: The accuracy that counts as converged, by default 1e-10 (1e-3 with a sampled
             rule). It is relative to the distance from the nearest finite end of the domain, as
@@ -34,6 +35,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or value < 1):
                 raise ValueError(f"{name} = {value!r} must be an integer of at least 1.")
+        if self.starts is not None and self.starts > MOST_STARTS:
+            raise ValueError(f"starts = {self.starts} is outside its range [1, {MOST_STARTS}].")
         tolerance = self.tolerance
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < float(tolerance) < 1):
             raise ValueError(f"tolerance = {tolerance!r} must be a number in (0, 1).")

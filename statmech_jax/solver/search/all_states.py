@@ -89,7 +89,8 @@ def distinct_rows(table: StateTable, here: Bool[np.ndarray, " states"]) -> Int[n
     for part in np.split(rows, range(COMPARED_TOGETHER, len(rows), COMPARED_TOGETHER)):
         both = np.concatenate([kept, part])
         with np.errstate(all="ignore"):
-            same = same_state(StateTable(table.rows[None, both]).states)[..., 0]
+            states = StateTable(table.rows[None, both]).states
+            same = same_state(states, states)[..., 0]
         kept = both[~np.tril(same, -1).any(1)]
     return kept
 

@@ -26,7 +26,7 @@ from statmech_jax.solver.results import Results, measure
 from statmech_jax.solver.search.inner import InnerSearch
 from statmech_jax.solver.search.minmax import Audit, audited_equilibrium
 from statmech_jax.solver.search.repair import needs_repair, repaired
-from statmech_jax.solver.search.selection import candidates, equilibrium, is_undercut
+from statmech_jax.solver.search.selection import is_undercut, ranking
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.states import State, StateTable
 
@@ -172,19 +172,17 @@ class Search:
 
         def block(inputs: tuple[StateTable, Values, PerPoint, Audit]) -> tuple[Array, Array, Audit]:
             table, controls, wanted, audit = inputs
-            states = candidates(table.states, wanted)
-            inner = InnerSearch(self.driver.iterate, self.landscape(controls, quadrature))
-            among = lambda some: equilibrium(
-                sense, replace(states, distinct=some), inner.attainable
-            )
+            states, landscape = table.states, self.landscape(controls, quadrature)
+            inner = InnerSearch(self.driver.iterate, landscape)
+            distinct, among = ranking(sense, states, wanted, inner.attainable)
             if len(nesting(sense)) == 1:
-                best = among(states.distinct)
-                undercut = is_undercut(sense[0], table.states, best, inner.free_energy)
-                return best, states.distinct.T, replace(audit, contested=undercut)
+                best = among(distinct)
+                undercut = is_undercut(sense[0], states, best, inner.free_energy)
+                return best, distinct.T, replace(audit, contested=undercut)
             best, audit = audited_equilibrium(
-                sense, table.states, states.distinct, audit, among, inner.extrema, inner.free_energy
+                sense, states, distinct, audit, among, inner.extrema, inner.free_energy
             )
-            return best, states.distinct.T, audit
+            return best, distinct.T, audit
 
         inputs = table, self.request.points.controls, wanted, audit
         return self.driver.map_points(block, inputs, wanted)

@@ -5,12 +5,15 @@ then the outermost decide. Ties within rounding go to the larger order parameter
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace
+from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace, set_at, while_loop
 from statmech_jax.core.problem import nesting
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, Constraint, State
@@ -18,6 +21,7 @@ from statmech_jax.solver.states import SAME_F, SAME_POSITION, SURELY, Constraint
 EXACT = 1e-12  # errors below this count as equal, so that the earlier start speaks for a state
 SHARP = 1e-9  # an error at which f is as accurate as its rounding
 MODERATE = (1e-6, 1e6)  # positions beyond which a variable is close to an end
+SHORTLIST = 256  # the most states that are compared in pairs, which takes their square in memory
 
 PerState = Float[Array, "states points"]
 Mask = Bool[Array, "states points"]
@@ -48,11 +52,30 @@ class Candidates(eqx.Module):
     inaccuracy: PerState
 
 
+def ranking(
+    sense: np.ndarray, states: State, wanted: Bool[Array, " points"], attainable: Attainable
+) -> tuple[Mask, Callable[[Mask], Int[Array, " points"]]]:
+    """One start for each state, and a function that gives the equilibrium among some of those."""
+    among = lambda found, some: equilibrium(sense, replace(found, distinct=some), attainable)
+    if len(states.f) <= SHORTLIST:
+        found = _candidates(states, wanted)
+        return found.distinct, partial(among, found)
+    (starts, beyond), points = _shortlist(sense[0], states), np.arange(len(wanted))
+    found = _candidates(_at(states, starts), wanted)
+    # Empty places repeat a start, and as copies they do not count.
+    own = namespace(states).where(found.distinct, starts, starts[found.distinct.argmax(0), points])
+    distinct = set_at(beyond, (own, points), True) & found.distinct.any(0)
+    return distinct, lambda some: starts[
+        among(found, found.distinct & some[starts, points]), points
+    ]
+
+
 def equilibrium(
     sense: np.ndarray, states: Candidates, attainable: Attainable
 ) -> Int[Array, " points"]:
     """The index of the equilibrium at each point."""
-    xp, alive, overlap = namespace(states), states.distinct, _overlap(states.low, states.high)
+    xp, alive, ranges = namespace(states), states.distinct, (states.low, states.high)
+    overlap = _overlap(ranges, ranges)
     for first in reversed(nesting(sense)):
         if first:
             standing = alive & ~_is_only_local(states, first, sense[first], attainable)
@@ -81,10 +104,14 @@ def is_undercut(
     return cond(ahead.any(), again, lambda: ahead).any(0)
 
 
-def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
+def _candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
     """What the starts have found at the wanted points. A state's best copy speaks for it."""
     xp, (low, high), inaccuracy = namespace(states), _range(states), _inaccuracy(states)
-    same, sharp, gap = same_state(states), inaccuracy < SHARP, states.f[:, None] - states.f[None]
+    same, sharp, gap = (
+        same_state(states, states),
+        inaccuracy < SHARP,
+        states.f[:, None] - states.f[None],
+    )
     earlier = np.tri(len(gap), k=-1, dtype=bool)[:, :, None]
     mine, other = inaccuracy[:, None], inaccuracy[None]
     outranked = (same & ((other < mine) | ((other == mine) & earlier))).any(1)
@@ -105,14 +132,40 @@ def candidates(states: State, wanted: Bool[Array, " points"]) -> Candidates:
     )
 
 
-def same_state(states: State) -> Bool[Array, "states states points"]:
+def same_state(some: State, others: State) -> Bool[Array, "some others points"]:
     """Which entries are one state."""
-    xp = namespace(states)
+    xp = namespace(some, others)
     # In a domain far wider than the wells, f alone tells them apart.
-    sharp = (_inaccuracy(states) < SHARP) & (states.end == 0).all(0)
-    margin, gap = xp.where(sharp, states.margin, np.inf), states.f[:, None] - states.f[None]
-    same = states.exists[:, None] & states.exists[None] & _overlap(*_range(states)).all(0)
-    return same & ~(xp.abs(gap) > margin[:, None] + margin[None])
+    margin = lambda s: xp.where((_inaccuracy(s) < SHARP) & (s.end == 0).all(0), s.margin, np.inf)
+    apart = xp.abs(some.f[:, None] - others.f) > margin(some)[:, None] + margin(others)
+    overlap = _overlap(_range(some), _range(others)).all(0)
+    return some.exists[:, None] & others.exists & overlap & ~apart
+
+
+def _shortlist(sense: float, states: State) -> tuple[Int[Array, "listed points"], Mask]:
+    """A start for each of the best states, and those that have found a state beyond the list."""
+    xp, (count, points) = namespace(states), states.f.shape
+    merit, inaccuracy = xp.nan_to_num(sense * states.f + states.margin), _inaccuracy(states)
+    least = lambda key, among: xp.where(among, xp.nan_to_num(key), np.inf).argmin(0)
+
+    def copies(start: Int[Array, " points"]) -> Mask:
+        return same_state(states, _at(states, start[None]))[:, 0] | (
+            np.arange(count)[:, None] == start
+        )
+
+    def add(now: tuple[Array, Array, Mask]) -> tuple[Array, Array, Mask]:
+        k, starts, left = now
+        best = least(inaccuracy, left & copies(least(merit, left)))
+        listed = xp.where(left.any(0), best, starts[0]).astype(np.int32)
+        starts = xp.where(np.arange(SHORTLIST)[:, None] >= k, listed, starts)
+        return k + 1, starts, left & ~copies(best)
+
+    first = xp.zeros((), np.int32), xp.zeros((SHORTLIST, points), np.int32), states.exists
+    return while_loop(lambda now: (now[0] < SHORTLIST) & now[2].any(), add, first)[1:]
+
+
+def _at(states: State, starts: Int[Array, "some points"]) -> State:
+    return jax.tree.map(lambda field: field[..., starts, np.arange(starts.shape[1])], states)
 
 
 def _range(states: State) -> tuple[Array, Array]:
@@ -134,8 +187,11 @@ def _inaccuracy(states: State) -> PerState:
     return error + (states.status == Status.INEXACT)
 
 
-def _overlap(low: Array, high: Array) -> Bool[Array, "scalars states states points"]:
-    return (low[:, :, None] <= high[:, None]) & (low[:, None] <= high[:, :, None])
+def _overlap(
+    some: tuple[Array, Array], others: tuple[Array, Array]
+) -> Bool[Array, "scalars some others points"]:
+    """Which ranges of positions meet."""
+    return (some[0][:, :, None] <= others[1][:, None]) & (others[0][:, None] <= some[1][:, :, None])
 
 
 def _is_only_local(states: Candidates, first: int, sense: float, attainable: Attainable) -> Mask:
