@@ -12,6 +12,7 @@ from statmech_jax.core.refinement import (
     declare_average,
     with_quadrature_error,
 )
+from statmech_jax.core.snapshot import snapshot
 from statmech_jax.gaussian.rules import Rule, SampledRule
 from statmech_jax.gaussian.switches import switch_values
 
@@ -28,6 +29,7 @@ __all__ = [
     "preserve_custom_jvp",
     "reparametrize",
     "require_float64",
+    "snapshot",
     "suggest",
     "switch_values",
     "with_quadrature_error",

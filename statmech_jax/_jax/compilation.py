@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -40,6 +41,30 @@ def compiler_options(optimization: Optimization) -> dict[str, object]:
     return options
 
 
+class Lowered(NamedTuple):
+    """A program as XLA gets it.
+
+    Attributes:
+        digest: A hash of its text.
+        is_complete: Whether that text says all. It shows neither what a callback calls, nor
+            constants that JAX passes on its own.
+    """
+
+    program: jax.stages.Lowered
+    digest: bytes
+    is_complete: bool
+
+
+def lower(function: Callable[..., PyTree], examples: Sequence[PyTree]) -> Lowered:
+    """`function`, for arguments with the shapes and types of `examples`."""
+    shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), examples)
+    program = jax.jit(function, keep_unused=True).lower(*shapes)
+    text = program.as_text()
+    inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+    is_complete = "callback" not in text and inputs == len(jax.tree.leaves(shapes))
+    return Lowered(program, hashlib.sha256(text.encode()).digest(), is_complete)
+
+
 class Kernel:
     """Like `jax.jit(function)`, for concrete arguments, with two differences.
 
@@ -69,17 +94,13 @@ class Kernel:
             outputs.append(structure)
             return results
 
-        shapes = (jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
-        lowered = jax.jit(kernel, keep_unused=True).lower(*shapes)
-        text = lowered.as_text()
+        lowered = lower(kernel, leaves)
         options = compiler_options(self.optimization)
         settings = jax.default_device.value, jax.config.values["jax_disable_most_optimizations"]
-        key = hashlib.sha256(text.encode()).digest(), *options.items(), *settings
-        # The text shows neither what a callback calls, nor constants that JAX passes on its own.
-        inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
-        known = [] if "callback" in text or inputs != len(leaves) else _executable_of(key)
+        key = lowered.digest, *options.items(), *settings
+        known = _executable_of(key) if lowered.is_complete else []
         if not known:
-            known.append(lowered.compile(options))  # type: ignore
+            known.append(lowered.program.compile(options))  # type: ignore
         return known[0], outputs[0]
 
 

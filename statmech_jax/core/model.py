@@ -1,15 +1,20 @@
 """A free energy with its declarations."""
 
+import copy
 import inspect
+import io
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statmech_jax.core.domains import Control, Variable, arguments
+import cloudpickle
+
+from statmech_jax.core.domains import Control, Variable
 from statmech_jax.core.names import suggest
 from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.signature import check_dependencies, parameters_of, unwrapped
 
-RESERVED = ("valid", "options", "status", "error", "free_energy")
 Seed = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
 
 
@@ -50,7 +55,7 @@ class Model:
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "__doc__", self.function.__doc__)
+        object.__setattr__(self, "__doc__", unwrapped(self.function).__doc__)
 
     def __call__(self, /, *args: Any, **values: Any) -> Any:
         formula = self.reparametrization and self.reparametrization.formula
@@ -59,11 +64,31 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_cache": {}}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `pickle` stores a function by its name, which here is the model's, and no lambda at all.
+        file = io.BytesIO()
+        _ByValue(file).dump(self)
+        return pickle.loads, (file.getvalue(),)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Model":
+        memo[id(self)] = twin = object.__new__(Model)
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
     def __repr__(self) -> str:
         nesting = " ".join(f"{type(v).__name__.lower()}_{n}" for n, v in self.variables.items())
         state = ", ".join(self.reparametrization.state) if self.reparametrization else nesting
         controls = (f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.controls)
         return f"<Model {self.name}: {state}; controls {', '.join(controls) or 'none'}>"
+
+
+class _ByValue(cloudpickle.Pickler):
+    """Writes a model with the code of its functions, and the values that they read."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Model):
+            return object.__new__, (Model,), obj.__getstate__()
+        return super().reducer_override(obj)
 
 
 def model(
@@ -94,14 +119,14 @@ def model(
     """
 
     def build(function: Callable[..., Any]) -> Model:
-        name = getattr(function, "__name__", "model")
-        parameters = _parameters(function, name, declared)
+        name = getattr(unwrapped(function), "__name__", "model")
+        parameters = parameters_of(function, name, declared)
         variables = {n: d for n, d in declared.items() if isinstance(d, Variable)}
         if not variables:
             raise TypeError(f"{name} has no order parameter: declare one, as in m=sm.Min(-1, 1).")
         ranges = {n: d for n, d in declared.items() if isinstance(d, Control)}
         controls = {n: ranges.get(n, Control()) for n in parameters if n not in variables}
-        _check_dependencies(variables, controls, valid)
+        check_dependencies(variables, controls, valid)
         defaults = {
             n: parameters[n] for n in controls if parameters[n] is not inspect.Parameter.empty
         }
@@ -176,51 +201,3 @@ def require_model(value: Any) -> None:
             f"model = {value!r} is not a Model. Decorate a free energy with @sm.model(...), "
             "or call a built-in one, as in sm.scm.aggregated()."
         )
-
-
-def _parameters(
-    function: Callable[..., Any], name: str, declared: dict[str, Any]
-) -> dict[str, Any]:
-    """The function's argument names with their defaults. `**kwargs` takes the declared ones."""
-    found: dict[str, Any] = {}
-    for p in inspect.signature(function).parameters.values():
-        if p.kind is p.VAR_KEYWORD:
-            found |= {n: p.empty for n in declared if n not in found}
-        elif p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY):
-            raise TypeError(f"{name} is called by keyword, so {p} must be an ordinary argument.")
-        else:
-            found[p.name] = p.default
-    for n in found:
-        if n in RESERVED:
-            raise TypeError(f"{name} has an argument {n!r}, which is a reserved name: rename it.")
-    for n, declaration in declared.items():
-        if not isinstance(declaration, Variable | Control):
-            raise TypeError(
-                f"{n} = {declaration!r} must be sm.Min(...), sm.Max(...) or sm.Control(...)."
-            )
-        if n not in found:
-            raise TypeError(
-                f"{n!r} is declared, but {name} has no such argument. {suggest(n, found)}"
-            )
-    return found
-
-
-def _check_dependencies(
-    variables: dict[str, Variable], controls: dict[str, Control], valid: Any
-) -> None:
-    def check(what: str, function: Any, known: list[str], allowed: str) -> None:
-        for n in arguments(function):
-            if n not in known:
-                raise TypeError(
-                    f"{what} depends on {n!r}, but may use only {allowed}. {suggest(n, known)}"
-                )
-
-    known = list(controls)
-    check("valid=", valid, known, "controls")
-    for n, control in controls.items():
-        for end in (control.lower, control.upper):
-            check(f"The range of {n}", end, known, "controls")
-    for n, variable in variables.items():
-        for part in (variable.lower, variable.upper, variable.start):
-            check(f"The declaration of {n}", part, known, "controls and earlier order parameters")
-        known.append(n)

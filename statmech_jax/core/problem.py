@@ -1,11 +1,12 @@
 """A model traced once, as pure functions of explicit arguments."""
 
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,16 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer, eval_context
 
-from statmech_jax._jax.compilation import Kernel, Optimization
+from statmech_jax._jax.compilation import Kernel, Optimization, lower
 from statmech_jax._jax.programs import Program, array_sizes, lift_constants
-from statmech_jax.core.domains import Bound, Variable, arguments
-from statmech_jax.core.model import RESERVED, Model, require_model
+from statmech_jax.core.domains import Bound, Control, Variable, arguments
+from statmech_jax.core.model import Model, require_model
 from statmech_jax.core.names import suggest
 from statmech_jax.core.options import SAMPLED_TOLERANCE, TOLERANCE, Options
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel, QuadratureSpec, tracing
+from statmech_jax.core.signature import RESERVED
+from statmech_jax.core.snapshot import Snapshot, snapshot
 
 Values = dict[str, Any]
 """Arrays by name, for one point."""
@@ -29,6 +32,8 @@ Evaluate = Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
 _Built = TypeVar("_Built")
 
 FORMULA_WIDTH = 16  # the largest array of a formula
+# It is part of the key of JAX's caches, so a jitted helper reads its outside values again too.
+_this_trace = jax.make_user_context(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +66,7 @@ class Problem:
     averages: QuadratureSpec
     width: int
     _constants: Values
+    _closed: Mapping[str, jax.ShapeDtypeStruct]
     _evaluate_lean: Evaluate
     _kernels: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
@@ -133,6 +139,28 @@ class Problem:
         with eval_context():
             return jax.device_put(self._constants)
 
+    @cached_property
+    def fingerprint(self) -> "_Fingerprint":
+        """A hash of the model with its first derivative rules, and of its own numbers."""
+
+        def everything(x: Values, params: Values, quadrature: QuadratureLevel) -> object:
+            parts = self.lower, self.upper, self.start
+            ends = [end(x, params) for part in parts for end in part.values()]
+            moving = x, {name: params[name] for name in self.model.controls}
+            evaluate = lambda x, given: self.evaluate(x, params | given, quadrature)
+            return jax.jvp(evaluate, moving, moving), self.is_valid(params), ends
+
+        x, controls = (_shapes_of(part) for part in (self.variables, self.model.controls))
+        lowered = lower(everything, (x, controls | self._closed | self._constants, CHEAPEST))
+        numbers = b"".join(np.asarray(value).tobytes() for value in self._constants.values())
+        return _Fingerprint(hashlib.sha256(lowered.digest + numbers).digest(), lowered.is_complete)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.model, self.fingerprint.digest)
+
+    def __deepcopy__(self, _: object) -> "Problem":
+        return self
+
     def for_level(self, level: int) -> "Problem":
         """The problem with the smallest program that serves the averages up to `level`."""
         grows_at = self.averages.grows_at
@@ -154,17 +182,55 @@ class Problem:
         return self._kernels[key]
 
 
+class _Fingerprint(NamedTuple):
+    """See `Problem.fingerprint`, and for `is_complete`, `Lowered`."""
+
+    digest: bytes
+    is_complete: bool
+
+
+class _Traced(NamedTuple):
+    """A model's latest trace, and what it read from outside."""
+
+    problem: Problem
+    reading: Snapshot | None
+    fingerprint: _Fingerprint | None
+
+
 def trace(model: Model) -> tuple[Problem, Values]:
-    """The model's `Problem`, and the traced values that it closes over, to be added to `params`."""
+    """The model's `Problem`, and the traced values that it closes over, to be added to `params`.
+
+    It holds the values that the model reads from outside as they are now. For as long as those
+    stay the same, so does the problem, with all that has been compiled for it.
+    """
     require_model(model)
     require_float64()
-    if Problem in model._cache:
-        return model._cache[Problem], {}
+    if (last := model._cache.get(False)) and last.reading and last.reading == snapshot(model):
+        return last.problem, {}
     tracer = _Tracing(model)
-    problem = tracer.problem()
-    if not tracer.closed:
-        model._cache[Problem] = problem
+    problem, has_tracers = tracer.problem(), bool(tracer.closed)
+    # Most models are traced once, and their first result should not wait for a fingerprint.
+    last = model._cache.get(has_tracers)
+    fingerprint = last and problem.fingerprint
+    if fingerprint and fingerprint.is_complete and fingerprint == last.fingerprint:
+        problem = last.problem
+    model._cache[has_tracers] = _Traced(problem, snapshot(model), fingerprint)
     return problem, tracer.closed
+
+
+def _restored(model: Model, digest: bytes) -> Problem:
+    """The problem in a pickled result. It refuses to go on with another model than it had."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(
+            f"This result was pickled, and {model.name} is no longer what it was computed with: a "
+            "value that it reads has changed, or the version of a library. Compute it again."
+        )
+
+    problem = trace(model)[0]
+    if problem.fingerprint.digest == digest:
+        return problem
+    return replace(problem, evaluate=refuse, _evaluate_lean=refuse)
 
 
 def nesting(sense: np.ndarray) -> list[int]:
@@ -177,6 +243,10 @@ def value_of(bound: Bound, values: Values) -> Any:
     return bound(**{n: values[n] for n in arguments(bound)}) if callable(bound) else bound
 
 
+def _shapes_of(declared: Mapping[str, Variable | Control]) -> Values:
+    return {n: jax.ShapeDtypeStruct(d.dims, np.float64) for n, d in declared.items()}
+
+
 class _Tracing:
     """Traces the parts of one model, and collects their constants and the tracers among them."""
 
@@ -184,8 +254,7 @@ class _Tracing:
         self.model = model
         self.constants: Values = {}
         self.closed: Values = {}
-        declared = {**model.variables, **model.controls}
-        self.shapes = {n: jax.ShapeDtypeStruct(d.dims, np.float64) for n, d in declared.items()}
+        self.shapes = _shapes_of({**model.variables, **model.controls})
 
     def problem(self) -> Problem:
         model = self.model
@@ -234,13 +303,14 @@ class _Tracing:
             averages=averages,
             width=max(1, size**2 // 4, averages.cost, *sizes),
             _constants=self.constants,
+            _closed={n: jax.ShapeDtypeStruct(v.shape, v.dtype) for n, v in self.closed.items()},
             _evaluate_lean=lean,
         )
 
     def bound(self, name: str, which: str, bound: Bound) -> Callable[[Values, Values], Any]:
         dims = self.model.variables[name].dims
         if which != "start" and not callable(bound) and not isinstance(bound, Tracer):
-            constant = np.broadcast_to(np.asarray(bound, np.float64), dims)
+            constant = np.broadcast_to(np.array(bound, np.float64), dims)
             return lambda x, params: constant
 
         def function(values: Values) -> Array:
@@ -258,7 +328,7 @@ class _Tracing:
         self, what: str, function: Callable[..., Any], names: tuple[str, ...], *rest: object
     ) -> "_Part":
         """`function(values, *rest)`, traced with the values `names`."""
-        with explained(what):
+        with explained(what), _this_trace(object()):
             program, constants = lift_constants(function, {n: self.shapes[n] for n in names}, *rest)
         keys = []
         for constant in constants:

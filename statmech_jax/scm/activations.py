@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax import ConvergenceWarning, Model
-from statmech_jax.extend import as_float, is_traced, suggest
+from statmech_jax.extend import as_float, is_traced, snapshot, suggest
 from statmech_jax.scm import kernels
 from statmech_jax.scm.functions import FunctionKernel
 from statmech_jax.scm.kernels import Kernel
@@ -28,12 +28,27 @@ class Activation:
     Attributes:
         kernel: `kernel(**parameters)`.
         parameters: Their defaults, or `inspect.Parameter.empty`.
+        reading: For a function, what it read from outside when its kernel was tabulated.
         models: Those built on it, which are freed with it.
     """
 
     kernel: Callable[..., Kernel]
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    reading: object = None
     models: dict[Any, Model] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(function: Callable[..., Any]) -> "Activation":
+        """That of a JAX function."""
+        kernel = FunctionKernel(function)
+        return Activation(kernel, kernel.parameters, snapshot(function))
+
+    @property
+    def is_current(self) -> bool:
+        """Whether no value that its function reads has changed."""
+        if not isinstance(self.kernel, FunctionKernel):
+            return True
+        return self.reading is not None and self.reading == snapshot(self.kernel.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.kernel, FunctionKernel):
@@ -68,14 +83,13 @@ def resolve(activation: ActivationLike) -> Activation:
             f"activation = {activation!r} must be a name, as in 'relu', or a JAX function."
         )
     try:
-        return _resolved[activation]
-    except KeyError:
-        keep = True
+        known, keep = _resolved.get(activation), True
     except TypeError:  # unhashable
-        keep = False
-    kernel = FunctionKernel(activation)
-    result = Activation(kernel, kernel.parameters)
-    if keep and not kernel.closes_over_tracer:
+        known, keep = None, False
+    if known and known.is_current:
+        return known
+    result = Activation.of(activation)
+    if keep and result.reading is not None:
         _resolved[activation] = result
         if len(_resolved) > _KEPT:
             del _resolved[next(iter(_resolved))]
@@ -84,7 +98,7 @@ def resolve(activation: ActivationLike) -> Activation:
 
 @cache
 def _named_function(name: str) -> Activation:
-    return Activation(FunctionKernel(_FUNCTIONS[name]))
+    return Activation.of(_FUNCTIONS[name])
 
 
 def model_for(build: Callable[[Activation], Model], activation: ActivationLike) -> Model:
@@ -140,4 +154,7 @@ class WithKernel:
         bound.apply_defaults()
         values = dict(bound.arguments)
         parameters = {name: values.pop(name) for name in self.activation.parameters}
-        return self.function(self.activation.kernel(**parameters), **values)
+        kernel: Any = self.activation.kernel
+        if not self.activation.is_current:
+            kernel = resolve(kernel.function).kernel
+        return self.function(kernel(**parameters), **values)

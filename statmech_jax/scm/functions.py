@@ -45,7 +45,6 @@ class FunctionKernel:
 
     Attributes:
         parameters: The defaults of the arguments that become controls, by the controls' names.
-        closes_over_tracer: Whether the function belongs to one trace of the caller's.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -54,8 +53,8 @@ class FunctionKernel:
         own = _parameters(function)
         self._own_names = {(f"activation_{n}" if n in _TAKEN else n): n for n in own}
         self.parameters = {control: own[n] for control, n in self._own_names.items()}
-        self.closes_over_tracer = self._check_trace()
-        self._known = not self.closes_over_tracer and inspect.Parameter.empty not in own.values()
+        closes_over_tracer = self._check_trace()
+        self._known = not closes_over_tracer and inspect.Parameter.empty not in own.values()
         self._counts = self._count_kinks()
         self._level = self._first_level()
 

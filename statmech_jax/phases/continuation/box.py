@@ -55,7 +55,7 @@ def _remembered(method: Callable[["Box", Vector], _Result]) -> Callable[["Box", 
     def recall(box: "Box", z: Vector) -> _Result:
         if not isinstance(z, np.ndarray):
             return method(box, z)
-        key = method, z.tobytes()
+        key = method.__name__, z.tobytes()
         if (result := box._recent.get(key)) is None:
             if len(box._recent) > REMEMBERED:
                 box._recent.clear()

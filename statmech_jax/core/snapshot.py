@@ -1,0 +1,162 @@
+"""A record of all that a function can read from outside, to tell whether it has changed.
+
+Tracing a model takes longer than solving it at one point, and a snapshot takes far less. It follows
+globals, closures, attributes and containers, with `pickle` to do the walking. Where it cannot see
+everything it says so, and never that nothing has changed.
+"""
+
+import dis
+import io
+import pickle
+import sys
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import jax
+from jax.core import Tracer
+
+from statmech_jax.core.model import Model
+
+MOST_BYTES, MOST_OBJECTS = 2**25, 2000  # beyond these, tracing again is quicker
+# Their globals hold no value of a user's, though their closures may.
+LIBRARIES = sys.stdlib_module_names | {
+    *("jax", "jaxlib", "equinox", "numpy", "scipy", "pandas", "xarray", "statmech_jax")
+}
+# Names by which code reads what no variable holds.
+HIDDEN_READS = {
+    *("eval", "exec", "globals", "modules", "environ", "getenv"),
+    *("open", "read_text", "read_csv", "load", "loadtxt", "genfromtxt"),
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Two are equal if nothing has changed between them.
+
+    Attributes:
+        held: The objects that count by their addresses, which must not pass to others.
+    """
+
+    contents: bytes
+    held: list[object] = field(compare=False)
+
+
+def snapshot(subject: object) -> Snapshot | None:
+    """What a function or a model reads from outside, to compare with an earlier record.
+
+    Use it to keep what you have computed from a user's function for as long as that is valid.
+
+    Returns:
+        A record that supports `==`, or `None` if it cannot be told, as for a traced value.
+    """
+    file = _BoundedFile()
+    walk = _Walk(file)
+    try:
+        walk.dump(subject)
+        while attributes := walk.next_attributes():
+            walk.dump(attributes)
+    except Exception:  # a user's object may refuse to be pickled in any way
+        return None
+    return Snapshot(file.getvalue(), walk.held)
+
+
+class _BoundedFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MOST_BYTES:
+            raise OverflowError
+        return super().write(data)
+
+
+class _Walk(pickle.Pickler):
+    """Writes code by its address, with the values that it can reach. It is never read back."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.held: list[object] = []
+        self._names: set[str] = set()
+        self._unread: dict[ModuleType, set[str]] = {}
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is _placeholder:
+            return NotImplemented
+        if isinstance(obj, Tracer) or len(self.held) > MOST_OBJECTS:
+            raise pickle.PicklingError
+        if (reached := self._reached_from(obj)) is None:
+            return NotImplemented
+        self.held.append(identity := obj.__code__ if isinstance(obj, FunctionType) else obj)
+        return _placeholder, (), (id(identity), reached)
+
+    def next_attributes(self) -> list[object]:
+        """Those attributes of modules that some code names, and that have not been written yet."""
+        found = []
+        for module, unread in list(self._unread.items()):
+            named = set(unread) if self._names & {"getattr", "vars"} else unread & self._names
+            found += [vars(module)[name] for name in sorted(named)]
+            unread -= named
+        return found
+
+    def _reached_from(self, obj: Any) -> object:
+        """What may change in an object that counts by its address, and `None` for plain data."""
+        if isinstance(obj, FunctionType):
+            cells = [cell.cell_contents for cell in obj.__closure__ or ()]
+            return cells, obj.__defaults__, obj.__kwdefaults__, vars(obj), self._globals(obj)
+        if isinstance(obj, type):
+            return () if _is_library(obj.__module__) else (obj.__bases__, _members(obj))
+        if isinstance(obj, ModuleType):
+            if not _is_library(obj.__name__):
+                self._unread[obj] = {name for name in vars(obj) if not name.startswith("__")}
+            return ()
+        if isinstance(obj, Model):
+            return obj.__getstate__()
+        if isinstance(obj, property):
+            return (obj.fget,)
+        if isinstance(obj, cached_property):
+            return (obj.func,)
+        if hasattr(type(obj), "__get__") and hasattr(obj, "__wrapped__"):  # `jit`, `cache`, ...
+            return (obj.__wrapped__,)
+        return () if isinstance(obj, jax.Array) else None
+
+    def _globals(self, function: FunctionType) -> list[object]:
+        if _is_library(function.__globals__.get("__name__")):
+            return []
+        names = _names_in(function.__code__)
+        if names.all & HIDDEN_READS:
+            raise pickle.PicklingError
+        self._names |= names.all
+        imported = [sys.modules.get(name) for name in names.imported]
+        return [function.__globals__.get(name) for name in names.globals] + imported
+
+
+class _Names(NamedTuple):
+    globals: tuple[str, ...]
+    imported: tuple[str, ...]
+    all: frozenset[str]
+
+
+@lru_cache(maxsize=MOST_OBJECTS)
+def _names_in(code: CodeType) -> _Names:
+    """The names that a function and those inside it use."""
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    steps = list(dis.get_instructions(code))
+    of = lambda *operations: tuple(step.argval for step in steps if step.opname in operations)
+    return _Names(
+        globals=sum((names.globals for names in inner), of("LOAD_GLOBAL", "LOAD_NAME")),
+        imported=sum((names.imported for names in inner), of("IMPORT_NAME")),
+        all=frozenset(code.co_names).union(*(names.all for names in inner)),
+    )
+
+
+def _members(cls: type) -> dict[str, object]:
+    """A class's methods and values, without Python's own bookkeeping."""
+    is_own = lambda name: not name.startswith(("__", "_abc_"))
+    return {n: v for n, v in vars(cls).items() if is_own(n) or isinstance(v, FunctionType)}
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in LIBRARIES
+
+
+def _placeholder() -> None:
+    """Stands in the record where a pickle would name a constructor."""

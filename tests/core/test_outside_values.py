@@ -1,0 +1,195 @@
+"""What a model reads from outside is read at each call."""
+
+import dataclasses
+import functools
+import sys
+import threading
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import statmech_jax as sm
+from benchmarks.measure import count_compilations
+from statmech_jax.core.problem import trace
+
+K = 2.0
+LOCAL = sm.Options(starts=1)
+
+
+def spring(stiffness):
+    """Its equilibrium is x = 3/k."""
+    return sm.model(x=sm.Min(), options=LOCAL)(lambda x, F=3.0: stiffness() * x**2 / 2 - F * x)
+
+
+def a_global():
+    return lambda: K, lambda k: globals().update(K=k)
+
+
+def a_global_in_a_jitted_helper():
+    return jax.jit(lambda: K), lambda k: globals().update(K=k)
+
+
+def a_closure():
+    k = 2.0
+
+    def change(value):
+        nonlocal k
+        k = value
+
+    return lambda: k, change
+
+
+def an_attribute():
+    settings = types.SimpleNamespace(inner={"k": [2.0]})
+    return lambda: settings.inner["k"][0], lambda k: settings.inner["k"].__setitem__(0, k)
+
+
+def a_property_of_a_class():
+    @dataclasses.dataclass
+    class Material:
+        modulus = 2.0
+
+        @property
+        def k(self):
+            return self.modulus
+
+        def stiffness(self):
+            return self.k
+
+    return Material().stiffness, lambda k: setattr(Material, "modulus", k)
+
+
+def a_module_that_is_passed_on():
+    config = types.ModuleType("config")
+    return functools.partial(lambda given: given.k, config), lambda k: setattr(config, "k", k)
+
+
+def an_array_in_place():
+    parts = np.ones(2)
+    return lambda: jnp.sum(parts), lambda k: parts.fill(k / 2)
+
+
+def beside_what_cannot_be_pickled():
+    settings = types.SimpleNamespace(k=2.0, lock=threading.Lock())
+    return lambda: settings.k, lambda k: setattr(settings, "k", k)
+
+
+def by_a_computed_name():
+    return lambda: getattr(sys.modules[__name__], "k".upper()), lambda k: globals().update(K=k)
+
+
+WAYS = [
+    *(a_global, a_global_in_a_jitted_helper, a_closure, an_attribute, a_property_of_a_class),
+    *(a_module_that_is_passed_on, an_array_in_place, beside_what_cannot_be_pickled),
+    by_a_computed_name,
+]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_changed_value_is_seen_and_compiles_nothing(way):
+    read, change = way()
+    model = spring(read)
+    change(2.0)
+    assert_allclose(sm.solve(model)["x"], 1.5, rtol=1e-12)
+    with count_compilations() as compilations:
+        for k in (6, 2.0, 12.0):
+            change(k)
+            assert_allclose(np.asarray(sm.solve(model)["x"]), 3 / k, rtol=1e-12)
+    assert not compilations or way is a_global_in_a_jitted_helper  # which keeps its numbers inside
+
+
+@pytest.mark.parametrize("way", [a_global, a_closure, an_attribute, beside_what_cannot_be_pickled])
+def test_a_gradient_in_such_a_value_is_right_after_a_plain_call(way):
+    read, change = way()
+    model = spring(read)
+
+    def position(k):
+        change(k)
+        return sm.solve(model)["x"]
+
+    for k in (2.0, 6.0):
+        assert_allclose(position(k), 3 / k, rtol=1e-12)
+        assert_allclose(jax.grad(position)(k), -3 / k**2, rtol=1e-12)
+    change(2.0)
+
+
+def test_every_verb_sees_it():
+    J = np.ones(())
+
+    @sm.model(m=sm.Min(-1, 1))
+    def magnet(m, T, h=0.0):
+        return J * m**2 / 2 - T * sm.special.log2cosh((J * m + h) / T)
+
+    diagrams = []
+    for value in (1.0, 1.5):
+        J[()] = value
+        m = sm.solve(magnet, T=0.5)["m"]
+        assert_allclose(m, np.tanh(J * m / 0.5), rtol=1e-12)
+        assert_allclose(sm.sweep(magnet, {"T": [0.5]})["m"], m, rtol=1e-12)
+        assert_allclose(sm.states(magnet, T=0.5)[0]["m"], m, rtol=1e-12)
+        chi = jax.grad(lambda h: sm.solve(magnet, T=2.0, h=h)["m"])(0.0)
+        assert_allclose(chi, 1 / (2 - J), rtol=1e-12)
+        diagrams.append(sm.branches(magnet, "T", (0.6, 2)))
+    assert_allclose([d.transitions[0].value for d in diagrams], [1, 1.5], rtol=1e-10)
+    # A result keeps the values that it was computed with.
+    assert_allclose([d.transitions[0].at(h=0.0) for d in diagrams], [1, 1.5], rtol=1e-10)
+
+
+def test_it_is_seen_in_a_bound_an_average_and_a_derivative_rule():
+    given = {"upper": 0.5, "scale": 1.0, "slope": 1.0}
+    upper = jax.jit(lambda: given["upper"])
+
+    @jax.custom_jvp
+    def force(F):
+        return F
+
+    force.defjvps(lambda dot, *_: given["slope"] * dot)
+
+    @sm.model(x=sm.Min(0, lambda: upper()), options=LOCAL)
+    def model(x, F):
+        return (
+            sm.expect(lambda y: given["scale"] * y**2 / 2, x, 1.0, sm.GaussHermite(4))
+            - force(F) * x
+        )
+
+    position = lambda F: sm.solve(model, F=F)["x"]
+    assert position(1.0) == 0.5
+    given["upper"] = 2.0
+    assert_allclose(position(1.0), 1, rtol=1e-12)
+    given["scale"] = 4.0
+    assert_allclose(jax.value_and_grad(position)(1.0), [0.25, 0.25], rtol=1e-12)
+    given["slope"] = 2.0
+    assert_allclose(jax.grad(position)(1.0), 0.5, rtol=1e-12)
+
+
+def test_it_is_seen_in_an_activation():
+    leak = np.zeros(())
+    activation = lambda x: jnp.maximum(x, leak * x)
+    model = sm.scm.aggregated(activation)
+    controls = {"alpha": 2.0, "K": 5, "M": 5, "N": 100}
+    for value in (0.0, 0.3):
+        leak[()] = value
+        expected = sm.solve(sm.scm.aggregated("leaky_relu"), leak=value, **controls)["eps_g"]
+        assert_allclose(sm.solve(model, **controls)["eps_g"], expected, rtol=1e-9)
+
+
+def test_a_change_that_the_model_does_not_read_keeps_its_code():
+    notes = {"k": 2.0, "calls": 0}
+    model, problems = spring(lambda: notes["k"]), []
+    for notes["calls"] in range(3):
+        problems.append(trace(model)[0])
+    assert problems[1] is problems[2]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [sm.classics.hopfield(), sm.scm.site_symmetric("tanh"), sm.scm.aggregated()],
+    ids=lambda model: model.name,
+)
+def test_a_built_in_model_is_traced_once(model):
+    assert trace(model)[0] is trace(model)[0]
+    assert sm.extend.snapshot(model) is not None
