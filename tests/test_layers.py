@@ -20,7 +20,7 @@ LAYERS = [
 LAYERS += ["plot reproduce cli", "__init__ __main__"]
 FAMILIES = ("scm", "perceptrons", "classics")
 # The simulations of real networks beside the two families are no models, and share some plumbing.
-SIMULATIONS = ("statmech_jax.studies.simulation.", "statmech_jax.studies.progress.")
+SIMULATIONS = ("statmech_jax.studies.simulation.", "statmech_jax.core.progress.")
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 PUBLIC = {
     f"{part.__name__}.{name}" for part in (sm, sm.extend, sm.special) for name in part.__all__

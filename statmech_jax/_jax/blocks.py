@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 
 import jax
@@ -108,12 +109,12 @@ def map_on_cores(function: Callable[[slice], PyTree], count: int, least: int, mo
 
 
 def in_threads(tasks: Sequence[Callable[[], object]], workers: int) -> None:
-    """Run the tasks with JAX's present settings, which would otherwise stay in this thread."""
-    device = jax.default_device.value
+    """Run the tasks with this thread's context, and with its settings of JAX."""
+    device, context = jax.default_device.value, copy_context()
 
     def run(task: Callable[[], object]) -> None:
         with jax.enable_x64(True), jax.default_device(device):
-            task()
+            context.copy().run(task)
 
     pool = ThreadPoolExecutor(workers)
     try:

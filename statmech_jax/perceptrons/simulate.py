@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from statmech_jax.core.progress import progress_bar
 from statmech_jax.extend import as_integer, require_float64
 from statmech_jax.perceptrons.decoders import accepted
 from statmech_jax.perceptrons.states import correlations, energies, named_potentials, reported
-from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.simulation import (
     Floats,
     Simulation,

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
+from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import ConvergenceWarning, Status, draw
 from statmech_jax.phases.branches.branch import Branch, join, loose_ends
 from statmech_jax.phases.branches.doubts import audit, marked
@@ -105,12 +107,14 @@ def branches(
     """
     if not isinstance(control, str):
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
-    potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
-    equilibrium = explore(potential, seeds)
-    events = equilibrium.events()
-    curves = join(equilibrium, events)
+    with interruptible(), showing_progress("states"):
+        potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
+        equilibrium = explore(potential, seeds)
+        events = equilibrium.events()
+        curves = join(equilibrium, events)
+        values = audit(equilibrium, events, curves)
     caveats = [*gaps_in(equilibrium, equilibrium.network.arcs), *caveats_about(potential, events)]
-    if values := audit(equilibrium, events, curves):
+    if values:
         curves = [marked(curve, control, values) for curve in curves]
         events = [replace(e, certain=e.kind == "spinodal" or e.value not in values) for e in events]
         caveats += doubts_about(potential, values)

@@ -12,10 +12,10 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from statmech_jax import ConvergenceWarning
+from statmech_jax.core.progress import progress_bar
 from statmech_jax.extend import as_float, as_integer, require_float64
 from statmech_jax.scm.activations import ActivationLike, parameters_of, resolve
 from statmech_jax.scm.simulate_chain import Chain, advance
-from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.simulation import (
     Floats,
     Simulation,

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.progress import progress_bar
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
 from statmech_jax.studies.executors import compute
 from statmech_jax.studies.grid import Arrays, Chunk
 from statmech_jax.studies.job import Job, Points, Selector, is_dear
-from statmech_jax.studies.progress import progress_bar
 from statmech_jax.studies.store import Store
 
 

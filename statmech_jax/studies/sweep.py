@@ -16,6 +16,7 @@ from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, count_starts
 from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.progress import progress_bar
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.report import warn_unconverged
@@ -24,7 +25,6 @@ from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
 from statmech_jax.studies.job import Job, checked_devices, is_dear, make_selector
 from statmech_jax.studies.layout import Column, gradient_pairs, make_columns, make_record
 from statmech_jax.studies.memory import available_memory
-from statmech_jax.studies.progress import progress_bar
 
 if TYPE_CHECKING:
     import xarray

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from statmech_jax._jax.arrays import Array, cond, while_loop
 from statmech_jax.core.precision import EPS
+from statmech_jax.core.progress import advance
 from statmech_jax.phases.continuation.box import Box, Vector
 
 SHARPEST = 2e-14  # a step, relative to `Box.size`, below which a special point has converged
@@ -126,6 +127,7 @@ def find_root(
         steps_left=xp.asarray(steps, int),
         converged=xp.asarray(False),
     )
+    advance()
     with np.errstate(all="ignore"):
         return while_loop(lambda now: now.steps_left > 0, iterate, first)
 

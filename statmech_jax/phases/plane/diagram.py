@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import suggest
 from statmech_jax.core.options import Options
+from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import Solution, draw
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Kind
 from statmech_jax.phases.continuation.potential import Potential
@@ -135,8 +137,9 @@ def phase_diagram(
             f"plane = {plane!r} must give the ranges of two controls, as in "
             "{'T': (0.1, 2), 'h': (-1, 1)}. For one control, use sm.branches."
         )
-    potential, _ = open_potential("phase_diagram", model, plane, options, controls)
-    finder = LineFinder(potential)
+    with interruptible(), showing_progress("states"):
+        potential, _ = open_potential("phase_diagram", model, plane, options, controls)
+        finder = LineFinder(potential)
     pieces = sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
     lines = [_line(potential, piece) for piece in pieces]
     points = [_point(potential, junction) for junction in _visible(finder)]

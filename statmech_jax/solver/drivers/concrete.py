@@ -10,6 +10,7 @@ from jaxtyping import Bool, Int, PyTree
 
 from statmech_jax._jax.blocks import in_threads, map_on_cores, set_rows, take_rows
 from statmech_jax.core.problem import Problem
+from statmech_jax.core.progress import advance
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.eager import EagerDriver
@@ -27,7 +28,7 @@ from statmech_jax.solver.search.methods import (
     plain_newton,
 )
 from statmech_jax.solver.search.rounds import Tally
-from statmech_jax.solver.search.search import Equilibria, Survey
+from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
 from statmech_jax.solver.search.starts import first_start
 
 EAGER_NUMBERS = 2**22  # in the largest array of the eager driver, which bounds its memory
@@ -56,7 +57,8 @@ def locate_now(
 
     if not begins_plainly(problem, starts):
         return searched(request)
-    found = run_now(plain_newton, problem, request, starts, fused, keep)
+    is_done = lambda found: found.status != Status.FAILED
+    found = run_now(plain_newton, problem, request, starts, fused, keep, is_done)
     if (left := np.flatnonzero(found.status == Status.FAILED)).size:
         set_rows(found, left, searched(request.take(left)))
     return found
@@ -84,11 +86,14 @@ def settle(
         The survey of the first round with the equilibria of all, and where later rounds found more.
     """
 
-    def play(request: Request) -> Round:
+    def play(request: Request, is_done: Callable[[Round], PerPoint] | None = None) -> Round:
         kept = lambda found: found._replace(survey=keep(found.survey))
-        return run_now(full_search, problem, request, starts, fused, kept)
+        return run_now(full_search, problem, request, starts, fused, kept, is_done)
 
-    (survey, sighting), more = play(request), np.zeros(request.count, bool)
+    (survey, sighting), more = (
+        play(request, lambda found: found.is_last),
+        np.zeros(request.count, bool),
+    )
     watch(np.arange(request.count), survey)
     if sighting is None or not (points := np.flatnonzero(~sighting.is_alone)).size:
         return survey, more
@@ -98,6 +103,7 @@ def settle(
         while True:
             closed = tally.rounds_due == 0
             set_rows(survey.equilibria, points[closed], take_rows(tally.equilibria, closed))
+            advance(int(closed.sum()))
             if closed.all():
                 return survey, more
             points, tally = take_rows((points, tally), ~closed)
@@ -121,19 +127,29 @@ def run_now(
     starts: int,
     fused: bool,
     keep: Callable[[PyTree], PyTree],
+    is_done: Callable[[PyTree], PerPoint] | None = None,
 ) -> PyTree:
-    """`keep` of what `method` finds, part by part."""
+    """`keep` of what `method` finds, part by part. Points that are done count as progress."""
     request = replace(request, shared=request.shared | problem.constants)
+
+    def kept(found: PyTree, part: slice) -> PyTree:
+        found = jax.tree.map(np.asarray, keep(found))
+        if is_done:
+            advance(int(is_done(found)[: part.stop - part.start].sum()))
+        return found
+
     if fused:
         sizes = plan(problem, starts)
         kernel = problem.kernel(method, FusedDriver(sizes), starts, full=True)
-        run = lambda part: keep(kernel(request.take(part).padded(sizes.points)))
+        run = lambda part: kept(kernel(request.take(part).padded(sizes.points)), part)
         return map_on_cores(run, request.count, least=sizes.block, most=sizes.points)
 
     def run_eagerly(part: slice) -> PyTree:
         some = request.take(part)
         with np.errstate(all="ignore"):
-            return keep(method(problem, EagerDriver(), starts, some.padded(max(some.count, 1))))
+            return kept(
+                method(problem, EagerDriver(), starts, some.padded(max(some.count, 1))), part
+            )
 
     problem.cached(_compile_side_by_side, lambda: _compile_side_by_side(problem, request))
     # A lane holds its controls, a Hessian, its results, and a comparison with every other start.

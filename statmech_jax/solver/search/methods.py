@@ -19,7 +19,14 @@ from statmech_jax.solver.local.plain_newton import PlainState, plain_step
 from statmech_jax.solver.results import Results, measure_at
 from statmech_jax.solver.search.refinement import search_refining
 from statmech_jax.solver.search.rounds import Sighting
-from statmech_jax.solver.search.search import Driver, Equilibria, Search, Survey, search_once
+from statmech_jax.solver.search.search import (
+    Driver,
+    Equilibria,
+    PerPoint,
+    Search,
+    Survey,
+    search_once,
+)
 from statmech_jax.solver.search.starts import first_start
 from statmech_jax.solver.states import State, StateTable
 
@@ -31,6 +38,12 @@ class Round(NamedTuple):
 
     survey: Survey
     sighting: Sighting | None
+
+    @property
+    def is_last(self) -> PerPoint:
+        """Where a first round needs no other."""
+        status = self.survey.equilibria.status
+        return self.sighting.is_alone if self.sighting else np.ones(len(status), bool)
 
 
 def full_search(problem: Problem, driver: Driver, starts: int, request: Request) -> Round:
