@@ -94,6 +94,11 @@ class StateTable(eqx.Module):
         """The status of each state."""
         return self.rows[..., -1].astype(np.int32)
 
+    @property
+    def arrivals(self) -> Int[Array, " points"]:
+        """How many starts have reached a state."""
+        return (self.status < Status.FAILED).sum(1, dtype=np.int32)
+
     def with_status(self, status: ArrayLike) -> "StateTable":
         """The same states with other statuses."""
         xp = namespace(self, status)

@@ -47,8 +47,11 @@ def locate_now(
 ) -> Equilibria:
     """`keep(equilibria)`, as NumPy arrays."""
 
+    def bare(survey: Survey) -> Survey:
+        emptied = jax.tree.map(lambda _: None, survey)  # so that nothing else is copied out
+        return replace(emptied, equilibria=keep(survey.equilibria))
+
     def searched(request: Request) -> Equilibria:
-        bare = lambda survey: Survey(keep(survey.equilibria), *[None] * 4)  # type: ignore
         part = lambda some: settle(problem, request.take(some), starts, fused, bare)[0].equilibria
         most = max(SETTLED_TOGETHER // problem.size, 1)
         if request.points.drawn is None or request.count <= most:

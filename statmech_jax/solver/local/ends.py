@@ -187,7 +187,10 @@ def review(
     searching, pinned, released, midway = (start.stage == stage for stage in Stage)
     verdict, probes = judge(now, frame, start.polishing, start.probes, tolerance)
     is_hidden = start.plateau.drop > tolerance * xp.maximum(1, xp.abs(newton.f))
-    verdict = replace(verdict, inexact=verdict.inexact | is_hidden)
+    # A curvature that vanishes only within a few floats of an end is a saturated tanh's.
+    saturated = ~searching & (frame.ulp > COARSE_ULP).any(0) & (old.status != Status.CRITICAL)
+    inexact = verdict.inexact | is_hidden
+    verdict = replace(verdict, inexact=inexact, critical=verdict.critical & ~saturated)
     approach = _approach(problem.sense, Iterate(newton, info), frame, searching)
     new = _state(start, info, frame, verdict, approach)
     admissible = (approach.levels_off | (old.exists & (start.at_search_bound.active != 0))).all(0)

@@ -166,6 +166,7 @@ def _add_probe(
     soft &= free & (distance < SOFT_RANGE)
     leads_back = (curvature > 0) & (miss <= distance / 2 + frame.ulp)
     responds = soft & (xp.abs(info.step) > LEAST_RESPONSE * distance) & (miss < 3 * distance)
+    responds &= (curvature >= 0) | (before.passes > 0)  # a flat maximum never begins to pass
     flat = free & (curvature == 0) & (info.slope == 0) & (before.offset >= LAST_OFFSET)
     passes = ~free | leads_back | responds | flat
     passed = finite & passes.all(0)

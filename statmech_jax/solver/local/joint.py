@@ -131,7 +131,9 @@ def joint_step(
     probe = accepted * xp.where(end == 0, 1 + offset, inward)
     hopeless = (stepping & ~converged & (now.steps_left <= 1)) | ~finite
     miss = xp.where(end == 0, xp.abs(moved / accepted - 1), 0)
-    hopeless |= (now.probes == 1) & (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp).any(0)
+    # Beside an end a variable may be the exponential of another, and far from linear in it.
+    is_off = (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp) & (frame.end_distance > BESIDE_END)
+    hopeless |= (now.probes == 1) & is_off.any(0)
     after = JointState(
         r=xp.where(probes > 0, probe, accepted),
         accepted=accepted,

@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar
 from statmech_jax.solver.local.error import ErrorProbeState, Flags
-from statmech_jax.solver.local.step import Iterate, Mode, NewtonState
+from statmech_jax.solver.local.step import Iterate, Mode, NewtonInfo, NewtonState
 
 UNRESOLVED = 1e-2  # the offset of a probe, from which on a variable has stalled
 NEGLIGIBLE = 1e-6  # a slope or a curvature, relative to max(1, |f|), that may be on a plateau
@@ -101,6 +101,7 @@ def try_plateau(
     passed = inside & (is_clear == on_trial).all(0)
     failed = inside & (is_clear & (info.slope * before.side > 0)).any(0)
     failed |= beyond & ((before.side == 0) & _is_disturbed(now, frame, before.reference)).any(0)
+    failed |= beyond & (on_trial & _is_confined(info, before.side)).any(0)
     failed |= reads & (~on_trial.any(0) | (~passed & (before.probes >= MOST_PROBES)))
     passed &= ~failed
 
@@ -115,6 +116,15 @@ def try_plateau(
         interrupted=xp.where(opens, mode, before.interrupted),
     )
     return after, passed, failed
+
+
+def _is_confined(info: NewtonInfo, side: PerScalar) -> Flags:
+    """Where f rises again beyond the stall, however slightly, as under a tiny penalty.
+
+    The slope that a partner beside its end leaves has no curvature, and vanishes at that end.
+    """
+    rise = info.slope * side
+    return (rise > 0) & ((info.curvature > rise / 4) | (abs(info.active) == abs(side)).all(0))
 
 
 def _is_disturbed(now: Iterate, frame: Frame, slope_at_stall: PerScalar) -> Flags:

@@ -33,6 +33,7 @@ from statmech_jax.solver.states import SAME_F, SAME_POSITION
 FIRST_CAP = 2.0  # the first step changes a position by a factor of 3 at most
 LEAST_CAP_SHARE = 1 / 8  # a variable may turn round after a tiny step only because another moved
 LONGEST = 1e30  # stands for an infinite step
+QUADRATIC_REACH = 1e3  # a Newton step beyond which its prediction of f is all rounding
 LONG = 0.5  # a step after which a turn counts as an overshoot, however short the way back is
 SHORT = 0.01  # a step that is never taken back, since rounding may hide its descent
 CONVERGED = 2e-9  # a step whose square is rounding, even where f curves sharply
@@ -197,7 +198,8 @@ def newton_step(
     step = substitute(multipliers, xp.where(stepping, to_local(own, frame.skew), pivots.newton))
     stretch = xp.where(xp.abs(own) > FIRST_CAP, own, to_stretch(step, frame.skew, FIRST_CAP))
     moved = xp.clip(stretched(state.r, stretch), low, high)
-    value = f + xp.where(free, sense[:, None] * pivots.slope * pivots.newton, 0).sum(0) / 2
+    within_reach = free & (xp.abs(pivots.newton) < QUADRATIC_REACH)
+    value = f + xp.where(within_reach, sense[:, None] * pivots.slope * pivots.newton, 0).sum(0) / 2
 
     finite = xp.isfinite(f) & (xp.isfinite(step) & (xp.isfinite(pivots.newton) | ~free)).all(0)
     far = (xp.abs(state.r - state.accepted) > SHORT * state.accepted).any(0)

@@ -22,12 +22,11 @@ from statmech_jax.solver.local.step import (
 )
 from statmech_jax.solver.results import free_energy
 from statmech_jax.solver.search.minmax import InnerExtrema
-from statmech_jax.solver.search.starts import followers, latin_hypercubes
+from statmech_jax.solver.search.starts import followers, moderate_positions
 from statmech_jax.solver.states import SAME_F, SURELY
 
 INNER_STEPS = 40
 TRIALS = 8  # of a search of the inner variables, the given position included
-REACH = 2.0  # of their starts: see `starts`
 
 
 @dataclass(frozen=True)
@@ -59,19 +58,25 @@ class InnerSearch:
         r = xp.clip(r, *bounds(self.landscape.frame(r), False))
         first = np.resize(nesting(problem.sense)[1:], TRIALS)
         held = np.arange(size)[:, None] < first
-        slices = np.floor(latin_hypercubes(1, TRIALS - 1, size)[0].T * (TRIALS - 1))
-        spread = np.exp(np.sinh(REACH * ((2 * slices + 1) / (TRIALS - 1) - 1)))
+        spread = moderate_positions(TRIALS - 1, size)
         stays = held | followers(problem)[:, None] | (np.arange(TRIALS) == 0)
         starts = xp.where(stays[..., None], r[:, None], np.pad(spread, ((0, 0), (1, 0)))[..., None])
         starts = xp.where(wanted, starts, np.nan).reshape(size, -1)
         held = xp.asarray(np.repeat(held, points, 1), float)
         known_f = xp.where(np.arange(TRIALS)[:, None] > 0, f, np.nan).ravel()
         config = _config(held, False, xp.tile(r, TRIALS), known_f)
-        last = self._solve(self._repeated(TRIALS, points), starts, config)
+        trials = self._repeated(TRIALS, points)
+        last = self._solve(trials, starts, config)
         # At a bound, the slope says how far f is from a limit, if it has one.
         noise = xp.where(held > 0, 0, xp.abs(last.info.slope) + EPS * last.info.terms).sum(0)
         f = xp.where(last.state.mode == Mode.PROBED, last.state.f, np.nan)
         margin = SURELY * noise + SAME_F * xp.abs(f)
+        if len(levels := nesting(problem.sense)) > 2:
+            # A trial of a middle level is void if the given innermost values do better than its own.
+            is_innermost = (np.arange(size) >= levels[-1])[:, None]
+            mixed = xp.where(is_innermost, xp.tile(r, TRIALS), last.state.accepted)
+            gain = problem.sense[-1] * (f - free_energy(trials, mixed))
+            f = xp.where(np.repeat(first < levels[-1], points) & (gain > margin), np.nan, f)
         shaped = (a.reshape(TRIALS, points) for a in (f, margin))
         return InnerExtrema(*shaped, sense=problem.sense[first, None])
 

@@ -71,7 +71,7 @@ def search_refining(search: Search) -> Survey:
     zero, none = xp.zeros(len(valid), np.int32), xp.zeros(table.status.shape, bool)
     results = lanes_first(no_results(problem, zero))
     found = Equilibria(results, zero, table.of_start(zero), zero)
-    survey = Survey(found, table, zero, none, Audit.before(none))
+    survey = Survey(found, table, zero, none, Audit.before(none), zero)
     changes = _Changes(0 * states.r, 0 * states.r[0], results.f, results.f, results.f)
     first = _Round(
         quadrature=QuadratureLevel(level=zero[0], probe=zero[0]),
@@ -93,11 +93,12 @@ def _play(search: Search, now: _Round) -> _Round:
     table = table.with_status(xp.where(now.wanted, table.status, Status.FAILED))
     fresh = now.open & solving
     # A state that goes on from the level before keeps its checks.
-    audit = select_rows(xp.any(now.resumed, 1), old.audit, Audit.before(now.resumed))
+    goes_on = xp.any(now.resumed, 1)
+    audit = select_rows(goes_on, old.audit, Audit.before(now.resumed))
     best, distinct, audit = search.choose(table, quadrature, fresh, audit)
     best = xp.where(fresh, best, old.best)
     found = search.measure(table.of_start(best), quadrature, now.open)
-    new = Survey(found, table, best, distinct, audit)
+    new = Survey(found, table, best, distinct, audit, xp.where(goes_on, old.arrivals, table.arrivals))
     larger = lambda a, b: xp.where(solving, 0, xp.maximum(a, b))
     changes = jax.tree.map(larger, now.changes, _compare(search.problem, old, new))
     survey = select_rows(fresh, new, old)

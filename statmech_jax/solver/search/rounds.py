@@ -3,7 +3,8 @@
 With w states from N starts, the expected share of the domain in basins not yet seen is
 w(w + 1)/(N(N − 1)) (Boender and Rinnooy Kan, 1987). States count by their free energies, so the
 images of one state under a symmetry count once. Each later round begins with the best state so
-far, and so its equilibrium is that of all rounds.
+far, and so its equilibrium is that of all rounds. Starts that fail tell nothing, so a round in
+which most of them do counts for less.
 """
 
 from dataclasses import replace
@@ -15,11 +16,12 @@ from jaxtyping import Float, Int
 from statmech_jax._jax.arrays import Array, fori_loop, namespace, select_rows
 from statmech_jax.core.options import STARTS
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
-from statmech_jax.solver.states import pick
+from statmech_jax.solver.states import SAME_F, SURELY, State, pick
 
 UNSEEN = 0.005  # the share of the domain at which a search that has several states is settled
 MOST_ROUNDS = 128
 MOST_STATES = int(UNSEEN**0.5 * MOST_ROUNDS * STARTS)  # with more, it could never settle
+LEAST_WEIGHT = 2  # of a round, so that a state which only its declared start reaches is accepted
 WIDEST = (1e-4, 1e4)  # positions: starts further out take longer, and find the same states
 
 
@@ -31,6 +33,7 @@ class Sighting(eqx.Module):
         f: The free energy there.
         margin: A difference from it that means something.
         contested: See `minmax`.
+        weight: For how many starts it counts: two for each that has arrived, and at most all.
         first_f: The free energy that its first start found.
         all_f: That of each distinct state, and NaN for the other starts.
         margins: Their margins.
@@ -42,6 +45,7 @@ class Sighting(eqx.Module):
     f: Float[Array, " points"]
     margin: Float[Array, " points"]
     contested: PerPoint
+    weight: Int[Array, " points"]
     first_f: Float[Array, " points"]
     all_f: Float[Array, "points starts"]
     margins: Float[Array, "points starts"]
@@ -56,11 +60,12 @@ class Sighting(eqx.Module):
         return Sighting(
             r=best.r.T,
             f=xp.where(best.exists, best.f, np.nan),
-            margin=best.margin,
+            margin=_margin(best),
             contested=survey.audit.contested,
+            weight=xp.where(best.exists, xp.clip(2 * survey.arrivals, LEAST_WEIGHT, STARTS), STARTS),
             first_f=xp.where(states.exists[0], states.f[0], np.nan),
             all_f=xp.where(distinct, states.f, np.nan).T,
-            margins=states.margin.T,
+            margins=_margin(states).T,
             low=xp.where(distinct, r, np.inf).min(1).T,
             high=xp.where(distinct, r, 0).max(1).T,
         )
@@ -69,7 +74,7 @@ class Sighting(eqx.Module):
     def is_alone(self) -> PerPoint:
         """Where no state but the equilibrium showed, so that one round is enough."""
         other = abs(self.all_f - self.f[:, None]) > self.margins + self.margin[:, None]
-        return ~other.any(1) & ~self.contested
+        return ~other.any(1) & ~self.contested & (self.weight == STARTS)
 
 
 class Tally(eqx.Module):
@@ -81,6 +86,7 @@ class Tally(eqx.Module):
         seen: The free energies of the states, and then NaN.
         low: The least position of any state.
         high: The greatest.
+        weight: For how many starts the rounds count.
     """
 
     found: Equilibria
@@ -89,6 +95,7 @@ class Tally(eqx.Module):
     low: Float[Array, "points scalars"]
     high: Float[Array, "points scalars"]
     rounds: Int[Array, " points"]
+    weight: Int[Array, " points"]
 
     @staticmethod
     def empty(found: Equilibria, sighting: Sighting) -> "Tally":
@@ -96,7 +103,7 @@ class Tally(eqx.Module):
         xp, count = namespace(found), len(found.status)
         seen = xp.full((count, MOST_STATES + 1), np.nan)
         none = xp.full(sighting.low.shape, np.nan)
-        return Tally(found, sighting, seen, none, none, xp.zeros(count, np.int32))
+        return Tally(found, sighting, seen, none, none, *xp.zeros((2, count), np.int32))
 
     def add(self, sense: np.ndarray, found: Equilibria, sighting: Sighting) -> "Tally":
         """The tally with one more round."""
@@ -117,6 +124,7 @@ class Tally(eqx.Module):
             low=xp.fmin(self.low, sighting.low),
             high=xp.fmax(self.high, sighting.high),
             rounds=self.rounds + 1,
+            weight=self.weight + sighting.weight,
         )
 
     @property
@@ -126,22 +134,28 @@ class Tally(eqx.Module):
         return xp.maximum((~xp.isnan(self.seen)).sum(1), 2 * self.best.contested)
 
     @property
-    def rounds_needed(self) -> Int[Array, " points"]:
-        """After how many rounds in all the search is settled, if it finds no other state."""
+    def rounds_missing(self) -> Int[Array, " points"]:
+        """How many more full rounds settle the search, if they find no other state."""
         xp, w = namespace(self), self.count
-        starts = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
-        return xp.ceil((starts - 1) / (STARTS - 1)).astype(np.int32)
+        needed = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
+        repeated = self.rounds - 1  # the best state, with which a later round begins
+        missing = (needed - self.weight + repeated) / (STARTS - 1)
+        return xp.ceil(missing).clip(0).astype(np.int32)
 
     @property
     def rounds_due(self) -> Int[Array, " points"]:
         """How many more to run. A search that cannot settle within the limit stops at once."""
-        needed = self.rounds_needed
-        return (needed - self.rounds).clip(0) * (needed <= MOST_ROUNDS)
+        return self.rounds_missing * (self.rounds + self.rounds_missing <= MOST_ROUNDS)
 
     @property
     def equilibria(self) -> Equilibria:
         """`found`, and `AMBIGUOUS` where it may not be the equilibrium."""
-        return self.found.ambiguous_where((self.rounds < self.rounds_needed) | self.best.contested)
+        return self.found.ambiguous_where((self.rounds_missing > 0) | self.best.contested)
+
+
+def _margin(state: State) -> Array:
+    """`State.margin`, but such that a large constant in f does not make all states one."""
+    return SURELY * state.f_error + SAME_F * namespace(state).minimum(abs(state.f), 1)
 
 
 def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:

@@ -24,7 +24,7 @@ from statmech_jax.solver.local.plain_newton import PlainState
 from statmech_jax.solver.local.step import Iterate
 from statmech_jax.solver.results import Results, measure
 from statmech_jax.solver.search.inner import InnerSearch
-from statmech_jax.solver.search.minmax import Audit, audited_equilibrium
+from statmech_jax.solver.search.minmax import Audit, Auditor
 from statmech_jax.solver.search.repair import needs_repair, repaired
 from statmech_jax.solver.search.selection import is_undercut, ranking
 from statmech_jax.solver.search.starts import StartQueue, first_start
@@ -88,6 +88,7 @@ class Survey(eqx.Module):
         best: The start that found the equilibrium.
         distinct: A mask with one start for each state.
         audit: The checks of a min–max.
+        arrivals: How many starts have reached a state.
     """
 
     equilibria: Equilibria
@@ -95,6 +96,7 @@ class Survey(eqx.Module):
     best: Int[Array, " points"]
     distinct: Bool[Array, "points starts"]
     audit: Audit
+    arrivals: Int[Array, " points"]
 
 
 @dataclass(frozen=True)
@@ -179,9 +181,8 @@ class Search:
                 best = among(distinct)
                 undercut = is_undercut(sense[0], states, best, inner.free_energy)
                 return best, distinct.T, replace(audit, contested=undercut)
-            best, audit = audited_equilibrium(
-                sense, states, distinct, audit, among, inner.extrema, inner.free_energy
-            )
+            auditor = Auditor(sense, states, distinct, among, inner.extrema, inner.free_energy)
+            best, audit = auditor.equilibrium(audit)
             return best, distinct.T, audit
 
         inputs = table, self.request.points.controls, wanted, audit
@@ -226,4 +227,4 @@ def search_once(search: Search) -> Survey:
     table = search.run(search.empty_table(), CHEAPEST)
     best, distinct, audit = search.choose(table, CHEAPEST, search.valid, Audit.before(table.status))
     found = search.measure(table.of_start(best), CHEAPEST, search.valid)
-    return Survey(found, table, best, distinct, audit)
+    return Survey(found, table, best, distinct, audit, table.arrivals)

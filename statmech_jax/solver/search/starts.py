@@ -102,6 +102,12 @@ def latin_hypercubes(cubes: int, count: int, size: int) -> Float[np.ndarray, "cu
     return (order + random.random_sample(order.shape)) / count
 
 
+def moderate_positions(count: int, size: int) -> Float[np.ndarray, "size count"]:
+    """Positions in the middles of equal slices of each axis, without the far ends."""
+    slices = np.floor(latin_hypercubes(1, count, size)[0].T * count)
+    return np.exp(np.sinh(REACHES[1] * ((2 * slices + 1) / count - 1)))
+
+
 def first_start(
     problem: Problem, params: Values, _: QuadratureLevel, initial: Values, present: Array
 ) -> PerScalar:
