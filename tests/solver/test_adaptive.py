@@ -136,3 +136,16 @@ def test_samples_of_f_lead_a_later_round_into_a_narrow_deep_well():
 
     sol = sm.solve(wells, angle=np.linspace(0, 6, 20))
     assert_allclose(np.hypot(sol["x"], sol["y"]), 2, atol=0.05)
+
+
+def test_a_large_constant_in_f_does_not_make_the_wells_one_state():
+    p = jnp.array(
+        [0.125, -0.192493, -0.400883, 0.709887, 0.24159, -0.768316, 0.308132, -0.035569, 0]
+    )
+    sol = sm.solve(sm.model(x=sm.Min())(lambda x: 1e9 + jnp.polyval(p, x)))
+    assert_allclose(sol["x"], 0.802491128, atol=1e-9)
+
+
+def test_a_flat_maximum_is_no_state():
+    with pytest.warns(sm.ConvergenceWarning):
+        assert sm.solve(sm.model(x=sm.Min())(lambda x: -(x**4))).status == sm.Status.FAILED

@@ -95,3 +95,10 @@ def test_the_binary_perceptron_generalises_perfectly_above_its_transition():
     assert_array_equal(sol["q"][1:], 1)
     assert_array_equal(sol["r"][1:], np.inf)
     assert_allclose(sol.free_energy[1:], 0, atol=1e-12)
+
+
+def test_a_tiny_penalty_keeps_a_saturating_state_finite():
+    model = sm.model(x=sm.Min(0))(lambda x, penalty: 1 - jnp.tanh(x) + penalty * x**2 / 2)
+    with pytest.warns(sm.ConvergenceWarning):
+        sol = sm.solve(model, penalty=1e-14)
+    assert abs(sol["x"] - 15.44268) < sol.error < 0.1

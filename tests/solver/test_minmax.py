@@ -173,3 +173,71 @@ def test_a_field_that_diverges_as_its_partner_nears_an_end_is_not_given_a_finite
         warnings.simplefilter("ignore", sm.ConvergenceWarning)
         sol = sm.solve(dragged)
     assert not (sol.converged and np.isfinite(sol["r"]))
+
+
+@pytest.mark.parametrize(
+    ("y", "inner", "tilt", "coupling"),
+    [
+        (sm.Max(), lambda y: -((y**2 - 1) ** 2), 0.7, 1.9),
+        (sm.Max(-1, 1), lambda y: y**2 / 2, 0.3, 1.8),
+    ],
+    ids=["wells", "ends"],
+)
+def test_a_crossing_that_attracts_no_start_is_not_passed_over(y, inner, tilt, coupling):
+    """The kink at x = 0 lies below the smooth minimum near x = 0.7."""
+    f = lambda x, y: (x**2 - 1) ** 2 - tilt * x + coupling * x * y + inner(y)
+    with pytest.warns(sm.ConvergenceWarning):
+        assert sm.solve(sm.model(x=sm.Min(), y=y)(f)).status == sm.Status.AMBIGUOUS
+
+
+def test_a_worse_innermost_minimum_does_not_beat_a_middle_variable():
+    @sm.model(x=sm.Min(), y=sm.Max(), z=sm.Min())
+    def three(x, y, z, a):
+        return (x - a) ** 2 / 2 + x * y - y**2 / 2 + 0.2 * y * z + (z**2 - 1) ** 2
+
+    sol = sm.solve(three, a=2.0)
+    z = brentq(lambda z: 0.2 * (1 + 0.1 * z) + 4 * z * (z**2 - 1), -2, -0.7, xtol=1e-15)
+    assert sol.status == sm.Status.OK
+    assert_allclose([sol["y"], sol["z"]], [1 + 0.1 * z, z], rtol=1e-10)
+
+
+def test_one_start_that_arrives_among_failures_does_not_end_the_search():
+    @sm.model(x=sm.Min(), y=sm.Min(), mu=sm.Max())
+    def on_a_circle(x, y, mu):
+        return -(x**4 + y**4) - 0.15 * x + mu * (x**2 + y**2 - 1)
+
+    sol = sm.solve(on_a_circle)
+    assert sol.converged
+    assert_allclose([sol["x"], sol.free_energy], [1, -1.15], rtol=1e-10)
+
+
+def test_more_inequalities_than_can_be_active():
+    @sm.model(x=sm.Min(), mu=sm.Max(0, shape=2))
+    def projection(x, mu, p):
+        return (x - p) ** 2 / 2 + mu[0] * (x - 1) + mu[1] * (-1 - x)
+
+    sol = sm.solve(projection, p=[0.5, 2, -5])
+    assert sol.converged.all()
+    assert_allclose(sol["x"], [0.5, 1, -1], rtol=1e-10)
+    assert_allclose(sol["mu"], [[0, 0], [1, 0], [0, 4]], rtol=1e-10)
+
+
+def test_cold_lattice_gases_keep_a_state_that_is_full_in_one_and_empty_in_the_other():
+    @sm.model(n=sm.Min(0, 1, shape=2), nh=sm.Max(shape=2), h=sm.Control(shape=2))
+    def gases(n, nh, h, T=0.005):
+        return -n @ n / 2 - h @ n + n @ nh - T * jax.nn.softplus(nh / T).sum()
+
+    sol = sm.solve(gases, h=[[-0.7, -0.4], [-0.4, -0.7]])
+    assert sol.converged.all()
+    assert_allclose(sol["nh"], [[-0.7, 0.6], [0.6, -0.7]], rtol=1e-10)
+
+
+def test_a_saturated_field_that_is_out_of_reach_is_not_called_critical():
+    @sm.model(m=sm.Min(-1, 1), mh=sm.Max())
+    def overflowing(m, mh, beta):
+        return -beta * (m**2 / 2 + 0.1 * m) + m * mh - jnp.log(2 * jnp.cosh(mh))
+
+    with pytest.warns(sm.ConvergenceWarning):
+        sol = sm.solve(overflowing, beta=[100, 500, 1e7])
+    assert_array_equal(sol.status, [sm.Status.BOUNDARY, sm.Status.INEXACT, sm.Status.INEXACT])
+    assert_allclose(sol["mh"][0], 110, rtol=1e-10)

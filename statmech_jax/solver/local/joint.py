@@ -29,6 +29,7 @@ BESIDE_END = 1e-6  # an `end_distance` within which a variable may leap to the e
 # A step past an end, as a share of the domain, that rounding explains, and one that the others'
 # steps may explain while they are still long.
 NEGLIGIBLE, PASSING = 16 * EPS, 1e-8
+TRACE = 1e-9  # a curvature, over the couplings, that only decides what they leave open
 GIVEN_UP = -1
 
 
@@ -104,7 +105,7 @@ def joint_step(
     """Move the lanes that step, and read the probes of the others."""
     xp, free, stepping = namespace(now), now.held == 0, now.probes == 0
     gradient, hessian = xp.asarray(expansion.gradient), among(free, expansion.hessian, sense)
-    step = solve_pivoted(hessian, xp.where(free, -gradient, 0))
+    step, blocked = _step_to_first_end(sense, hessian, xp.where(free, gradient, 0), frame, ~leaps)
     finite = xp.isfinite(expansion.f) & xp.isfinite(step).all(0)
 
     # A variable that rounding alone takes past its end stays there, but its equation still counts.
@@ -116,6 +117,11 @@ def joint_step(
     cap = xp.where(leaps, xp.maximum(FIRST_CAP, BESIDE_END / frame.end_distance), FIRST_CAP)
     moved = stretched(now.r, to_stretch(step, frame.skew, cap))
     moved = xp.where(stopped.any(0), now.r, xp.clip(moved, frame.limit_low, frame.limit_high))
+    stopped |= blocked & stepping
+    side = xp.where(blocked, xp.sign(step), side)
+    moved = xp.where(
+        blocked & stepping, xp.where(step < 0, frame.limit_low, frame.limit_high), moved
+    )
     released = stepping & small & (sense[:, None] * gradient * now.held > 0)
     converged = stepping & finite & small & ~(stopped | released).any(0)
 
@@ -145,6 +151,25 @@ def joint_step(
         hessian=xp.where(stepping, hessian, now.hessian),
     )
     return select(now.is_busy, after, now)
+
+
+def _step_to_first_end(
+    sense: np.ndarray, hessian: Square, gradient: PerScalar, frame: Frame, wanted: Array
+) -> tuple[PerScalar, Bool[Array, "scalars lanes"]]:
+    """Newton's step, cut short where it takes the multiplier of an inequality to its end.
+
+    Such a multiplier has an end and no curvature. With more of them than can be active, the Hessian
+    is singular, and a trace of curvature turns the step along the direction that is left open.
+    """
+    xp, identity = namespace(hessian, gradient), np.eye(len(gradient))[..., None]
+    is_linear = wanted & ((hessian * identity).sum(1) == 0)
+    is_multiplier = is_linear & (frame.has_finite_end(-1) | frame.has_finite_end(1))
+    trace = TRACE * sense[:, None] * xp.abs(hessian).max(1) * frame.end_distance
+    step = solve_pivoted(hessian + identity * xp.where(is_multiplier, trace, 0), -gradient)
+    reach = xp.abs(step) * xp.where(step > 0, frame.skew, 1 - frame.skew)  # 1 at the end
+    reach = xp.where(is_multiplier & frame.has_finite_end(step), reach, 0)
+    farthest = xp.maximum(reach.max(0), 1)
+    return step / farthest, reach == farthest
 
 
 def _on_limit(r: PerScalar, frame: Frame) -> PerScalar:

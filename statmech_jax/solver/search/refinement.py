@@ -98,7 +98,9 @@ def _play(search: Search, now: _Round) -> _Round:
     best, distinct, audit = search.choose(table, quadrature, fresh, audit)
     best = xp.where(fresh, best, old.best)
     found = search.measure(table.of_start(best), quadrature, now.open)
-    new = Survey(found, table, best, distinct, audit, xp.where(goes_on, old.arrivals, table.arrivals))
+    new = Survey(
+        found, table, best, distinct, audit, xp.where(goes_on, old.arrivals, table.arrivals)
+    )
     larger = lambda a, b: xp.where(solving, 0, xp.maximum(a, b))
     changes = jax.tree.map(larger, now.changes, _compare(search.problem, old, new))
     survey = select_rows(fresh, new, old)

@@ -4,7 +4,7 @@ With w states from N starts, the expected share of the domain in basins not yet 
 w(w + 1)/(N(N − 1)) (Boender and Rinnooy Kan, 1987). States count by their free energies, so the
 images of one state under a symmetry count once. Each later round begins with the best state so
 far, and so its equilibrium is that of all rounds. Starts that fail tell nothing, so a round in
-which most of them do counts for less.
+which most of them do counts only those that arrive.
 """
 
 from dataclasses import replace
@@ -21,7 +21,7 @@ from statmech_jax.solver.states import SAME_F, SURELY, State, pick
 UNSEEN = 0.005  # the share of the domain at which a search that has several states is settled
 MOST_ROUNDS = 128
 MOST_STATES = int(UNSEEN**0.5 * MOST_ROUNDS * STARTS)  # with more, it could never settle
-LEAST_WEIGHT = 2  # of a round, so that a state which only its declared start reaches is accepted
+LEAST_WEIGHT = 3  # of a round, so that a state which only its declared start reaches is accepted
 WIDEST = (1e-4, 1e4)  # positions: starts further out take longer, and find the same states
 
 
@@ -33,7 +33,7 @@ class Sighting(eqx.Module):
         f: The free energy there.
         margin: A difference from it that means something.
         contested: See `minmax`.
-        weight: For how many starts it counts: two for each that has arrived, and at most all.
+        weight: For how many starts it counts.
         first_f: The free energy that its first start found.
         all_f: That of each distinct state, and NaN for the other starts.
         margins: Their margins.
@@ -57,12 +57,13 @@ class Sighting(eqx.Module):
         """The sighting of a round."""
         xp, states, best = namespace(survey), survey.table.states, survey.equilibria.state.states
         r, distinct = xp.clip(states.r, *WIDEST), survey.distinct.T
+        is_thin = best.exists & (2 * survey.arrivals < STARTS)
         return Sighting(
             r=best.r.T,
             f=xp.where(best.exists, best.f, np.nan),
             margin=_margin(best),
             contested=survey.audit.contested,
-            weight=xp.where(best.exists, xp.clip(2 * survey.arrivals, LEAST_WEIGHT, STARTS), STARTS),
+            weight=xp.where(is_thin, xp.maximum(survey.arrivals, LEAST_WEIGHT), STARTS),
             first_f=xp.where(states.exists[0], states.f[0], np.nan),
             all_f=xp.where(distinct, states.f, np.nan).T,
             margins=_margin(states).T,
@@ -135,12 +136,11 @@ class Tally(eqx.Module):
 
     @property
     def rounds_missing(self) -> Int[Array, " points"]:
-        """How many more full rounds settle the search, if they find no other state."""
+        """How many more rounds like the others settle the search, if they find no other state."""
         xp, w = namespace(self), self.count
         needed = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
-        repeated = self.rounds - 1  # the best state, with which a later round begins
-        missing = (needed - self.weight + repeated) / (STARTS - 1)
-        return xp.ceil(missing).clip(0).astype(np.int32)
+        fresh = self.weight - self.rounds  # a later round begins with the best state
+        return xp.ceil((needed - 1 - fresh) * self.rounds / fresh).clip(0).astype(np.int32)
 
     @property
     def rounds_due(self) -> Int[Array, " points"]:
