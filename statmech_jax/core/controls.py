@@ -2,35 +2,54 @@
 
 import math
 import operator
+import sys
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from statmech_jax._jax.arrays import is_traced
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.model import Model
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.problem import Values, value_of
 
 
 def as_float(name: str, value: Any) -> Any:
-    """`value` as a float64 array: of NumPy, unless it is traced."""
+    """`value` as a float64 array: of NumPy, unless it is traced. What is masked or NA is NaN."""
     if isinstance(value, float):
         return np.asarray(value)
-    traced = isinstance(value, Tracer) or (isinstance(value, list | tuple) and is_traced(value))
+    is_list = isinstance(value, list | tuple)
+    kinds = set(map(type, jax.tree.leaves(value))) if is_list else {type(value)}
+    has = lambda wanted: any(issubclass(kind, wanted) for kind in kinds)
     try:
-        if np.ma.isMaskedArray(value):
-            value = np.ma.filled(value.astype(np.float64), np.nan)
-        array = jnp.asarray(value) if traced else np.asarray(value)
+        filled = jax.tree.map(_unmasked, value) if has(np.ma.MaskedArray) else value
+        array = jnp.asarray(filled) if has(Tracer) else np.asarray(filled)
+        if array.dtype.kind == "O":
+            array = nan_for(loaded("pandas.api.typing", "NAType"), array)
         # Objects are Python's huge integers and fractions; "V" is bfloat16.
         if array.dtype.kind in "fiubV" or (array.dtype.kind == "O" and None not in np.ravel(array)):
             return array.astype(np.float64, copy=False)
     except (TypeError, ValueError):
         pass
     raise TypeError(f"{name} = {value!r} must be a real number, or a list or an array of them.")
+
+
+def nan_for(kinds: tuple[type, ...], cells: Any) -> np.ndarray:
+    """An array of objects, with NaN for those of these kinds."""
+    return np.where(np.vectorize(lambda c: isinstance(c, kinds), [bool])(cells), np.nan, cells)
+
+
+def loaded(module: str, *names: str) -> tuple[Any, ...]:
+    """Classes of a module, if it is imported. Until then, nothing can be one of them."""
+    found = (getattr(sys.modules.get(module), name, None) for name in names)
+    return tuple(filter(None, found))
+
+
+def _unmasked(value: Any) -> Any:
+    return np.ma.filled(value.astype(np.float64), np.nan) if np.ma.isMaskedArray(value) else value
 
 
 def as_integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
@@ -45,9 +64,9 @@ def as_integer(name: str, value: Any, least: int, most: float = math.inf) -> int
     return number
 
 
-def check_names(model: Model, names: Mapping[str, Any] | list[str] | tuple[str, ...]) -> None:
-    """Refuse a name that is not one of the model's controls."""
-    for name in names:
+def as_controls(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` by the model's own spelling. A name that is not one of its controls is refused."""
+    for name in respelt(given, [*model.controls, *model.variables]):
         if name in model.controls:
             continue
         if name in (model.reparametrization.state if model.reparametrization else model.variables):
@@ -56,18 +75,25 @@ def check_names(model: Model, names: Mapping[str, Any] | list[str] | tuple[str, 
                 f"options=sm.Options(initial={{{name!r}: ...}})."
             )
         raise TypeError(f"{model.name} has no control {name!r}. {suggest(name, model.controls)}")
+    return respelt(given, model.controls)
 
 
 def complete(model: Model, given: Mapping[str, Any]) -> Values:
     """Every control of the model as a float64 array, with defaults filled in."""
-    check_names(model, given)
-    values = {**model.defaults, **given}
+    values = every_control(model, given)
+    return {name: as_float(name, values[name]) for name in model.controls}
+
+
+def every_control(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The controls as they are given, and then the defaults of the others."""
+    values = as_controls(model, given)
+    values |= {name: value for name, value in model.defaults.items() if name not in values}
     if missing := [name for name in model.controls if name not in values]:
         raise TypeError(
             f"{model.name} is missing the control{'s' * (len(missing) > 1)} "
             f"{', '.join(map(repr, missing))}: pass {missing[0]}=..."
         )
-    return {name: as_float(name, values[name]) for name in model.controls}
+    return values
 
 
 def grid_shape(values: Values, dims: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:

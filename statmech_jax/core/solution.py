@@ -1,6 +1,6 @@
 """The answer of a solve."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import singledispatch
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from statmech_jax.core.names import suggest
+from statmech_jax.core.labels import Labels
+from statmech_jax.core.names import spelt, suggest
 
 if TYPE_CHECKING:
     import xarray
@@ -70,6 +71,8 @@ class Solution:
     _values: dict[str, Any]
     _results: tuple[str, ...] = field(metadata={"static": True})
     _controls: tuple[str, ...] = field(metadata={"static": True})
+    _labels: Labels | None = field(default=None, kw_only=True, metadata={"static": True})
+    _places: Any = field(default=None, kw_only=True)
 
     @property
     def converged(self) -> Array:
@@ -81,12 +84,12 @@ class Solution:
         return self._results + self._controls
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values
+        return spelt(name, self._values) in self._values
 
     def __getitem__(self, name: str) -> Array:
         if name in ("free_energy", "status", "error"):
             return getattr(self, name)
-        if name not in self._values:
+        if (name := spelt(name, self._values)) not in self._values:
             raise KeyError(f"The solution has no {name!r}. {suggest(name, self.keys())}")
         value, shape = self._values[name], self.status.shape
         if isinstance(value, np.ndarray):
@@ -101,27 +104,17 @@ class Solution:
         return draw(self, *args, **kwargs)
 
     def to_xarray(self) -> "xarray.Dataset":
-        """The solution as a Dataset. A control that varies along one axis alone names that axis."""
-        import xarray
+        """The solution as a Dataset, with the dimensions and coordinates of labelled controls.
 
-        shape = self.status.shape
-        dims = [f"dim_{axis}" for axis in range(len(shape))]
-        varying = {
-            name: _varying_axes(np.asarray(self[name]), len(shape)) for name in self._controls
-        }
-        for name, axes in reversed(varying.items()):
-            if len(axes) == 1 and self[name].shape == shape:
-                dims[axes[0]] = name
+        Any other axis is named after a control that varies along it alone.
+        """
+        from statmech_jax.core.dataset import as_dataset
 
-        def labelled(name: str) -> tuple[list[str], np.ndarray]:
-            value = np.asarray(self[name])
-            axes = varying.get(name, range(len(shape)))
-            own = [f"{name}_{axis}" for axis in range(value.ndim - len(shape))]
-            index = tuple(slice(None) if axis in axes else 0 for axis in range(len(shape)))
-            return [dims[axis] for axis in axes] + own, value[index]
-
-        data = {n: labelled(n) for n in (*self._results, "free_energy", "status", "error")}
-        dataset = xarray.Dataset(data, coords={name: labelled(name) for name in self._controls})
+        results, controls = (
+            {name: np.asarray(self[name]) for name in names}
+            for names in ((*self._results, "free_energy", "status", "error"), self._controls)
+        )
+        dataset = as_dataset(results, controls, self.status.ndim, self._labels, self._places)
         dataset["status"].attrs.update(
             flag_values=[int(s) for s in Status], flag_meanings=" ".join(s.name for s in Status)
         )
@@ -143,16 +136,9 @@ class Solution:
         return "\n".join((f"Solution, {head}", *rows))
 
 
-def _varying_axes(value: np.ndarray, ndim: int) -> list[int]:
-    """The leading axes along which `value` changes. An empty array counts as changing."""
-    return [
-        axis
-        for axis in range(ndim)
-        if value.size == 0
-        or not np.array_equal(
-            value, np.broadcast_to(value.take([0], axis), value.shape), equal_nan=True
-        )
-    ]
+def labelled(solution: Solution, labels: Labels) -> Solution:
+    """`solution` with labels on its last axes."""
+    return replace(solution, _labels=labels, _places=labels.places(solution.status.shape))
 
 
 def _summary(value: Array) -> str:

@@ -1,19 +1,22 @@
 """The checks that `branches` and `phase_diagram` make of their arguments."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
-from statmech_jax.core.controls import as_float, check_names, complete, why_invalid
+from statmech_jax.core.controls import as_controls, as_float, why_invalid
+from statmech_jax.core.labels import align
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Values, trace
 from statmech_jax.phases.branches.seeds import Seed, fit_potential, search
 from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
+from statmech_jax.solver.inputs import arguments_of, split
 
 POINTS, POINTS_WITH_AVERAGES, PLANE_POINTS = 48, 20, 6  # searched along each range
 OFFSET = 0.43217  # of the grid, in cells
@@ -31,9 +34,11 @@ def open_potential(
             "outside, and use Transition.at for a value that is batched and differentiable."
         )
     options = with_defaults(options, model.options)
-    check_names(model, list(ranges))
+    ranges, controls = as_controls(model, ranges), as_controls(model, controls)
     limits = {name: _limits(model, name, given, controls) for name, given in ranges.items()}
-    params = complete(model, controls | {name: ends[0] for name, ends in limits.items()})
+    lowest = controls | {name: ends[0] for name, ends in limits.items()}
+    params, initial = split(problem, align(arguments_of(problem, lowest, options.initial)))
+    options = replace(options, initial=initial or None)
     for name, value in params.items():
         if value.shape != model.controls[name].dims:
             raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from statmech_jax.core.names import by_name
 from statmech_jax.core.solution import Solution
 from statmech_jax.phases.branches.equilibrium import Event, Kind, is_inexact
 from statmech_jax.phases.continuation.potential import Potential
@@ -46,10 +47,8 @@ class Transition:
         pairs = {
             n: (np.asarray(below[n]), np.asarray(above[n])) for n in self._potential.problem.results
         }
-        return {
-            n: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
-            for n, (a, b) in pairs.items()
-        }
+        change = lambda a, b: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
+        return by_name({name: change(*pair) for name, pair in pairs.items()})
 
     def at(self, /, **controls: Any) -> Array:
         """The value of this transition at other values of the other controls.
@@ -58,7 +57,7 @@ class Transition:
         The result composes with `jit`, `vmap` and derivatives of any order.
 
         Args:
-            **controls: Numbers, lists or arrays, which broadcast as in NumPy.
+            **controls: Numbers, lists or arrays, which broadcast as in `sm.solve`.
 
         Returns:
             An array that is NaN where the transition has ceased to exist on the way: from a

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from statmech_jax.core.names import spelt
 from statmech_jax.core.solution import draw
 from statmech_jax.phases.branches.branch import Branch
 from statmech_jax.phases.diagram import Diagram
@@ -34,7 +35,7 @@ def _draw(
     legend: bool = True,
     **style: Any,
 ) -> Any:
-    x, example = x or diagram.control, diagram.branches[0]
+    x, example = spelt(x or diagram.control, [diagram.control]), diagram.branches[0]
     series(example, (*names, x))  # a misspelt name must not leave an empty figure
     ax = axes(ax)
     colours, keys = _branches(ax, diagram.branches, names, x, style)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from statmech_jax.core.names import spelt
 from statmech_jax.core.solution import draw
 from statmech_jax.phases.plane.diagram import PhaseDiagram
 from statmech_jax.plot.solution import colour_map
@@ -30,6 +31,7 @@ def _draw(
     legend: bool = True,
     **style: Any,
 ) -> Any:
+    x = spelt(x, diagram.limits.keys())
     if x is not None and x not in diagram.limits:
         raise ValueError(
             f"x = {x!r} must be one of the plane's controls: {', '.join(diagram.limits)}."

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from statmech_jax.core.names import spelt
 from statmech_jax.core.solution import Solution, Status, draw
 from statmech_jax.plot.style import add_legend, axes, is_logarithmic, series, symbol, title, values
 
@@ -36,6 +37,7 @@ def _draw(
         if not along[widest]:
             raise ValueError("No scalar control varies: name what goes across, as in x='m'.")
         x = along[widest][0]
+    x = spelt(x, controls)
     across = grid(values(solution, x))
     curves = {label: grid(array) for label, array in series(solution, names).items()}
     doubtful = grid(np.isin(solution.status, (Status.INEXACT, Status.AMBIGUOUS)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import spelt, suggest
 from statmech_jax.core.solution import Solution
 
 INK = "#222222"
@@ -42,7 +42,7 @@ def symbol(name: str) -> str:
 def values(solution: Solution, name: str) -> np.ndarray:
     """`solution[name]`, with infinite values as gaps."""
     known = [*solution.keys(), "free_energy", "error"]
-    if name not in known:
+    if spelt(name, known) not in known:
         raise ValueError(f"There is no {name!r} to draw. {suggest(name, known)}")
     array = np.asarray(solution[name], float)
     return np.where(np.isfinite(array), array, np.nan)

@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace
 from statmech_jax._jax.blocks import pad_rows, take_rows
-from statmech_jax.core.controls import as_float, complete, grid_shape
+from statmech_jax.core.controls import every_control, grid_shape
+from statmech_jax.core.labels import Aligned, Argument, Labels, align
 from statmech_jax.core.model import Model
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import MAX_STEPS, Options, adapts, count_starts, with_defaults
 from statmech_jax.core.problem import Problem, Values, trace
 
@@ -74,21 +75,21 @@ class Call:
     request: Request
     starts: int
     shape: tuple[int, ...]
+    labels: Labels | None
 
 
 def prepare(model: Model, options: Options | None, controls: Mapping[str, object]) -> Call:
     """Check a call."""
     problem, closed = trace(model)
     options = with_defaults(options, model.options)
-    values, initial = complete(model, controls), _initial(problem, options.initial or {})
-    dims = {name: control.dims for name, control in model.controls.items()}
-    dims |= {f"initial {n}": problem.dims[n] for n in initial}
-    shape = grid_shape(values | {f"initial {n}": v for n, v in initial.items()}, dims)
+    aligned = align(arguments_of(problem, controls, options.initial))
+    values, initial = split(problem, aligned)
+    dims, shape = problem.dims, shape_of(problem, values, initial)
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
     count, starts = math.prod(shape), count_starts(options)
     points = Points(
         controls={n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared},
-        initial={n: flattened(v, shape, problem.dims[n]) for n, v in initial.items()},
+        initial={n: flattened(v, shape, dims[n]) for n, v in initial.items()},
         present=np.ones(count, bool),
         drawn=np.broadcast_to(np.nan, (count, starts, problem.size)) if adapts(options) else None,
     )
@@ -99,7 +100,36 @@ def prepare(model: Model, options: Options | None, controls: Mapping[str, object
         max_steps=np.asarray(options.max_steps or MAX_STEPS, float),
         refine_all=np.asarray(False),
     )
-    return Call(problem, values, request, starts, shape)
+    return Call(problem, values, request, starts, shape, aligned.labels)
+
+
+def arguments_of(
+    problem: Problem, controls: Mapping[str, object], initial: Mapping[str, object] | None = None
+) -> dict[str, Argument]:
+    """Every control, and the values of `initial=`, with their names checked, to be aligned."""
+    given = every_control(problem.model, controls)
+    arguments = {name: Argument(name, value, problem.dims[name]) for name, value in given.items()}
+    for name, value in respelt(initial or {}, problem.state).items():
+        if name not in problem.state:
+            raise TypeError(
+                f"initial has {name!r}, which is no order parameter of {problem.model.name}. "
+                f"{suggest(name, problem.state)}"
+            )
+        arguments[_key(name)] = Argument(name, value, problem.dims[name])
+    return arguments
+
+
+def split(problem: Problem, aligned: Aligned) -> tuple[Values, Values]:
+    """The aligned `arguments_of` a call, as its controls and its checked `initial=`."""
+    values = aligned.values
+    initial = {n: _initial(problem, n, values[_key(n)]) for n in problem.state if _key(n) in values}
+    return {name: values[name] for name in problem.model.controls}, initial
+
+
+def shape_of(problem: Problem, controls: Values, initial: Values) -> tuple[int, ...]:
+    """The shape of the grid that controls and starting values form."""
+    dims = problem.dims | {_key(name): problem.dims[name] for name in initial}
+    return grid_shape(controls | {_key(name): value for name, value in initial.items()}, dims)
 
 
 def flattened(value: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> Array:
@@ -107,31 +137,27 @@ def flattened(value: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> Ar
     return namespace(value).broadcast_to(value, shape + dims).reshape(math.prod(shape), *dims)
 
 
-def _initial(problem: Problem, given: Mapping[str, object]) -> Values:
-    """`initial=` as checked arrays. A NaN in it stands for the usual start."""
-    initial = {}
-    for name, value in given.items():
-        if name not in problem.state:
-            raise TypeError(
-                f"initial has {name!r}, which is no order parameter of {problem.model.name}. "
-                f"{suggest(name, problem.state)}"
+def _key(name: str) -> str:
+    return f"initial {name}"
+
+
+def _initial(problem: Problem, name: str, value: Array) -> Array:
+    """One entry of `initial=`, checked. A NaN in it stands for the usual start."""
+    if not value.ndim:
+        value = value + np.zeros(problem.dims[name])
+    value = np.asarray(value) if isinstance(value, np.generic) else value
+    if problem.model.reparametrization or is_traced(value):
+        return value
+    declared = problem.variables[name]
+    lower, upper = (
+        default if callable(end) or is_traced(end) else np.asarray(end)
+        for end, default in ((declared.lower, -np.inf), (declared.upper, np.inf))
+    )
+    if value.shape[value.ndim - len(declared.dims) :] == declared.dims:
+        outside = np.less(value, lower) | np.greater(value, upper)
+        if outside.any():
+            raise ValueError(
+                f"initial {name} = {np.asarray(value)[outside][0]} is outside its range "
+                f"[{lower}, {upper}]."
             )
-        value = as_float(f"initial {name}", value)
-        if not value.ndim:
-            value = value + np.zeros(problem.dims[name])
-        initial[name] = np.asarray(value) if isinstance(value, np.generic) else value
-        if problem.model.reparametrization or is_traced(value):
-            continue
-        declared = problem.variables[name]
-        lower, upper = (
-            default if callable(end) or is_traced(end) else np.asarray(end)
-            for end, default in ((declared.lower, -np.inf), (declared.upper, np.inf))
-        )
-        if value.shape[value.ndim - len(declared.dims) :] == declared.dims:
-            outside = np.less(value, lower) | np.greater(value, upper)
-            if outside.any():
-                raise ValueError(
-                    f"initial {name} = {np.asarray(value)[outside][0]} is outside its range "
-                    f"[{lower}, {upper}]."
-                )
-    return initial
+    return value

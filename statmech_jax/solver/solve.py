@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
-from statmech_jax.core.solution import Solution
+from statmech_jax.core.solution import Solution, labelled
 from statmech_jax.solver.drivers.choice import should_fuse
 from statmech_jax.solver.drivers.concrete import locate_now
 from statmech_jax.solver.drivers.traced import locate_traced
@@ -32,11 +32,12 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
     Args:
         model: The free energy.
         options: Settings, such as `Options(initial={"m": 0.9})` for a local solve.
-        **controls: Numbers, lists or arrays, which broadcast as in NumPy.
+        **controls: Numbers, lists or arrays, which broadcast as in NumPy. Those of xarray and
+            pandas align and broadcast by their labels.
 
     Raises:
         TypeError: A control is missing or unknown.
-        ValueError: The shapes do not broadcast, or no point is valid.
+        ValueError: The shapes do not broadcast, the labels do not align, or no point is valid.
 
     Warns:
         ConvergenceWarning: Some points are `FAILED`, `INEXACT` or `AMBIGUOUS`. Not inside `jit`.
@@ -91,7 +92,8 @@ def assemble(call: Call, found: Equilibria) -> Solution:
     fields = [shown.pop("free_energy"), shaped(found.status), shaped(found.results.error)]
     f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
     shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
-    return Solution(f, status, error, shown, problem.results, tuple(model.controls))
+    solution = Solution(f, status, error, shown, problem.results, tuple(model.controls))
+    return solution if call.labels is None else labelled(solution, call.labels)
 
 
 def _echo(value: Array, dims: tuple[int, ...], shape: tuple[int, ...]) -> Array:

@@ -11,9 +11,11 @@ import numpy as np
 
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
+from statmech_jax.core.names import by_name
 from statmech_jax.core.options import Options
-from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
-from statmech_jax.studies.measurements import Measurements, Trial, make_measurements
+from statmech_jax.core.solution import ConvergenceWarning, Solution, Status, labelled
+from statmech_jax.studies.fit_inputs import make_measurements
+from statmech_jax.studies.measurements import Measurements, Trial
 
 if TYPE_CHECKING:
     import optax
@@ -80,7 +82,8 @@ def fit(
     Args:
         model: The model.
         data: Measured values by result, in the broadcast shape of `fixed`; leading axes are
-            repeats. NaN, `None` and masked entries are missing, and are skipped.
+            repeats. NaN, NA, `None` and masked entries are missing, and are skipped. Arrays of
+            xarray and pandas align by their labels, here and in the other arguments.
         free: The controls to fit, each with its starting value.
         fixed: The other controls, as for `solve`.
         sigma: The standard deviation of the data: a number, an array, or a dict of them by
@@ -150,9 +153,10 @@ def fit(
     if notes:
         category = UserWarning if converged else ConvergenceWarning
         warnings.warn(f"Fit of {model.name}: {' '.join(notes)}", category, stacklevel=2)
+    typed, labels = list(dict(free)), measured.labels
     return Fit(
-        values=_plain(measured.unflatten(best.theta)),
-        errors=_plain(errors),
+        values=by_name(_plain(measured.unflatten(best.theta)), typed),
+        errors=by_name(_plain(errors), typed),
         converged=converged,
         covariance=covariance,
         chi2=best.chi2,
@@ -161,7 +165,7 @@ def fit(
         undetermined=undetermined,
         notes=notes,
         steps=steps,
-        solution=best.solution,
+        solution=best.solution if labels is None else labelled(best.solution, labels),
     )
 
 

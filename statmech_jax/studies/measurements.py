@@ -1,4 +1,4 @@
-"""The data of a fit and its free controls, checked, as a vector of residuals of a vector."""
+"""The data of a fit and its free controls, as a vector of residuals of a vector."""
 
 import math
 from collections.abc import Mapping
@@ -8,17 +8,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from statmech_jax._jax.arrays import is_traced
-from statmech_jax.core.controls import as_float, check_names, complete, grid_shape
+from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.domains import arguments
+from statmech_jax.core.labels import Labels
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
-from statmech_jax.core.problem import trace, value_of
+from statmech_jax.core.problem import value_of
 from statmech_jax.core.solution import Solution
 from statmech_jax.solver.solve import solve_quietly
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.grid import Arrays
-from statmech_jax.studies.layout import require_result, result_shapes
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ class Measurements:
     Attributes:
         start: The free controls' first values.
         skipped: How many data are missing.
+        labels: Those of the grid of the fixed controls.
     """
 
     model: Model
@@ -73,6 +73,7 @@ class Measurements:
     fixed: Arrays
     curves: dict[str, Curve]
     skipped: int
+    labels: Labels | None
 
     def flatten(self, values: Mapping[str, Any]) -> np.ndarray:
         """Values of the free controls as one vector."""
@@ -133,80 +134,3 @@ class Measurements:
 
         lower = self.flatten({name: end(name, "lower", 1) for name in self.start})
         return lower, self.flatten({name: end(name, "upper", -1) for name in self.start})
-
-
-def make_measurements(
-    model: Model, data: Any, free: Any, fixed: Any, sigma: Any, options: Options | None
-) -> Measurements:
-    """Check the arguments of `fit`, and drop the data that are missing."""
-    problem, closed = trace(model)
-    for name, value, example in (("data", data, "{'m': values}"), ("free", free, "{'J': 1.0}")):
-        if not isinstance(value, Mapping) or not value:
-            raise TypeError(f"{name} must map at least one name to values, as in {example}.")
-    if not isinstance(fixed, Mapping):
-        raise TypeError("fixed must map controls to values, as in {'T': temperatures}.")
-    if closed or is_traced([dict(data), dict(free), dict(fixed)]):
-        raise TypeError("fit cannot run under jit, grad or vmap.")
-    check_names(model, free)
-    if both := [name for name in free if name in fixed]:
-        raise ValueError(f"{both[0]} is both free and fixed: leave it out of one of them.")
-    values = complete(model, {**{n: _with_gaps(n, v) for n, v in fixed.items()}, **free})
-    own = {name: control.dims for name, control in model.controls.items()}
-    start = {name: values.pop(name) for name in free}
-    for name, value in start.items():
-        if value.shape != own[name] or not np.isfinite(value).all():
-            each = f"a finite array of shape {own[name]}" if own[name] else "one finite number"
-            raise ValueError(f"free: {name} = {free[name]!r} must be {each}, its starting value.")
-    grid = grid_shape(values, own)
-    unknown = np.zeros(grid, bool)
-    for name, value in values.items():
-        unknown |= np.isnan(value).any(axis=tuple(range(-len(own[name]), 0)))
-    if isinstance(sigma, Mapping) and set(sigma) != set(data):
-        raise ValueError(f"sigma has the names {list(sigma)}, but data has {list(data)}.")
-
-    curves, skipped = {}, 0
-    for name in data:
-        require_result(problem, name)
-        spread = sigma[name] if isinstance(sigma, Mapping) else sigma
-        curve, missing = _curve(name, data[name], spread, unknown, result_shapes(problem)[name])
-        curves[name], skipped = curve, skipped + missing
-    if not any(curve.values.size for curve in curves.values()):
-        raise ValueError("data has no value to fit: it is empty, or all of it is missing.")
-    return Measurements(model, options, start, values, curves, skipped)
-
-
-def _with_gaps(name: str, value: Any) -> np.ndarray:
-    """`value` as floats, with NaN for `None`."""
-    if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
-        cells = np.array(value, object)
-        value = np.where(np.vectorize(lambda c: c is None, [bool])(cells), np.nan, cells).tolist()
-    return as_float(name, value)
-
-
-def _curve(
-    name: str, data: Any, sigma: Any, unknown: np.ndarray, own: tuple[int, ...]
-) -> tuple[Curve, int]:
-    values = _with_gaps(f"data[{name!r}]", data)
-    spread = _with_gaps("sigma", 1.0 if sigma is None else sigma)
-    shape = unknown.shape + own
-    try:
-        # Repeated measurements may add axes, but a datum is never used twice.
-        entry = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), values.shape)
-    except ValueError:
-        raise ValueError(
-            f"data[{name!r}] has shape {values.shape}, but the fixed controls give {name} the "
-            f"shape {shape}."
-        ) from None
-    try:
-        spread = np.broadcast_to(spread, values.shape)
-    except ValueError:
-        raise ValueError(
-            f"sigma has shape {spread.shape}, but data[{name!r}] has shape {values.shape}."
-        ) from None
-    point = entry // math.prod(own)
-    keep = ~(np.isnan(values) | np.isnan(spread) | unknown.ravel()[point])
-    if np.isinf(values[keep]).any():
-        raise ValueError(f"data[{name!r}] holds an infinite value. Mark what is missing as NaN.")
-    if (bad := spread[keep & ~((spread > 0) & np.isfinite(spread))]).size:
-        raise ValueError(f"sigma = {bad[0]} must be positive and finite.")
-    return Curve(values[keep], spread[keep], entry[keep], point[keep]), int((~keep).sum())

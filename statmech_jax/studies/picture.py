@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import spelt, suggest
 from statmech_jax.core.solution import draw
 from statmech_jax.studies.sensitivity import Sensitivity
 
@@ -18,6 +18,7 @@ def _draw(subject: Sensitivity, x: str | None = None, *, ax: Any = None) -> Any:
             f"The controls have shape {shape}, but the picture shows one point or one line of "
             "them. For a map, use sm.sweep(..., gradients=...) and the Dataset's own plot."
         )
+    x = spelt(x, subject.keys())
     if x is not None and x not in subject:
         raise ValueError(f"x = {x!r} is not a control. {suggest(x, subject)}")
     slopes = _entries(dict(subject), shape)

@@ -1,23 +1,27 @@
 """How a result responds to each control."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from statmech_jax.core.controls import complete
 from statmech_jax.core.model import Model
+from statmech_jax.core.names import ByName, spelt
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import trace
 from statmech_jax.core.solution import Solution, draw
 from statmech_jax.solver.report import report
 from statmech_jax.studies.derivatives import differentiate
-from statmech_jax.studies.layout import require_result
+from statmech_jax.studies.layout import gradient_name, require_result
+
+if TYPE_CHECKING:
+    import xarray
 
 
 @jax.tree_util.register_pytree_node_class
-class Sensitivity(dict[str, Array]):
+class Sensitivity(ByName[Array]):
     """The derivatives of one result, as a dict by control.
 
     Each has the broadcast shape of the controls, followed by the result's own shape and the
@@ -41,6 +45,21 @@ class Sensitivity(dict[str, Array]):
             ax: The axes to draw in; by default those of a new figure.
         """
         return draw(self, x, ax=ax)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The solution's Dataset, with each derivative as `d_<result>_d_<control>`.
+
+        Logarithmic ones are `d_ln_<result>_d_ln_<control>`.
+        """
+        dataset, ln = self.solution.to_xarray(), "ln_" * self.log
+        for control, slope in self.items():
+            count = self.solution[control].ndim - self.solution.status.ndim
+            own = dataset[control].dims[dataset[control].ndim - count :]
+            # The result may run along the same dimensions, and xarray wants each one once.
+            along = dataset[self.result].dims
+            dims = (*along, *(f"{dim}_{control}" if dim in along else dim for dim in own))
+            dataset[gradient_name(ln + self.result, ln + control)] = dims, np.asarray(slope)
+        return dataset
 
     def tree_flatten(self) -> tuple[Any, Any]:
         return (tuple(self.values()), self.solution), (tuple(self), self.result, self.log)
@@ -76,13 +95,14 @@ def sensitivity(
         >>> round(float(slopes["h"]), 10)
         0.5
     """
-    require_result(trace(model)[0], result)
+    problem = trace(model)[0]
+    require_result(problem, result := spelt(result, problem.results))
     if "log" in model.controls:
         controls, log = controls if log is None else {**controls, "log": log}, False
     if log not in (None, True, False):
         raise TypeError(f"log = {log!r} must be True or False.")
     pairs = tuple((result, name) for name in model.controls)
-    solution, slopes = differentiate(model, options, complete(model, controls), pairs)
+    solution, slopes = differentiate(model, options, controls, pairs)
     report(model, solution)
     derivatives = {name: jnp.asarray(slopes[result, name]) for name in model.controls}
     if log:

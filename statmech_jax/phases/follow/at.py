@@ -14,7 +14,8 @@ from jax.core import eval_context
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import take_rows
 from statmech_jax._jax.derivatives import nan_tangent
-from statmech_jax.core.controls import complete, grid_shape, why_invalid
+from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
+from statmech_jax.core.labels import align
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Event
@@ -23,7 +24,7 @@ from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.follow.equations import Equations, Origin
 from statmech_jax.phases.follow.homotopy import Arrival, walk
-from statmech_jax.solver.inputs import flattened
+from statmech_jax.solver.inputs import arguments_of, flattened, split
 from statmech_jax.solver.solve import solve_quietly
 
 ROUNDING, ROUNDING_ON_BOUND = 1e-14, 1e-12  # of f; a bound is not quite its end
@@ -32,9 +33,11 @@ ROUNDING, ROUNDING_ON_BOUND = 1e-14, 1e-12  # of f; a bound is not quite its end
 def follow(potential: Potential, event: Event, target: float, controls: Values) -> jax.Array:
     """The value of the potential's control at which `event` lies, for each of `controls`."""
     problem, name = potential.problem, potential.names[0]
+    controls = as_controls(problem.model, controls)
     if name in controls:
         raise TypeError(f"{name} is what .at() returns: pass the other controls only.")
-    values = complete(problem.model, potential.params | {name: event.value} | controls)
+    held = {n: v for n, v in (potential.params | {name: event.value}).items() if n not in controls}
+    values, _ = split(problem, align(arguments_of(problem, controls | held)))
     dims = potential.coordinates.controls.dims
     shape = grid_shape(values, dims)
     count = math.prod(shape)
