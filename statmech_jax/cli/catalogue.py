@@ -15,7 +15,7 @@ import numpy as np
 
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.model import Model
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.problem import trace
 
 _FAMILIES = ("scm", "perceptrons", "classics")
@@ -38,8 +38,9 @@ def load(name: str, given: dict[str, str]) -> tuple[Model, dict[str, str]]:
     """The model of that name, built with the settings among `given`, and the rest of `given`."""
     source = _find(name)
     if isinstance(source, Model):
-        return source, given
+        return source, respelt(given, source.controls)
     parameters = inspect.signature(source).parameters
+    given = respelt(given, parameters)
     for p in parameters.values():
         if p.default is p.empty and p.name not in given and p.kind < p.VAR_KEYWORD:
             advice = ", or decorate it with @sm.model(...) if it is a free energy" * (":" in name)
@@ -48,7 +49,7 @@ def load(name: str, given: dict[str, str]) -> tuple[Model, dict[str, str]]:
     model = source(**settings)
     if not isinstance(model, Model):
         raise TypeError(f"{name} is not a model: decorate it with @sm.model(...).")
-    return model, {n: text for n, text in given.items() if n not in parameters}
+    return model, respelt({n: t for n, t in given.items() if n not in parameters}, model.controls)
 
 
 def as_arrays(name: str, values: np.ndarray, dims: tuple[int, ...]) -> np.ndarray:

@@ -15,6 +15,7 @@ import jax
 from statmech_jax import reproduce
 from statmech_jax.cli import catalogue, writers
 from statmech_jax.cli.values import assignments, parse_number, parse_values
+from statmech_jax.core.names import spelt
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import trace
 from statmech_jax.studies.grid import make_grid
@@ -105,7 +106,8 @@ def _solve(arguments: argparse.Namespace) -> None:
     for name, control in model.controls.items():
         if control.dims and name in controls:
             controls[name] = catalogue.as_arrays(name, controls[name], control.dims)
-    target = writers.Target(arguments.out, arguments.overwrite, arguments.show)
+    show = [spelt(name, columns) for name in arguments.show]
+    target = writers.Target(arguments.out, arguments.overwrite, show)
     target.check(make_grid(model, controls), columns)
     dataset = sweep(
         model, controls, out=target.store(), gradients=arguments.gradients, options=options

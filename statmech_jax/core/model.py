@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from statmech_jax.core.domains import Control, Variable, arguments
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import Options, with_defaults
 
 RESERVED = ("valid", "options", "status", "error", "free_energy")
@@ -95,11 +95,12 @@ def model(
 
     def build(function: Callable[..., Any]) -> Model:
         name = getattr(function, "__name__", "model")
-        parameters = _parameters(function, name, declared)
-        variables = {n: d for n, d in declared.items() if isinstance(d, Variable)}
+        spelling = respelt(declared, inspect.signature(function).parameters)
+        parameters = _parameters(function, name, spelling)
+        variables = {n: d for n, d in spelling.items() if isinstance(d, Variable)}
         if not variables:
             raise TypeError(f"{name} has no order parameter: declare one, as in m=sm.Min(-1, 1).")
-        ranges = {n: d for n, d in declared.items() if isinstance(d, Control)}
+        ranges = {n: d for n, d in spelling.items() if isinstance(d, Control)}
         controls = {n: ranges.get(n, Control()) for n in parameters if n not in variables}
         _check_dependencies(variables, controls, valid)
         defaults = {

@@ -106,7 +106,7 @@ def branches(
     if not isinstance(control, str):
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
     potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
-    equilibrium = explore(potential, seeds)
+    control, equilibrium = potential.names[0], explore(potential, seeds)
     events = equilibrium.events()
     curves = join(equilibrium, events)
     caveats = [*gaps_in(equilibrium, equilibrium.network.arcs), *caveats_about(potential, events)]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from statmech_jax.core.controls import as_float, grid_shape
+from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem, trace
@@ -104,15 +104,15 @@ def make_selector(problem: Problem, options: Options | None, grid: Grid) -> Sele
     """The `Selector` of a sweep, with its options completed and checked."""
     options = with_defaults(options, problem.model.options)
     own, initial = problem.dims, {}
-    for name, value in (options.initial or {}).items():
-        value, shape = as_float(f"initial {name}", value), grid.shape + own.get(name, ())
+    given = grid.starts(problem, options.initial or {})
+    for name, value in given.items():
+        shape = grid.shape + own.get(name, ())
         try:
             initial[name] = np.broadcast_to(value, shape)
         except ValueError:
             raise ValueError(
                 f"initial {name} has shape {value.shape}, which does not broadcast to {shape}."
             ) from None
-    given = {name: as_float(name, value) for name, value in (options.initial or {}).items()}
     return Selector(grid, replace(options, initial=given or None), initial)
 
 

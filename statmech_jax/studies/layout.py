@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import spelt, suggest
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
@@ -59,7 +59,7 @@ def gradient_pairs(problem: Problem, gradients: Iterable[str] | str | None) -> P
         gradients = [] if gradients is None else [gradients]
     if isinstance(gradients, Mapping) or not isinstance(gradients, Iterable):
         raise TypeError(f"gradients = {gradients!r} must be a list of the names of results.")
-    names = list(gradients)
+    names = [spelt(name, problem.results) for name in gradients]
     for name in names:
         require_result(problem, name)
     return tuple((name, c) for name in dict.fromkeys(names) for c in problem.model.controls)

@@ -96,7 +96,7 @@ def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> None:
         raise store.refusal("changed while it was checked, so another sweep is writing to it")
     for name, at, old, new in _differences(stored, fresh):
         where = ", ".join(
-            f"{axis} = {store.grid.values[axis][part.start + i]}"
+            f"{axis} = {store.grid.labels()[axis].values[part.start + i]}"
             for axis, part, i in zip(store.grid.axes, store.tiling.region(chunk), at, strict=False)
         )
         raise store.refusal(

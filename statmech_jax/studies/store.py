@@ -130,8 +130,8 @@ class Store:
         for key, what in (("axes", "on another grid"), ("options", "with other options")):
             if stored.get(key) != record[key]:
                 raise self.refusal(f"was made {what}: {key} {stored.get(key)}, not {record[key]}")
-        for name, value in grid.values.items():
-            if name not in arrays or not _holds(arrays[name], value):
+        for name, (dimensions, value) in grid.coordinates().items():
+            if name not in arrays or not _holds(arrays[name], dimensions, value):
                 raise self.refusal(f"was made on another grid: its values of {name} differ")
         shapes = {name: a.shape for name, a in arrays.items() if name not in grid.values}
         expected = {name: grid.shape + column.shape for name, column in columns.items()}
@@ -149,8 +149,8 @@ def holds_sweep(path: Path) -> bool:
         return False
 
 
-def _holds(array: Any, value: np.ndarray) -> bool:
-    if array.shape != value.shape:
+def _holds(array: Any, dimensions: tuple[str, ...], value: np.ndarray) -> bool:
+    if array.shape != value.shape or tuple(array.metadata.dimension_names or ()) != dimensions:
         return False
     try:
         return all(np.array_equal(array[p], value[p], equal_nan=True) for p in _pieces(value))

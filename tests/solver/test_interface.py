@@ -200,7 +200,7 @@ def test_a_solution_is_a_pytree_that_pickles():
 def test_float32_is_refused_and_the_import_stays_light():
     script = (
         "import sys, statmech_jax as sm\n"
-        "assert not {'matplotlib', 'xarray', 'zarr', 'dask'} & set(sys.modules)\n"
+        "assert not {'matplotlib', 'xarray', 'pandas', 'zarr', 'dask'} & set(sys.modules)\n"
         "sm.solve(sm.classics.curie_weiss(), T=1)"
     )
     environment = os.environ | {"JAX_ENABLE_X64": "0"}

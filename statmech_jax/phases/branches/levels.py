@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from statmech_jax.core.controls import as_float
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import spelt, suggest
 from statmech_jax.core.precision import EPS
 from statmech_jax.phases.branches.equilibrium import Equilibrium, Event
 from statmech_jax.phases.branches.graph import Arc, root_between
@@ -51,7 +51,7 @@ def levels(equilibrium: Equilibrium, name: str, value: float, among: str) -> lis
 def _index(potential: Potential, name: str) -> int:
     shown = potential.coordinates.shown
     known = [*potential.problem.results, "free_energy"]
-    if name not in known:
+    if (name := spelt(name, known)) not in known:
         raise KeyError(f"The diagram has no result {name!r}. {suggest(name, known)}")
     if shown.dims[name]:
         raise ValueError(

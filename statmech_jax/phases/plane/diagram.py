@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from statmech_jax.core.model import Model
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import by_name, spelt, suggest
 from statmech_jax.core.options import Options
 from statmech_jax.core.solution import Solution, draw
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Kind
@@ -28,7 +28,7 @@ class _Locus:
         return tuple(self._controls)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._controls:
+        if (name := spelt(name, self._controls)) not in self._controls:
             raise KeyError(
                 f"{name!r} is no axis of the plane. {suggest(name, self._controls)} "
                 "Results are in .states."
@@ -157,7 +157,7 @@ def phase_diagram(
         name: (a, b)
         for name, (a, b) in zip(potential.names, potential.box.limits.T.tolist(), strict=True)
     }
-    return PhaseDiagram(limits, lines, points, potential)
+    return PhaseDiagram(by_name(limits), lines, points, potential)
 
 
 def _visible(finder: LineFinder) -> list[Junction]:
@@ -189,13 +189,13 @@ def _line(potential: Potential, piece: Piece) -> PhaseLine:
         states.append(Solution(**potential.fields(points)))
     place = np.array([sample.controls for sample in samples]).T
     error = np.array([sample.root.error[-2:] for sample in samples]).T
-    named = lambda rows: dict(zip(potential.names, rows, strict=True))
+    named = lambda rows: by_name(dict(zip(potential.names, rows, strict=True)))
     complete = piece.certain and "lost" not in piece.endings
     return PhaseLine(tuple(states), named(place), piece.kind, named(error), complete)
 
 
 def _point(potential: Potential, junction: Junction) -> PhasePoint:
     sample = junction.sample
-    named = lambda row: dict(zip(potential.names, row.tolist(), strict=True))
+    named = lambda row: by_name(dict(zip(potential.names, row.tolist(), strict=True)))
     states = tuple(map(potential.solution, sample.root.points))
     return PhasePoint(states, named(sample.controls), junction.kind, named(sample.root.error[-2:]))
