@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from statmech_jax.core.domains import Control, Variable
-from statmech_jax.core.names import suggest
+from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.signature import check_dependencies, parameters_of, unwrapped
 
@@ -120,11 +120,12 @@ def model(
 
     def build(function: Callable[..., Any]) -> Model:
         name = getattr(unwrapped(function), "__name__", "model")
-        parameters = parameters_of(function, name, declared)
-        variables = {n: d for n, d in declared.items() if isinstance(d, Variable)}
+        spelling = respelt(declared, inspect.signature(function).parameters)
+        parameters = parameters_of(function, name, spelling)
+        variables = {n: d for n, d in spelling.items() if isinstance(d, Variable)}
         if not variables:
             raise TypeError(f"{name} has no order parameter: declare one, as in m=sm.Min(-1, 1).")
-        ranges = {n: d for n, d in declared.items() if isinstance(d, Control)}
+        ranges = {n: d for n, d in spelling.items() if isinstance(d, Control)}
         controls = {n: ranges.get(n, Control()) for n in parameters if n not in variables}
         check_dependencies(variables, controls, valid)
         defaults = {

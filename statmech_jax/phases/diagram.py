@@ -109,7 +109,7 @@ def branches(
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
     with interruptible(), showing_progress("states"):
         potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
-        equilibrium = explore(potential, seeds)
+        control, equilibrium = potential.names[0], explore(potential, seeds)
         events = equilibrium.events()
         curves = join(equilibrium, events)
         values = audit(equilibrium, events, curves)

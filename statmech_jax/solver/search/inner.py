@@ -72,7 +72,7 @@ class InnerSearch:
         f = xp.where(last.state.mode == Mode.PROBED, last.state.f, np.nan)
         margin = SURELY * noise + SAME_F * xp.abs(f)
         if len(levels := nesting(problem.sense)) > 2:
-            # A trial of a middle level is void if the given innermost values do better than its own.
+            # A trial of a middle level is void if the given innermost values beat its own.
             is_innermost = (np.arange(size) >= levels[-1])[:, None]
             mixed = xp.where(is_innermost, xp.tile(r, TRIALS), last.state.accepted)
             gain = problem.sense[-1] * (f - free_energy(trials, mixed))

@@ -103,7 +103,7 @@ class Auditor:
     free_energy: Callable[[Float[Array, "scalars starts points"]], PerState]
 
     def equilibrium(self, audit: Audit) -> tuple[Int[Array, " points"], Audit]:
-        """The best state that stands the checks, or else the best of all; and `audit` with those."""
+        """The best state that stands the checks, or else the best of all; and the checks."""
         xp, none = namespace(self.states), self.states.r[:, 0] * np.nan
         first = _Progress(audit, xp.zeros(none.shape[1], np.int32), none, *xp.ones(2, bool))
         last = while_loop(lambda now: now.goes_on, self._check_one, first)
