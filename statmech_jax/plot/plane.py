@@ -9,6 +9,7 @@ from statmech_jax.core.solution import draw
 from statmech_jax.phases.plane.diagram import PhaseDiagram
 from statmech_jax.plot.solution import colour_map
 from statmech_jax.plot.style import INK, TINTS, add_legend, axes, series, symbol
+from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.solve import solve_quietly
 
 _LINES = {
@@ -67,7 +68,7 @@ def _colour(ax: Any, diagram: PhaseDiagram, names: tuple[str, ...], x: str, y: s
     potential = diagram._potential
     across, up = np.meshgrid(*(np.linspace(*diagram.limits[name], _SOLVED) for name in (x, y)))
     controls = potential.params | {x: across, y: up}
-    maps = series(solve_quietly(potential.problem.model, potential.options, controls), names)
+    maps = series(solve_quietly(prepare(potential.problem, potential.options, controls)), names)
     if len(maps) > 1:
         raise ValueError(
             f"A phase diagram is coloured by one scalar result, not {', '.join(maps)}."

@@ -78,10 +78,12 @@ class Call:
     labels: Labels | None
 
 
-def prepare(model: Model, options: Options | None, controls: Mapping[str, object]) -> Call:
-    """Check a call."""
-    problem, closed = trace(model)
-    options = with_defaults(options, model.options)
+def prepare(
+    model: Model | Problem, options: Options | None, controls: Mapping[str, object]
+) -> Call:
+    """Check a call. A `Problem` keeps the outside values with which it was traced."""
+    problem, closed = (model, {}) if isinstance(model, Problem) else trace(model)
+    options = with_defaults(options, problem.model.options)
     aligned = align(arguments_of(problem, controls, options.initial))
     values, initial = split(problem, aligned)
     dims, shape = problem.dims, shape_of(problem, values, initial)

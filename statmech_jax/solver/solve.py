@@ -1,6 +1,5 @@
 """`solve`: from controls to a `Solution`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
+from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import Solution, labelled
 from statmech_jax.solver.drivers.choice import should_fuse
 from statmech_jax.solver.drivers.concrete import locate_now
@@ -48,16 +49,15 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
         >>> print(sol["m"].round(6), sol.converged)
         [0.957504 0.52543 ] [ True  True]
     """
-    solution = solve_quietly(model, options, controls)
+    call = prepare(model, options, controls)
+    with interruptible(), showing_progress("points", call.request.count):
+        solution = solve_quietly(call)
     report(model, solution)
     return solution
 
 
-def solve_quietly(
-    model: Model, options: Options | None, controls: Mapping[str, object]
-) -> Solution:
+def solve_quietly(call: Call) -> Solution:
     """`solve`, without its errors and warnings about the points."""
-    call = prepare(model, options, controls)
     return assemble(call, locate(call, with_states=is_traced(call.request)))
 
 

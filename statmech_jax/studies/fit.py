@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import by_name
 from statmech_jax.core.options import Options
+from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status, labelled
 from statmech_jax.studies.fit_inputs import make_measurements
 from statmech_jax.studies.measurements import Measurements, Trial
@@ -109,14 +111,15 @@ def fit(
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer = {optimizer!r} must be of optax, as in optax.adam(0.05).")
     measured = make_measurements(model, data, free, {} if fixed is None else fixed, sigma, options)
-    first = measured(measured.flatten(measured.start))
-    _require_start(measured, first)
-    size = math.hypot(*(np.linalg.norm(c.values / c.sigma) for c in measured.curves.values()))
-    descent = Descent(measured, *measured.box(), size)
-    if optimizer is None:
-        best, steps = descent.lbfgs(first, max_steps or 500)
-    else:
-        best, steps = descent.run(optimizer, first, max_steps or 5000)
+    with interruptible(), showing_progress("states"):
+        first = measured(measured.flatten(measured.start))
+        _require_start(measured, first)
+        size = math.hypot(*(np.linalg.norm(c.values / c.sigma) for c in measured.curves.values()))
+        descent = Descent(measured, *measured.box(), size)
+        if optimizer is None:
+            best, steps = descent.lbfgs(first, max_steps or 500)
+        else:
+            best, steps = descent.run(optimizer, first, max_steps or 5000)
 
     dof = best.residuals.size - best.theta.size
     variance = 1.0 if sigma is not None else best.chi2 / dof if dof > 0 else math.nan

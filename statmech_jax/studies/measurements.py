@@ -15,6 +15,7 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import value_of
 from statmech_jax.core.solution import Solution
+from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.solve import solve_quietly
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.grid import Arrays
@@ -107,7 +108,9 @@ class Measurements:
 
     def traced_chi2(self, theta: Any) -> Any:
         """The sum of squares as a function that JAX can transform, for optax's line searches."""
-        solution = solve_quietly(self.model, self.options, self.fixed | self.unflatten(theta))
+        solution = solve_quietly(
+            prepare(self.model, self.options, self.fixed | self.unflatten(theta))
+        )
         return sum(
             jnp.sum(((solution[result].ravel()[curve.entry] - curve.values) / curve.sigma) ** 2)
             for result, curve in self.curves.items()

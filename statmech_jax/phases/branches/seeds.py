@@ -59,9 +59,7 @@ def search(
     options: Options,
 ) -> list[Seed]:
     """The distinct states at each row of values of the controls `names`."""
-    found = all_states(
-        coordinates.problem.model, options, params | dict(zip(names, rows.T, strict=True))
-    )
+    found = all_states(coordinates.problem, options, params | dict(zip(names, rows.T, strict=True)))
     seeds = []
     for i, point in enumerate(found.point.tolist()):
         controls = coordinates.controls.join(params | dict(zip(names, rows[point], strict=True)))

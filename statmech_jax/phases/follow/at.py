@@ -16,7 +16,7 @@ from statmech_jax._jax.blocks import take_rows
 from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
 from statmech_jax.core.labels import align
-from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.problem import Problem, Values, trace
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Event
 from statmech_jax.phases.continuation.conditions import Condition
@@ -24,7 +24,7 @@ from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.follow.equations import Equations, Origin
 from statmech_jax.phases.follow.homotopy import Arrival, walk
-from statmech_jax.solver.inputs import arguments_of, flattened, split
+from statmech_jax.solver.inputs import arguments_of, flattened, prepare, split
 from statmech_jax.solver.solve import solve_quietly
 
 ROUNDING, ROUNDING_ON_BOUND = 1e-14, 1e-12  # of f; a bound is not quite its end
@@ -36,6 +36,11 @@ def follow(potential: Potential, event: Event, target: float, controls: Values) 
     controls = as_controls(problem.model, controls)
     if name in controls:
         raise TypeError(f"{name} is what .at() returns: pass the other controls only.")
+    if trace(problem.model)[1]:
+        raise TypeError(
+            f"{problem.model.name} reads a traced value from outside, but a transition keeps the "
+            "values that it was found with. Make that value a control, and pass it to .at()."
+        )
     held = {n: v for n, v in (potential.params | {name: event.value}).items() if n not in controls}
     values, _ = split(problem, align(arguments_of(problem, controls | held)))
     dims = potential.coordinates.controls.dims
@@ -83,7 +88,7 @@ def _is_equilibrium(potential: Potential, event: Event, arrival: Arrival, goals:
     xp = namespace(arrival)
     problem, sense = potential.problem, potential.problem.sense
     value = xp.where(arrival.reached, arrival.u[:, -1], np.nan)
-    best = solve_quietly(problem.model, potential.options, goals | {potential.names[0]: value})
+    best = solve_quietly(prepare(problem, potential.options, goals | {potential.names[0]: value}))
     lead = sense[0] * (arrival.f - xp.asarray(best.free_energy))
     # A state that the search missed is no reason to give up, where f alone orders the states.
     reparametrization = problem.model.reparametrization

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from statmech_jax._jax.blocks import take_rows
-from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
@@ -47,9 +46,9 @@ class States(eqx.Module):
     is_best: Bool[np.ndarray, " states"]
 
 
-def all_states(model: Model, options: Options | None, controls: Mapping[str, object]) -> States:
+def all_states(problem: Problem, options: Options | None, controls: Mapping[str, object]) -> States:
     """The states that the search finds at concrete controls, metastable ones too."""
-    return states_of(prepare(model, options, controls))
+    return states_of(prepare(problem, options, controls))
 
 
 def states_of(call: Call) -> States:
