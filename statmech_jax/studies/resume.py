@@ -31,12 +31,8 @@ def fingerprint(problem: Problem) -> str:
         {name: jax.ShapeDtypeStruct(d.dims, np.float64) for name, d in declared.items()}
         for declared in (problem.variables, problem.model.controls)
     )
-
-    def digest() -> str:
-        text = jax.jit(everything).lower(*shapes, CHEAPEST).as_text()
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    return problem.cached(fingerprint, digest)
+    text = jax.jit(everything).lower(*shapes, CHEAPEST).as_text()
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def verified_chunks(
@@ -45,22 +41,23 @@ def verified_chunks(
     """The finished chunks, and how many of their points have each status.
 
     If the model's program has changed, it may differ in a few points only, so all are solved
-    again. Otherwise a sample of each chunk is, which would show a change in the solver.
+    again. Otherwise a sample of each chunk is, which would show a change in the solver. A chunk
+    with a point that was converged and is now in doubt does not count as finished.
     """
     problem, index = trace(job.model)[0], store.tiling.index
     done, counts = set[Chunk](), np.zeros(len(Status), np.int64)
     if not (started := store.started()):
         return done, counts
-    is_same = store.group.attrs.get("fingerprint") == fingerprint(problem)
+    is_same = store.group.attrs.get("fingerprint") == store.record["fingerprint"]
     quota = max(2, (64 if is_dear(problem) else 1024) // len(started))
     samples: dict[Chunk, Arrays] = {}
+    tallies: dict[Chunk, np.ndarray] = {}
 
     def tasks() -> Iterator[tuple[Chunk, Points]]:
         for chunk in started:
             if (stored := store.read(chunk)) is None:
                 continue
-            done.add(chunk)
-            counts[:] += np.bincount(stored["status"].ravel(), minlength=len(Status))
+            tallies[chunk] = np.bincount(stored["status"].ravel(), minlength=len(Status))
             if is_same and stored["status"].size > quota:
                 local = _spread(stored["status"].shape, quota)
                 samples[chunk] = {name: values[local] for name, values in stored.items()}
@@ -75,12 +72,15 @@ def verified_chunks(
     ):
         for chunk, fresh in results:
             sample = samples.pop(chunk, None)
-            if sample is None:
-                _require_same(store, chunk, fresh)
-            elif any(_differences(sample, fresh)):
+            if sample is not None and any(_differences(sample, fresh)):
                 # A point's neighbours can lead it to a better state than it finds alone, so only
                 # the chunk as a whole can refuse a store.
-                _require_same(store, chunk, job(select(index(chunk))))
+                sample, fresh = None, job(select(index(chunk)))
+            old = _require_same(store, chunk, fresh) if sample is None else sample
+            tally, is_doubted = tallies.pop(chunk), fresh["status"] > Status.CRITICAL
+            if not (is_doubted & (old["status"] <= Status.CRITICAL)).any():
+                done.add(chunk)
+                counts += tally
             bar.update()
     return done, counts
 
@@ -91,9 +91,10 @@ def _spread(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, ...]:
     return np.unravel_index(np.append((fractions * size).astype(int), size - 1), shape)
 
 
-def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> None:
+def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> Arrays:
+    """The stored chunk, whose values must be those of `fresh`."""
     if (stored := store.read(chunk)) is None:
-        raise store.refusal("changed while it was checked, so another sweep is writing to it")
+        raise store.refusal("was changed while it was checked")
     for name, at, old, new in _differences(stored, fresh):
         where = ", ".join(
             f"{axis} = {store.grid.values[axis][part.start + i]}"
@@ -103,6 +104,7 @@ def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> None:
             f"holds points that no longer solve to the same values, as if the model had changed: "
             f"{name} is {old} there and {new} now{where and ', at '}{where}"
         )
+    return stored
 
 
 def _differences(old: Arrays, new: Arrays) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:

@@ -4,9 +4,8 @@ Zarr replaces a chunk's file in one step, and each file ends in a checksum. The 
 after the results, so a point with a status is complete. docs/studies.md describes the format.
 """
 
-import json
+import math
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,9 +15,13 @@ import numpy as np
 import xarray
 import zarr
 from zarr.codecs import Crc32cCodec
+from zarr.storage import LocalStore
 
+from statmech_jax.studies.disk import require_space, space_of
+from statmech_jax.studies.folder import Folder
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling
-from statmech_jax.studies.layout import FORMAT, FORMAT_VERSION, NOT_COMPUTED, STATUS_FLAGS, Column
+from statmech_jax.studies.layout import FORMAT_VERSION, NOT_COMPUTED, STATUS_FLAGS, Column
+from statmech_jax.studies.snapshot import CHECKSUM_BYTES, Snapshot
 
 _COORDINATE_CHUNK = 2**17
 
@@ -28,28 +31,22 @@ class Store:
 
     def __init__(
         self,
-        out: str | os.PathLike[str],
+        folder: Folder,
         grid: Grid,
         tiling: Tiling,
         columns: Mapping[str, Column],
         record: dict[str, Any],
     ) -> None:
-        if not isinstance(out, str | os.PathLike) or not os.fspath(out):
-            raise TypeError(f"out = {out!r} must be a path, as in out='run.zarr'.")
-        if "://" in os.fspath(out):
-            raise ValueError(f"out = {out!r} must be a path in the file system, not a URL.")
-        self.name = os.fspath(out)
-        self.path = Path(out).expanduser().resolve()
-        self.grid = grid
-        self.is_new = not self.path.exists() or (self.path.is_dir() and not os.listdir(self.path))
+        self.folder, self.name, self.path = folder, folder.name, folder.path
+        self.grid, self.record = grid, record
+        self.is_new = not folder.holds_sweep()
         if self.is_new:
+            folder.clear()
+            labels = space_of(value.nbytes for value in grid.values.values())
+            require_space(self.name, self.path, labels + _space(tiling, columns))
             _create(self.path, grid, tiling, columns, record)
-        if not holds_sweep(self.path):
-            raise FileExistsError(
-                f"{self.name} holds something other than a sweep. It was left untouched: give "
-                "another path."
-            )
-        self.group = zarr.open_group(self.path, mode="r+", zarr_format=3)
+        # Zarr would take a path with "::" for a chain of URLs.
+        self.group = zarr.open_group(LocalStore(self.path), mode="r+", zarr_format=3)
         arrays = dict(self.group.arrays())
         self._compare(arrays, grid, columns, record)
         # A chunk of NaN gets its file too, so that a missing file always means lost results.
@@ -59,6 +56,8 @@ class Store:
         }
         self.order = list(columns)
         self.tiling = Tiling(grid.shape, self.arrays["status"].chunks)
+        if not self.is_new:
+            require_space(self.name, self.path, _space(self.tiling, columns, len(self.started())))
 
     def refusal(self, why: str) -> ValueError:
         """The error for a store that belongs to another sweep."""
@@ -86,24 +85,43 @@ class Store:
 
     def write(self, chunk: Chunk, contents: Arrays) -> None:
         """Store one chunk, in place of whatever an interrupted run left of it."""
+        self.folder.require_held()
         for file in reversed(self._files(chunk)):
             file.unlink(missing_ok=True)
         region = self.tiling.region(chunk)
         for name, array in self.arrays.items():
+            self.folder.require_held()
             array[region] = contents[name]
 
-    def tidy(self) -> None:
-        """Remove the temporary files of a run that was killed, and name any newer statuses."""
-        if any(self.arrays["status"].attrs.get(key) != v for key, v in STATUS_FLAGS.items()):
-            self.arrays["status"].attrs.update(STATUS_FLAGS)
-        for name in self.arrays:
-            for file in (self.path / name).glob("c*.partial"):
-                file.unlink(missing_ok=True)
+    def adopt(self, verified: set[Chunk]) -> None:
+        """Make the store this sweep's own, with only its `verified` chunks counted as finished.
+
+        The model that began it must not find its fingerprint on another model's points.
+        """
+        if not self.folder.is_writable:
+            return
+        self.folder.require_held()
+        for chunk in set(self.started()) - verified:
+            self._files(chunk)[-1].unlink()
+        model = {key: self.record[key] for key in ("model", "fingerprint")}
+        is_stale = self.group.metadata.consolidated_metadata is None
+        for node, attributes in ((self.group, model), (self.arrays["status"], STATUS_FLAGS)):
+            if any(node.attrs.get(key) != value for key, value in attributes.items()):
+                node.update_attributes(attributes)
+                is_stale = True
+        if is_stale:
+            _consolidate(self.path)
+        # These are the temporary files of a run that was killed.
+        for file in [*self.path.glob("zarr.*.partial"), *self.path.glob("*/*.partial")]:
+            file.unlink(missing_ok=True)
 
     def dataset(self) -> xarray.Dataset:
-        """The store as a Dataset, whose results are read when they are used."""
+        """The finished store as a Dataset, whose results are read when they are used."""
+        snapshot = Snapshot(self.path, self.tiling, self._files)
         # The axes are in memory already, and one can be as long as the whole sweep.
-        stored = xarray.open_zarr(self.path, chunks=None, drop_variables=list(self.grid.values))
+        stored = xarray.open_zarr(snapshot, chunks=None, drop_variables=list(self.grid.values))
+        if self.folder.is_writable:
+            self.folder.require_held()
         variables = {name: stored[name].variable for name in self.order}
         attributes = {k: v for k, v in self.group.attrs.items() if k != "coordinates"}
         return xarray.Dataset(variables, self.grid.labels(), attributes)
@@ -141,12 +159,10 @@ class Store:
             )
 
 
-def holds_sweep(path: Path) -> bool:
-    """Whether `path` is the store of a sweep."""
-    try:
-        return json.loads((path / "zarr.json").read_bytes())["attributes"]["format"] == FORMAT
-    except (ValueError, TypeError, KeyError, FileNotFoundError, NotADirectoryError):
-        return False
+def _space(tiling: Tiling, columns: Mapping[str, Column], written: int = 0) -> int:
+    """The bytes of the chunks still to be written. Those at the grid's edges are full size too."""
+    sizes = (math.prod(tiling.tile + c.shape) * c.fill.itemsize for c in columns.values())
+    return (math.prod(tiling.counts) - written) * space_of(s + CHECKSUM_BYTES for s in sizes)
 
 
 def _holds(array: Any, value: np.ndarray) -> bool:
@@ -167,56 +183,56 @@ def _pieces(value: np.ndarray) -> Iterator[tuple[slice, ...]]:
 def _create(
     path: Path, grid: Grid, tiling: Tiling, columns: Mapping[str, Column], record: dict[str, Any]
 ) -> None:
-    """Make an empty store beside `path` and move it there, so that it is whole or absent."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        draft = Path(folder, "store")
-        _check_names(Path(folder), [*grid.values, *columns])
-        # This attribute is how xarray learns of the coordinates that are not axes.
-        others = " ".join(n for n, v in grid.values.items() if n not in grid.axes or v.ndim > 1)
-        attributes = record | ({"coordinates": others} if others else {})
-        group = zarr.create_group(draft, zarr_format=3, attributes=attributes)
-        # Compression would cost more time than the solver takes, and save little on such numbers.
-        common: dict[str, Any] = {
-            "compressors": [Crc32cCodec()],
-            "chunk_key_encoding": {"name": "default", "separator": "."},
-        }
-        for name, (dimensions, value) in grid.coordinates().items():
-            array = group.create_array(
-                name,
-                shape=value.shape,
-                chunks=Tiling.of(value.shape, _COORDINATE_CHUNK).tile,
-                dtype=value.dtype,
-                fill_value=np.nan,
-                dimension_names=dimensions,
-                **common,
-            )
-            for piece in _pieces(value):
-                array[piece] = value[piece]
-        for name, column in columns.items():
-            group.create_array(
-                name,
-                shape=grid.shape + column.shape,
-                chunks=tiling.tile + column.shape,
-                dtype=column.fill.dtype,
-                fill_value=column.fill,
-                dimension_names=grid.axes + column.dimensions,
-                attributes=column.attributes,
-                **common,
-            )
-        with warnings.catch_warnings():
-            # Zarr warns that this is its own extension; without it, xarray warns every reader.
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            zarr.consolidate_metadata(draft)
-        if path.exists():
-            path.rmdir()
-        draft.rename(path)
+    """Make an empty store. The group's own file comes last, so that it is whole or absent."""
+    _check_names(path, [*grid.values, *columns])
+    # Compression would cost more time than the solver takes, and save little on such numbers.
+    common: dict[str, Any] = {
+        "zarr_format": 3,
+        "compressors": [Crc32cCodec()],
+        "chunk_key_encoding": {"name": "default", "separator": "."},
+    }
+    for name, (dimensions, value) in grid.coordinates().items():
+        array = zarr.create_array(
+            LocalStore(path / name),
+            shape=value.shape,
+            chunks=Tiling.of(value.shape, _COORDINATE_CHUNK).tile,
+            dtype=value.dtype,
+            fill_value=np.nan,
+            dimension_names=dimensions,
+            **common,
+        )
+        for piece in _pieces(value):
+            array[piece] = value[piece]
+    for name, column in columns.items():
+        zarr.create_array(
+            LocalStore(path / name),
+            shape=grid.shape + column.shape,
+            chunks=tiling.tile + column.shape,
+            dtype=column.fill.dtype,
+            fill_value=column.fill,
+            dimension_names=grid.axes + column.dimensions,
+            attributes=column.attributes,
+            **common,
+        )
+    # This attribute is how xarray learns of the coordinates that are not axes.
+    others = " ".join(n for n, v in grid.values.items() if n not in grid.axes or v.ndim > 1)
+    attributes = record | ({"coordinates": others} if others else {})
+    zarr.create_group(LocalStore(path), zarr_format=3, attributes=attributes)
+    _consolidate(path)
 
 
-def _check_names(folder: Path, names: list[str]) -> None:
+def _consolidate(path: Path) -> None:
+    """Copy the metadata of the arrays into the group's file, which is where xarray reads them."""
+    with warnings.catch_warnings():
+        # Zarr warns that this is its own extension; without it, xarray warns every reader.
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
+        zarr.consolidate_metadata(LocalStore(path))
+
+
+def _check_names(path: Path, names: list[str]) -> None:
     """Each variable is a directory, so the file system must tell their names apart."""
-    (folder / "a").touch()
-    ignores_case = (folder / "A").exists()
+    ignores_case = (path / "STATUS").exists()
     seen: dict[str, str] = {}
     for name in names:
         if not name.strip(".") or set(name) & set("/\\") or name == "zarr.json":

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -21,13 +20,15 @@ from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.studies.executors import compute, require_executor
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
-from statmech_jax.studies.job import Job, checked_devices, is_dear, make_selector
+from statmech_jax.studies.job import Job, Selector, checked_devices, is_dear, make_selector
 from statmech_jax.studies.layout import Column, gradient_pairs, make_columns, make_record
 from statmech_jax.studies.memory import available_memory
 from statmech_jax.studies.progress import progress_bar
 
 if TYPE_CHECKING:
     import xarray
+
+    from statmech_jax.studies.store import Store
 
 
 def sweep(
@@ -49,7 +50,7 @@ def sweep(
         model: The model.
         grid: For each control, one value or a list of them. Each list is an axis, in this order.
         out: A Zarr store to stream the results into. If it holds a part of the same sweep, only
-            the rest is computed.
+            the rest is computed. One sweep at a time can write to it.
         gradients: Results to differentiate in every control, as `d_<result>_d_<control>`.
         options: As for `solve`. Arrays in `initial` broadcast with the grid.
         executor: A `dask.distributed.Client` or a `concurrent.futures.Executor` to run the chunks.
@@ -59,10 +60,13 @@ def sweep(
 
     Returns:
         The results, `free_energy`, `status` and `error`, with the controls as coordinates. With
-        `out`, values are read from the store when they are used.
+        `out`, values are read from the store when they are used, and are an `OSError` if it
+        no longer holds them.
 
     Raises:
         MemoryError: If the results would not fit in memory, and there is no `out`.
+        OSError: If they would not fit on the disk of `out`.
+        BlockingIOError: If another sweep is writing to `out`.
         FileExistsError: If `out` holds something other than a sweep.
         ValueError: If `out` holds a different sweep, or no point is valid.
 
@@ -88,43 +92,60 @@ def sweep(
     job = Job(model, settings, pairs, math.prod(tiling.tile), fused, checked_devices(devices))
     record = make_record(problem, select.options, points)
 
-    counts = np.zeros(len(Status), np.int64)
     if out is None:
-        target, done = _InMemory(points, tiling, columns, record), set()
+        target, counts = _InMemory(points, tiling, columns, record), np.zeros(len(Status), np.int64)
+        _fill(target, set(), counts, job, select, executor, progress)
+        dataset = target.dataset()
     else:
+        from statmech_jax.studies.folder import Folder
         from statmech_jax.studies.resume import fingerprint, verified_chunks
         from statmech_jax.studies.store import Store
 
         record["fingerprint"] = fingerprint(problem)
-        target = Store(out, points, tiling, columns, record)
-        job = replace(job, length=math.prod(target.tiling.tile))
-        done, counts = verified_chunks(target, job, select, executor, progress)
-        target.tidy()
-    tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
-    try:
-        with (
-            progress_bar(progress, points.size, "points", int(counts.sum())) as bar,
-            closing(compute(job, tasks, executor)) as results,
-            ThreadPoolExecutor(1) as writer,
-        ):
-            # A chunk is written while the next one is solved.
-            written = writer.submit(lambda: None)
-            for position, contents in results:
-                written.result()
-                written = writer.submit(target.write, position, contents)
-                counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
-                bar.update(contents["status"].size)
-            written.result()
-        if points.size and counts[Status.INVALID] == points.size:
-            raise ValueError(why_invalid(model, points.at((0,) * len(points.axes))))
-    except (TypeError, ValueError):
-        # A store with no result would only stand in the way of the corrected call.
-        is_empty = counts.sum() == counts[Status.INVALID]
-        if is_empty and not isinstance(target, _InMemory) and target.is_new:
-            shutil.rmtree(target.path)
-        raise
+        with Folder(out) as folder:
+            store = Store(folder, points, tiling, columns, record)
+            job = replace(job, length=math.prod(store.tiling.tile))
+            done, counts = verified_chunks(store, job, select, executor, progress)
+            store.adopt(done)
+            try:
+                _fill(store, done, counts, job, select, executor, progress)
+            except (TypeError, ValueError):
+                # A store with no result would only stand in the way of the corrected call.
+                if store.is_new and counts.sum() == counts[Status.INVALID]:
+                    folder.clear()
+                raise
+            dataset = store.dataset()
     warn_unconverged(model, counts)
-    return target.dataset()
+    return dataset
+
+
+def _fill(
+    target: "Store | _InMemory",
+    done: set[Chunk],
+    counts: np.ndarray,
+    job: Job,
+    select: Selector,
+    executor: Any,
+    progress: bool | None,
+) -> None:
+    """Solve and write the chunks that are not `done`, and add their statuses to `counts`."""
+    grid = target.grid
+    tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
+    with (
+        progress_bar(progress, grid.size, "points", int(counts.sum())) as bar,
+        closing(compute(job, tasks, executor)) as results,
+        ThreadPoolExecutor(1) as writer,
+    ):
+        # A chunk is written while the next one is solved.
+        written = writer.submit(lambda: None)
+        for position, contents in results:
+            written.result()
+            written = writer.submit(target.write, position, contents)
+            counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
+            bar.update(contents["status"].size)
+        written.result()
+    if grid.size and counts[Status.INVALID] == grid.size:
+        raise ValueError(why_invalid(job.model, grid.at((0,) * len(grid.axes))))
 
 
 def _bytes_per_point(columns: Mapping[str, Column]) -> int:
