@@ -1,22 +1,20 @@
 """The commands, their arguments, and how a mistake is reported."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NoReturn
-
-import jax
 
 from statmech_jax import reproduce
 from statmech_jax.cli import catalogue, writers
 from statmech_jax.cli.values import assignments, parse_number, parse_values
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import trace
+from statmech_jax.studies.disk import local_path
 from statmech_jax.studies.grid import make_grid
 from statmech_jax.studies.layout import gradient_pairs, make_columns
 from statmech_jax.studies.sweep import sweep
@@ -42,6 +40,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error: a redirected stream may have a code page without Greek letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     # Controls may stand before, between and after the options.
     arguments, rest = parser.parse_known_args(argv)
@@ -51,7 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:
-            _keep_compilations()
             arguments.run(arguments)
             sys.stdout.flush()
         except BrokenPipeError:
@@ -74,22 +74,6 @@ def _say(kind: str, message: object) -> None:
     print(f"{PROGRAM}: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
-def _keep_compilations() -> None:
-    """Turn on JAX's persistent cache, unless the user has set it up. Workers inherit it."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ or "JAX_ENABLE_COMPILATION_CACHE" in os.environ:
-        return
-    with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PROGRAM)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            for name, value in (
-                ("jax_compilation_cache_dir", str(folder)),
-                ("jax_persistent_cache_min_compile_time_secs", 0.0),
-            ):
-                jax.config.update(name, value)
-                os.environ[name.upper()] = str(value)
-
-
 def _solve(arguments: argparse.Namespace) -> None:
     model, given = catalogue.load(arguments.model, assignments(arguments.words))
     controls = {name: parse_values(name, text) for name, text in given.items()}
@@ -105,7 +89,8 @@ def _solve(arguments: argparse.Namespace) -> None:
     for name, control in model.controls.items():
         if control.dims and name in controls:
             controls[name] = catalogue.as_arrays(name, controls[name], control.dims)
-    target = writers.Target(arguments.out, arguments.overwrite, arguments.show)
+    out = None if arguments.out is None else local_path("--out", arguments.out)
+    target = writers.Target(out, arguments.overwrite, arguments.show)
     target.check(make_grid(model, controls), columns)
     dataset = sweep(
         model, controls, out=target.store(), gradients=arguments.gradients, options=options
@@ -129,7 +114,7 @@ def _reproduce(arguments: argparse.Namespace) -> None:
         for paper, names in reproduce.select(arguments.words).items():
             print(f"{paper}: {' '.join(names)}")
         return
-    for path in reproduce.run(arguments.words, arguments.out):
+    for path in reproduce.run(arguments.words, local_path("--out", arguments.out)):
         print(path)
 
 
@@ -152,7 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("solve", _solve, "sweep a model's controls", epilog=_VALUES, formatter_class=raw)
     add("model", metavar="MODEL", help="a built-in model, or my_file.py:name")
     add("words", nargs="*", default=[], metavar="NAME=VALUES", help="controls and settings")
-    add("--out", "-o", type=Path, metavar="PATH", help=f"ends in {', '.join(writers.EXTENSIONS)}")
+    add("--out", "-o", metavar="PATH", help=f"ends in {', '.join(writers.EXTENSIONS)}")
     add("--overwrite", "--force", action="store_true", help="replace the file at --out")
     add("--show", metavar="NAMES", help="the results in the table or picture", **several)
     add("--gradients", metavar="NAMES", help="results to differentiate in each control", **several)
@@ -166,6 +151,6 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("reproduce", _reproduce, "write the papers' figures and tables")
     add("words", nargs="*", default=[], metavar="NAME", help="figures, tables or papers")
-    add("--out", "-o", type=Path, default="figures", metavar="DIR", help="by default figures")
+    add("--out", "-o", default="figures", metavar="DIR", help="by default figures")
     add("--list", action="store_true", help="list the names")
     return parser

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".pdf", ".svg")
 EXTENSIONS = (".csv", ".zarr", *_PICTURES)
 _STATUS_NAMES = np.array([status.name for status in Status])
+_BEFORE_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?= *[=+\-@])")
+"""Where a spreadsheet would begin a formula. Some of them also end a cell at a semicolon or tab."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,7 @@ def _save_csv(dataset: "Dataset", show: list[str], path: Path) -> None:
         writer = csv.writer(file, lineterminator="\n")
         for number, block in enumerate(_blocks(dataset, [*controls, *_shown(dataset, show)])):
             if number == 0:
-                writer.writerow(block)
+                writer.writerow(_BEFORE_FORMULA.sub("'", label) for label in block)
             writer.writerows(zip(*block.values(), strict=True))
 
 

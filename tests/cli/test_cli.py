@@ -1,8 +1,10 @@
 import csv
+import io
 import os
 import subprocess
 import sys
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +17,21 @@ from statmech_jax.cli import main
 from statmech_jax.cli.values import parse_values
 
 MINE = "from tests.studies.models import *\n\ndef plain(x, k):\n    return k * x**2\n"
+NAMED = """
+import statmech_jax as sm
+
+NAMES = ["=1+1", "+x", "-x", "@SUM(1)", " =1", "a;=1", "a\\n=1", "1-x"]
+
+@sm.model(x=sm.Min(), options=sm.Options(starts=1))
+def named(x, β):
+    "x = β, where ⟨x⟩ ≥ 0."
+    return x**2 / 2 - β * x, dict.fromkeys(NAMES, -x)
+"""
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("mine.py").write_text(MINE)
     Path("broken.py").write_text("\nundefined\n")
@@ -83,6 +94,39 @@ def test_arrays_get_a_column_for_each_entry(run):
     assert_allclose([float(rows("a.csv")[0][n]) for n in ("h[0]", "x[0]", "x[1]")], [3, 3, 2])
 
 
+def test_no_name_is_a_formula_to_a_spreadsheet(run):
+    Path("named.py").write_text(NAMED, encoding="utf-8")
+    run("solve named.py:named β=2 -o a.csv")
+    with open("a.csv", newline="", encoding="utf-8") as file:
+        header, row = csv.reader(file)
+    expected = ["'=1+1", "'+x", "'-x", "'@SUM(1)", "' =1", "a;'=1", "a\n'=1", "1-x"]
+    assert header[2:10] == expected
+    assert_allclose([float(cell) for cell in row[2:10]], -2)
+
+
+@pytest.mark.parametrize(
+    ("line", "encoding", "expected"),
+    [
+        ("solve named.py:named β=2 --show x", "cp1252", r"\u03b2"),
+        ("solve named.py:named β=2 --out β.csv", "ascii", r"\u03b2.csv"),
+        ("models named.py:named", "cp437", "\\u27e8x\\u27e9 ≥ 0"),
+        ("models scm.aggregated", "cp1252", "eps_g"),
+        ("models named.py:named", "utf-8", "x = β"),
+    ],
+)
+def test_output_is_printed_in_any_encoding(run, line, encoding, expected):
+    Path("named.py").write_text(NAMED, encoding="utf-8")
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding)) as stream:
+        assert run(line)[0] == 0
+    assert expected in stream.buffer.getvalue().decode(encoding)
+
+
+def test_a_tilde_in_out_is_the_home_directory(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run("solve mine.py:spring k=2 --out=~/a.csv")
+    assert float(rows("a.csv")[0]["x"]) == 0.5
+
+
 def test_a_store_is_written_and_resumed(run):
     assert [run("solve mine.py:spring k=1,2 -o a.zarr")[0] for _ in range(2)] == [0, 0]
     assert_allclose(xarray.open_zarr("a.zarr")["x"], [1, 0.5])
@@ -141,6 +185,9 @@ def test_failed_points_are_marked_and_get_one_line(run):
         ("solve mine.py:spring k=1 --out a.xlsx", ".csv"),
         ("solve mine.py:spring k=1 --out a.png", "vary"),
         ("solve mine.py:spring k=1 --out no/a.csv", "no directory"),
+        ("solve mine.py:spring k=1 --out s3://bucket/run.zarr", "--out = 's3://bucket/run.zarr'"),
+        ("solve mine.py:spring k=1 --out gs://bucket/a.csv", "not a URL"),
+        ("reproduce --out s3://bucket/figures", "not a URL"),
         ("solve mine.py:sprng k=1", "Did you mean 'spring'"),
         ("solve mine.py:plain k=1", "@sm.model"),
         ("solve mine.py k=1", "Name the model"),
@@ -167,7 +214,7 @@ def test_models_describes_one_model(run):
     assert "[0.01, inf]" in out and "results: x, energy, free_energy" in out
 
 
-def test_the_command_keeps_its_compilations(tmp_path):
+def test_the_command_keeps_no_cache_that_could_grow_or_be_damaged(tmp_path):
     environment = {k: v for k, v in os.environ.items() if "CACHE" not in k}
     command = [
         sys.executable,
@@ -179,7 +226,7 @@ def test_the_command_keeps_its_compilations(tmp_path):
     ]
     process = subprocess.run(
         command,
-        env=environment | {"XDG_CACHE_HOME": str(tmp_path)},
+        env=environment | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
@@ -187,4 +234,4 @@ def test_the_command_keeps_its_compilations(tmp_path):
     )
     assert (process.returncode, process.stderr) == (0, "")
     assert "0.25" in process.stdout
-    assert list((tmp_path / "statmech-jax").iterdir())
+    assert not list(tmp_path.iterdir())

@@ -20,8 +20,7 @@ if __name__ == "__main__":
 """
 
 
-def test_the_chosen_items_of_each_paper_are_written_by_a_process_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+def test_the_chosen_items_of_each_paper_are_written_by_a_process_of_its_own(tmp_path):
     (tmp_path / "one.py").write_text(PAPER.format(names=["a", "b"]))
     (tmp_path / "two.py").write_text(PAPER.format(names=["c", "d"]))
     (tmp_path / "run.py").write_text(SCRIPT)
