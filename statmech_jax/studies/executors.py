@@ -2,6 +2,8 @@
 
 import pickle
 import threading
+import time
+import warnings
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
@@ -12,6 +14,9 @@ from statmech_jax.studies.grid import Arrays, Chunk
 from statmech_jax.studies.job import Job, Points
 
 _MIN_IN_FLIGHT = 16
+_PATIENCE = 15.0
+"""Seconds without a worker before a sweep says so. Dask restarts a lost one in less."""
+
 _loading = threading.Lock()
 
 
@@ -36,16 +41,21 @@ def compute(
     is_local = isinstance(executor, ThreadPoolExecutor)
     task = job if is_local else partial(_run, _dumps(job))
     waiting, running = iter(tasks), dict[Future[Arrays], Chunk]()
+    has_warned = False
     try:
         while True:
             # Asked each time, since the workers of a batch queue come and go.
             workers = _width(executor)
-            room = max(_MIN_IN_FLIGHT, 2 * workers) - len(running)
+            room = max(_MIN_IN_FLIGHT, 2 * (workers or 0)) - len(running)
             for chunk, points in islice(waiting, max(room, 0)):
                 running[pool.submit(task, points)] = chunk
             if not running:
                 return
-            done, _ = wait(running, return_when=FIRST_COMPLETED)
+            done, _ = wait(running, _PATIENCE, FIRST_COMPLETED)
+            is_deserted = workers == 0 and not done and _width(executor) == 0
+            if is_deserted and not has_warned:
+                _warn_deserted(job)
+            has_warned = is_deserted
             for future in sorted(done, key=lambda f: f.exception() is not None):
                 yield running.pop(future), future.result()
     finally:
@@ -53,10 +63,23 @@ def compute(
             future.cancel()
 
 
-def _width(executor: Any) -> int:
-    if hasattr(executor, "nthreads"):
-        return sum(executor.nthreads().values())
-    return getattr(executor, "_max_workers", 0)
+def _width(executor: Any) -> int | None:
+    """The number of tasks that can run now, if the executor tells."""
+    client = getattr(executor, "_client", executor)  # of `Client.get_executor()`
+    if hasattr(client, "nthreads"):
+        return sum(client.nthreads().values())
+    return getattr(executor, "_max_workers", None)
+
+
+def _warn_deserted(job: Job) -> None:
+    # With the time in it, Python does not drop a later warning as a repeat of this one.
+    warnings.warn(
+        f"At {time.strftime('%X')} the Dask cluster has no workers, and the sweep of "
+        f"{job.model.name} waits for one. If none is queued, their time may have run out: start "
+        "more with cluster.scale or cluster.adapt, or interrupt the sweep. With out=, it resumes.",
+        RuntimeWarning,
+        stacklevel=5,
+    )
 
 
 def _dumps(job: Job) -> bytes:

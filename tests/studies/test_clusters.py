@@ -10,7 +10,7 @@ import xarray
 from numpy.testing import assert_allclose
 
 MODEL = """
-import os, signal, sys, time
+import os, signal, sys, warnings
 import jax, jax.numpy as jnp, numpy as np
 import statmech_jax as sm
 
@@ -40,16 +40,23 @@ from statmech_jax.studies.store import Store
 
 if __name__ == "__main__":
     cluster = LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", scheduler_port=0,
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", scheduler_port=0,
         dashboard_address=None, local_directory=".",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     )
     with cluster, Client(cluster) as client:
-        pids, write, written = client.run(os.getpid), Store.write, []
+        # The first worker comes only when the sweep has said that there is none.
+        executors._PATIENCE = 0.05
+        def start_worker(message, *_):
+            if "no workers" in str(message):
+                cluster.scale(1)
+        warnings.showwarning = start_worker
+        pids, write, written = {}, Store.write, []
         def write_then_kill(store, chunk, contents):
             write(store, chunk, contents)
             written.append(chunk)
             if len(written) == 2:
+                pids.update(client.run(os.getpid))
                 os.kill(next(iter(pids.values())), signal.SIGKILL)
         Store.write = write_then_kill
         sm.sweep(root, GRID, out=sys.argv[1], chunk=3, executor=client)

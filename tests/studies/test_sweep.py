@@ -1,5 +1,6 @@
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
+from statmech_jax.studies import executors
 from statmech_jax.studies.grid import Tiling
 from tests.studies.models import magnet, pair, spring
 
@@ -93,6 +95,48 @@ def test_a_standard_executor_gives_the_same_dataset():
     with ThreadPoolExecutor(2) as pool:
         ds = sm.sweep(spring, {"k": KS, "h": HS}, executor=pool, chunk=1)
     xarray.testing.assert_identical(ds, sm.sweep(spring, {"k": KS, "h": HS}, chunk=1))
+
+
+class Cluster:
+    """A Dask client that has these numbers of workers in turn, and ends a task if it has any."""
+
+    def __init__(self, workers):
+        self.workers, self.tasks = workers, []
+
+    def get_executor(self, pure):
+        return self
+
+    def nthreads(self):
+        return dict.fromkeys(range(self.workers[0]), 1)
+
+    def submit(self, task, points):
+        self.tasks.append((Future(), task(points)))
+        return self.tasks[-1][0]
+
+    def wait(self, *_):
+        self.workers = self.workers[1:] or self.workers
+        if not self.workers[0]:
+            return set(), None
+        future, result = self.tasks.pop(0)
+        future.set_result(result)
+        return {future}, None
+
+
+@pytest.mark.parametrize(
+    ("workers", "times"), [([1, 1, 0, 0, 0, 0, 1], 1), ([0, 0, 0, 1, 0, 0, 2], 2)]
+)
+@pytest.mark.parametrize(
+    "wrap", [lambda c: c, lambda c: SimpleNamespace(_client=c, submit=c.submit)]
+)
+def test_a_sweep_says_once_each_time_that_its_workers_have_gone(workers, times, wrap, monkeypatch):
+    cluster = Cluster(workers)
+    monkeypatch.setattr(executors, "wait", cluster.wait)
+    monkeypatch.setattr(executors, "_dumps", lambda job: job)
+    monkeypatch.setattr(executors, "_load", lambda job: job)
+    with pytest.warns(RuntimeWarning, match="no workers") as caught:
+        ds = sm.sweep(spring, {"k": KS}, executor=wrap(cluster), chunk=2)
+    assert [warning.filename for warning in caught] == [__file__] * times
+    assert_allclose(ds["x"], 1 / KS)
 
 
 def test_the_progress_bar_counts_points_and_stays_out_of_logs(capsys):
