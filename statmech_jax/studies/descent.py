@@ -111,7 +111,7 @@ class Descent:
         return None
 
     def run(self, optimizer: Any, trial: Trial, max_steps: int) -> tuple[Trial, int]:
-        """Any optax optimiser, on controls in units of their starts, at a curvature near 1."""
+        """An optax optimiser, on controls in units of their starts, at a curvature near 1."""
         start, scale = trial.theta, _magnitude(np.abs(trial.theta), trial)
         unit = 2 * float(np.linalg.norm(trial.jacobian * scale, 2)) ** 2 or 1.0
         optimizer = optax.with_extra_args_support(optimizer)
@@ -121,7 +121,15 @@ class Descent:
 
         @jax.jit
         def update(slope: Any, state: Any, z: Any, value: Any) -> Any:
-            return optimizer.update(slope, state, z, value=value, grad=slope, value_fn=loss)
+            try:
+                return optimizer.update(slope, state, z, value=value, grad=slope, value_fn=loss)
+            except (AttributeError, TypeError, ValueError) as error:
+                raise TypeError(
+                    "optimizer must take its step from one array of parameters, the gradient and "
+                    "the loss. optax.lookahead, which keeps two sets of parameters, and those that "
+                    "ask for other functions cannot: give the optimiser that they wrap, or "
+                    f"optax.adam(0.05). This one said: {error}"
+                ) from error
 
         # Strong types, so that the second step does not compile again.
         state = jax.tree.map(np.asarray, optimizer.init(jnp.asarray(start / scale)))
