@@ -132,7 +132,8 @@ class Descent:
                 ) from error
 
         # Strong types, so that the second step does not compile again.
-        state = jax.tree.map(np.asarray, optimizer.init(jnp.asarray(start / scale)))
+        strong = lambda leaf: np.asarray(leaf) if jax.typeof(leaf).weak_type else leaf
+        state = jax.tree.map(strong, optimizer.init(jnp.asarray(start / scale)))
         best = trial
         for step in range(max_steps):
             if self.is_within(trial, 1e-4, 1e-12):
