@@ -67,6 +67,11 @@ def _width(executor: Any) -> int | None:
     """The number of tasks that can run now, if the executor tells."""
     client = getattr(executor, "_client", executor)  # of `Client.get_executor()`
     if hasattr(client, "nthreads"):
+        if client.status != "running":
+            raise ConnectionError(
+                "The Dask client of executor= is closed, or has lost its scheduler. Run the sweep "
+                "again with a new one: with out=, it resumes."
+            )
         return sum(client.nthreads().values())
     return getattr(executor, "_max_workers", None)
 

@@ -100,6 +100,8 @@ def test_a_standard_executor_gives_the_same_dataset():
 class Cluster:
     """A Dask client that has these numbers of workers in turn, and ends a task if it has any."""
 
+    status = "running"
+
     def __init__(self, workers):
         self.workers, self.tasks = workers, []
 
@@ -137,6 +139,13 @@ def test_a_sweep_says_once_each_time_that_its_workers_have_gone(workers, times, 
         ds = sm.sweep(spring, {"k": KS}, executor=wrap(cluster), chunk=2)
     assert [warning.filename for warning in caught] == [__file__] * times
     assert_allclose(ds["x"], 1 / KS)
+
+
+def test_a_closed_dask_client_is_named():
+    cluster = Cluster([1])
+    cluster.status = "closed"
+    with pytest.raises(ConnectionError, match="executor= is closed"):
+        sm.sweep(spring, {"k": KS}, executor=cluster)
 
 
 def test_the_progress_bar_counts_points_and_stays_out_of_logs(capsys):
