@@ -21,7 +21,7 @@ from statmech_jax.studies.disk import require_space, space_of
 from statmech_jax.studies.folder import Folder
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling
 from statmech_jax.studies.layout import FORMAT_VERSION, NOT_COMPUTED, STATUS_FLAGS, Column
-from statmech_jax.studies.snapshot import CHECKSUM_BYTES, Snapshot
+from statmech_jax.studies.reader import CHECKSUM_BYTES, CheckedReader
 
 _COORDINATE_CHUNK = 2**17
 
@@ -117,9 +117,9 @@ class Store:
 
     def dataset(self) -> xarray.Dataset:
         """The finished store as a Dataset, whose results are read when they are used."""
-        snapshot = Snapshot(self.path, self.tiling, self._files)
+        reader = CheckedReader(self.path, self.tiling, self._files)
         # The axes are in memory already, and one can be as long as the whole sweep.
-        stored = xarray.open_zarr(snapshot, chunks=None, drop_variables=list(self.grid.values))
+        stored = xarray.open_zarr(reader, chunks=None, drop_variables=list(self.grid.values))
         if self.folder.is_writable:
             self.folder.require_held()
         variables = {name: stored[name].variable for name in self.order}

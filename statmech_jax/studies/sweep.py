@@ -94,7 +94,7 @@ def sweep(
 
     if out is None:
         target, counts = _InMemory(points, tiling, columns, record), np.zeros(len(Status), np.int64)
-        _fill(target, set(), counts, job, select, executor, progress)
+        _fill(target, set(), counts, problem, job, select, executor, progress)
         dataset = target.dataset()
     else:
         from statmech_jax.studies.folder import Folder
@@ -108,7 +108,7 @@ def sweep(
             done, counts = verified_chunks(store, job, select, executor, progress)
             store.adopt(done)
             try:
-                _fill(store, done, counts, job, select, executor, progress)
+                _fill(store, done, counts, problem, job, select, executor, progress)
             except (TypeError, ValueError):
                 # A store with no result would only stand in the way of the corrected call.
                 if store.is_new and counts.sum() == counts[Status.INVALID]:
@@ -123,6 +123,7 @@ def _fill(
     target: "Store | _InMemory",
     done: set[Chunk],
     counts: np.ndarray,
+    problem: Problem,
     job: Job,
     select: Selector,
     executor: Any,
@@ -140,12 +141,27 @@ def _fill(
         written = writer.submit(lambda: None)
         for position, contents in results:
             written.result()
+            _require_unchanged(problem)
             written = writer.submit(target.write, position, contents)
             counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
             bar.update(contents["status"].size)
         written.result()
     if grid.size and counts[Status.INVALID] == grid.size:
         raise ValueError(why_invalid(job.model, grid.at((0,) * len(grid.axes))))
+
+
+def _require_unchanged(problem: Problem) -> None:
+    """Each chunk reads the model's outside values anew, and another thread can change them."""
+    now = trace(problem.model)[0]
+    if (
+        now is not problem
+        and now.fingerprint.is_complete
+        and now.fingerprint != problem.fingerprint
+    ):
+        raise RuntimeError(
+            f"A value that {problem.model.name} reads from outside changed during its sweep. Leave "
+            "it as it is until the sweep ends, or make it a control."
+        )
 
 
 def _bytes_per_point(columns: Mapping[str, Column]) -> int:

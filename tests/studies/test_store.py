@@ -339,6 +339,24 @@ def test_a_model_does_not_take_back_a_store_that_another_has_finished(tmp_path):
         run(out, grid=grid)
 
 
+def test_a_constant_that_changes_during_a_sweep_does_not_reach_its_store(tmp_path, monkeypatch):
+    out, factor, call = tmp_path / "run.zarr", np.ones(()), Job.__call__
+    model = stiffer(factor)
+
+    def changing(job, points):
+        factor[()] = 1 if points.controls["k"].min() == 1 else 2
+        return call(job, points)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="changed during"):
+        patch.setattr(Job, "__call__", changing)
+        run(out, model)
+    assert (xarray.open_zarr(out)["status"][2:] == 127).all()
+    with pytest.raises(ValueError, match="no longer solve to the same values"):
+        run(out, model)
+    factor[()] = 1
+    assert_allclose(run(out, model)["x"], GRID["h"] / GRID["k"][:, None])
+
+
 @pytest.mark.parametrize("change", ["swept again", "deleted", "copied over", "edited"])
 def test_a_dataset_never_shows_what_came_after_its_store(change, tmp_path):
     out, grid = tmp_path / "run.zarr", {"k": [1.0, 2.0], "h": 0.2}

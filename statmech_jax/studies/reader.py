@@ -14,7 +14,7 @@ CHECKSUM_BYTES = 4
 """The CRC-32C at the end of each chunk's file."""
 
 
-class Snapshot(LocalStore):
+class CheckedReader(LocalStore):
     """Reads a chunk only if it still has the checksum that it has now.
 
     Zarr alone would take whatever is at the path by then, and NaN for a file that is gone.
