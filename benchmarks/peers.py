@@ -12,8 +12,8 @@ import scipy.optimize
 
 from benchmarks.measure import Timing, timed
 from benchmarks.workloads import Workload
-from statmech_jax.core.problem import trace
 from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.retracing import trace
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.search.starts import declared_start
 

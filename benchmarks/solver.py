@@ -18,8 +18,8 @@ from benchmarks.workloads import Workload
 from statmech_jax._jax.blocks import cores
 from statmech_jax._jax.compilation import Optimization, compiler_options
 from statmech_jax._jax.fusion.fuse import fused
-from statmech_jax.core.problem import trace
 from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.retracing import trace
 from statmech_jax.solver.landscape import Landscape
 
 LOCAL, GLOBAL = sm.Options(starts=1), sm.Options(starts=16)

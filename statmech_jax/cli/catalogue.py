@@ -16,7 +16,7 @@ import numpy as np
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
-from statmech_jax.core.problem import trace
+from statmech_jax.core.retracing import trace
 
 _FAMILIES = ("scm", "perceptrons", "classics")
 _EXAMPLE_K = 3  # what `models` shows of a model that needs a number of perceptrons

@@ -14,7 +14,7 @@ from statmech_jax.cli import catalogue, writers
 from statmech_jax.cli.values import assignments, parse_number, parse_values
 from statmech_jax.core.names import spelt
 from statmech_jax.core.options import Options
-from statmech_jax.core.problem import trace
+from statmech_jax.core.retracing import trace
 from statmech_jax.studies.disk import local_path
 from statmech_jax.studies.grid import make_grid
 from statmech_jax.studies.layout import gradient_pairs, make_columns

@@ -118,7 +118,7 @@ class _Walk(pickle.Pickler):
             return (obj.__wrapped__,)
         return () if isinstance(obj, jax.Array) else None
 
-    def _globals(self, function: FunctionType) -> list[object]:
+    def _globals(self, function: FunctionType) -> list[Any]:
         if _is_library(function.__globals__.get("__name__")):
             return []
         names = _names_in(function.__code__)

@@ -15,8 +15,8 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.programs import lift_constants, simplified
-from statmech_jax.core.problem import explained
 from statmech_jax.core.solution import ConvergenceWarning
+from statmech_jax.core.tracing import explained
 from statmech_jax.gaussian.bends import with_plain_bends
 from statmech_jax.gaussian.damping import Damped, damped
 from statmech_jax.gaussian.switches import LOOPED, Kind, Switch, find_switches

@@ -12,7 +12,8 @@ from statmech_jax.core.controls import as_controls, as_float, why_invalid
 from statmech_jax.core.labels import align
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
-from statmech_jax.core.problem import Values, trace
+from statmech_jax.core.problem import Values
+from statmech_jax.core.retracing import trace
 from statmech_jax.phases.branches.seeds import Seed, fit_potential, search
 from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential

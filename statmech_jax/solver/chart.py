@@ -59,10 +59,11 @@ class Frame(NamedTuple):
         below, above = self.search_low <= 1 / SEARCH_FAR, self.search_high >= SEARCH_FAR
         return xp.where(above & (~below | (r > 1)), 1.0, xp.where(below, -1.0, 0.0))
 
-    def has_finite_end(self, heading: PerScalar) -> Array:
+    def has_finite_end(self, heading: ArrayLike) -> Array:
         """Whether there is one in the direction of `heading`."""
         below, above = self.search_low > 1 / SEARCH_FAR, self.search_high < SEARCH_FAR
-        return namespace(self, heading).where(heading > 0, above, below)
+        xp = namespace(self, heading)
+        return xp.where(xp.greater(heading, 0), above, below)
 
     def decay(self, side: PerScalar, slope: PerScalar, curvature: PerScalar) -> PerScalar:
         """The power of the distance with which f approaches its limit at the end on `side`."""

@@ -15,7 +15,8 @@ from statmech_jax.core.labels import Aligned, Argument, Labels, align
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import MAX_STEPS, Options, adapts, count_starts, with_defaults
-from statmech_jax.core.problem import Problem, Values, trace
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.retracing import trace
 
 
 class Points(eqx.Module):

@@ -53,8 +53,9 @@ def states(
 ) -> list[StationarySolution]:
     """The distinct states of `model` at one point, best first.
 
-    Each is a `Solution` with `.stable`. The first is the one that `solve` gives. The metastable
-    states follow in the order of their free energies, and then the unstable stationary points.
+    Each is a `Solution` with `.stable`. The first is the equilibrium. The metastable states follow
+    in the order of their free energies, and then the unstable stationary points that lie inside
+    the domain.
 
     Args:
         model: The free energy.

@@ -10,6 +10,8 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
+import cloudpickle
+
 from statmech_jax.studies.grid import Arrays, Chunk
 from statmech_jax.studies.job import Job, Points
 
@@ -88,10 +90,6 @@ def _warn_deserted(job: Job) -> None:
 
 
 def _dumps(job: Job) -> bytes:
-    try:
-        import cloudpickle
-    except ImportError:
-        raise ImportError("executor= needs: pip install 'statmech-jax[dask]'") from None
     try:
         return cloudpickle.dumps(job)
     except (pickle.PicklingError, TypeError, AttributeError) as error:

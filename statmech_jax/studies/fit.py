@@ -91,7 +91,7 @@ def fit(
         sigma: The standard deviation of the data: a number, an array, or a dict of them by
             result. Without it, one for all the data is estimated from their scatter.
         options: As for `solve`.
-        optimizer: Any optax optimiser, in place of L-BFGS. It sees each control in units of its
+        optimizer: An optax optimiser, in place of L-BFGS. It sees each control in units of its
             starting value, and a loss whose curvature is about 1.
         max_steps: The most steps, by default 500, or 5,000 with an `optimizer`.
 

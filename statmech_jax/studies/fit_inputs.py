@@ -15,7 +15,8 @@ from statmech_jax.core.labels import Aligned, Argument, Labels, align, columns
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, spelt
 from statmech_jax.core.options import Options, with_defaults
-from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.problem import Problem
+from statmech_jax.core.retracing import trace
 from statmech_jax.solver.inputs import arguments_of, shape_of, split
 from statmech_jax.studies.grid import Arrays
 from statmech_jax.studies.layout import require_result, result_shapes

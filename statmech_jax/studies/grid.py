@@ -13,7 +13,8 @@ from statmech_jax.core.controls import as_float, every_control, loaded
 from statmech_jax.core.labels import Argument, Labels, align, columns, is_labelled, own_dimensions
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt
-from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.problem import Problem
+from statmech_jax.core.retracing import trace
 
 if TYPE_CHECKING:
     import xarray

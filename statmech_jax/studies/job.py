@@ -12,7 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
-from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.problem import Problem
+from statmech_jax.core.retracing import trace
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.grid import Arrays, Grid
 from statmech_jax.studies.layout import Pairs, gradient_name

@@ -1,38 +1,20 @@
 """Whether the points in a store are those that this sweep would compute."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-import jax
 import numpy as np
 
-from statmech_jax.core.problem import Problem, trace
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.progress import progress_bar
-from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import Status
 from statmech_jax.studies.executors import compute
 from statmech_jax.studies.grid import Arrays, Chunk
 from statmech_jax.studies.job import Job, Points, Selector, is_dear
 from statmech_jax.studies.store import Store
-
-
-def fingerprint(problem: Problem) -> str:
-    """A hash of the model as a program, with the constants that it closes over."""
-
-    def everything(x: Any, params: Any, quadrature: Any) -> Any:
-        parts = (problem.lower, problem.upper, problem.start)
-        ends = [f(x, params) for part in parts for f in part.values()]
-        return problem.evaluate(x, params, quadrature), problem.is_valid(params), ends
-
-    shapes = (
-        {name: jax.ShapeDtypeStruct(d.dims, np.float64) for name, d in declared.items()}
-        for declared in (problem.variables, problem.model.controls)
-    )
-    text = jax.jit(everything).lower(*shapes, CHEAPEST).as_text()
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def verified_chunks(
@@ -67,6 +49,7 @@ def verified_chunks(
                 yield chunk, select(index(chunk))
 
     with (
+        interruptible(),
         progress_bar(progress, len(started), "chunks checked") as bar,
         closing(compute(job, tasks(), executor)) as results,
     ):

@@ -10,7 +10,7 @@ from jax import Array
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import ByName, spelt
 from statmech_jax.core.options import Options
-from statmech_jax.core.problem import trace
+from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import Solution, draw
 from statmech_jax.solver.report import report
 from statmech_jax.studies.derivatives import differentiate

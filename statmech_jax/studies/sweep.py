@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, count_starts
-from statmech_jax.core.problem import Problem, trace
+from statmech_jax.core.problem import Problem
 from statmech_jax.core.progress import progress_bar
+from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.report import warn_unconverged
@@ -56,7 +58,7 @@ def sweep(
         executor: A `dask.distributed.Client` or a `concurrent.futures.Executor` to run the chunks.
         devices: The devices of this machine that share each chunk; by default all of them.
         chunk: The most points in a chunk. A store keeps the chunks that it was made with.
-        progress: Whether to show a progress bar; by default in terminals and notebooks.
+        progress: Whether to show a progress bar; by default in terminals and notebooks, after 3 s.
 
     Returns:
         The results, `free_energy`, `status` and `error`, with the controls as coordinates. With
@@ -98,10 +100,10 @@ def sweep(
         dataset = target.dataset()
     else:
         from statmech_jax.studies.folder import Folder
-        from statmech_jax.studies.resume import fingerprint, verified_chunks
+        from statmech_jax.studies.resume import verified_chunks
         from statmech_jax.studies.store import Store
 
-        record["fingerprint"] = fingerprint(problem)
+        record["fingerprint"] = problem.fingerprint.digest.hex()
         with Folder(out) as folder:
             store = Store(folder, points, tiling, columns, record)
             job = replace(job, length=math.prod(store.tiling.tile))
@@ -133,6 +135,7 @@ def _fill(
     grid = target.grid
     tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
     with (
+        interruptible(),
         progress_bar(progress, grid.size, "points", int(counts.sum())) as bar,
         closing(compute(job, tasks, executor)) as results,
         ThreadPoolExecutor(1) as writer,

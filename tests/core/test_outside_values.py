@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import statmech_jax as sm
 from benchmarks.measure import count_compilations
-from statmech_jax.core.problem import trace
+from statmech_jax.core.retracing import trace
 
 K = 2.0
 LOCAL = sm.Options(starts=1)

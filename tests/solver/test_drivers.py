@@ -17,7 +17,7 @@ from scipy.stats import qmc
 
 import statmech_jax as sm
 from benchmarks.measure import count_compilations
-from statmech_jax.core.problem import trace
+from statmech_jax.core.retracing import trace
 from statmech_jax.solver.drivers import choice, concrete
 from statmech_jax.solver.search.sobol import sobol
 from tests.solver import models

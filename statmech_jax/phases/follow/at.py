@@ -16,7 +16,8 @@ from statmech_jax._jax.blocks import take_rows
 from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
 from statmech_jax.core.labels import align
-from statmech_jax.core.problem import Problem, Values, trace
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Event
 from statmech_jax.phases.continuation.conditions import Condition

@@ -133,7 +133,7 @@ class Auditor:
         sample = cond(is_new.any(), drawn, lambda: sample)
         after = Audit((checked | start).T, beaten.T, several.T, exposed.T, contested)
         goes_on = falls.any() | (due & ~start).any() | ~xp.isnan(sample[0]).all()
-        return _Progress(after, best, sample, falls.any(), goes_on)
+        return _Progress(after, best, sample, xp.any(falls), goes_on)
 
     def _read(self, start: Mask, inner: InnerExtrema) -> tuple[Mask, Bool[Array, " points"]]:
         """Whether a trial beats the state of `start`, and whether the trials differ."""

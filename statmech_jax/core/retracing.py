@@ -1,0 +1,57 @@
+"""When a model is traced again, and when the `Problem` that it has still serves."""
+
+import copyreg
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+from statmech_jax.core.model import Model, require_model
+from statmech_jax.core.precision import require_float64
+from statmech_jax.core.problem import Fingerprint, Problem, Values
+from statmech_jax.core.snapshot import Snapshot, snapshot
+from statmech_jax.core.tracing import trace_afresh
+
+
+class _Traced(NamedTuple):
+    """A model's latest trace, and what it read from outside."""
+
+    problem: Problem
+    reading: Snapshot | None
+    fingerprint: Fingerprint | None
+
+
+def trace(model: Model) -> tuple[Problem, Values]:
+    """The model's `Problem`, and the traced values that it closes over, to be added to `params`.
+
+    It holds the values that the model reads from outside as they are now. For as long as those
+    stay the same, so does the problem, with all that has been compiled for it.
+    """
+    require_model(model)
+    require_float64()
+    if (last := model._cache.get("concrete")) and last.reading and last.reading == snapshot(model):
+        return last.problem, {}
+    problem, closed = trace_afresh(model)
+    # Most models are traced once, and their first result should not wait for a fingerprint.
+    last = model._cache.get(kind := "traced" if closed else "concrete")
+    fingerprint = last and problem.fingerprint
+    if last and problem.fingerprint.is_complete and fingerprint == last.fingerprint:
+        problem = last.problem
+    model._cache[kind] = _Traced(problem, snapshot(model), fingerprint)
+    return problem, closed
+
+
+def _restored(model: Model, digest: bytes) -> Problem:
+    """The problem in a pickled result. It refuses to go on with another model than it had."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise ValueError(
+            f"This result was pickled, and {model.name} is no longer what it was computed with: a "
+            "value that it reads has changed, or the version of a library. Compute it again."
+        )
+
+    problem = trace(model)[0]
+    if problem.fingerprint.digest == digest:
+        return problem
+    return replace(problem, evaluate=refuse, _evaluate_lean=refuse)
+
+
+copyreg.pickle(Problem, lambda problem: (_restored, (problem.model, problem.fingerprint.digest)))
