@@ -188,7 +188,8 @@ def test_mirror_images_tie_where_the_terms_of_f_cancel():
 
 def test_a_state_that_a_finer_rule_removes_is_not_critical():
     with pytest.warns(sm.ConvergenceWarning):
-        sol = sm.solve(legendre, a=[3, 30])  # at t = 30 the integrand overflows
+        # At t = 30 the integrand overflows.
+        sol = sm.solve(legendre, a=[3, 30], options=sm.Options(starts=16))
     assert_array_equal(sol.converged, [True, False])
     assert_allclose(sol["t"][0], 3, rtol=1e-10)
 
