@@ -5,10 +5,13 @@ globals, closures, attributes and containers, with `pickle` to do the walking. W
 everything it says so, and never that nothing has changed.
 """
 
+import builtins
 import dis
 import io
 import pickle
 import sys
+from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, ModuleType
@@ -81,10 +84,11 @@ class _Walk(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is _placeholder:
             return NotImplemented
-        if isinstance(obj, Tracer) or len(self.held) > MOST_OBJECTS:
+        if isinstance(obj, (Tracer, jax.Ref)) or len(self.held) > MOST_OBJECTS:
             raise pickle.PicklingError
         if (reached := self._reached_from(obj)) is None:
-            return NotImplemented
+            module = getattr(obj, "__module__", type(obj).__module__)
+            return NotImplemented if _is_library(module) else _with_attributes(obj)
         self.held.append(identity := obj.__code__ if isinstance(obj, FunctionType) else obj)
         return _placeholder, (), (id(identity), reached)
 
@@ -126,7 +130,8 @@ class _Walk(pickle.Pickler):
             raise pickle.PicklingError
         self._names |= names.all
         imported = [sys.modules.get(name) for name in names.imported]
-        return [function.__globals__.get(name) for name in names.globals] + imported
+        scope = ChainMap(function.__globals__, vars(builtins))
+        return [scope.get(name) for name in names.globals] + imported
 
 
 class _Names(NamedTuple):
@@ -146,6 +151,13 @@ def _names_in(code: CodeType) -> _Names:
         imported=sum((names.imported for names in inner), of("IMPORT_NAME")),
         all=frozenset(code.co_names).union(*(names.all for names in inner)),
     )
+
+
+def _with_attributes(obj: object) -> tuple[object, ...]:
+    """How an object pickles itself, and the attributes that it may leave out of that."""
+    reduced = obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return _placeholder, (), (type(obj), parts, object.__getstate__(obj))
 
 
 def _members(cls: type) -> dict[str, object]:

@@ -9,6 +9,7 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -73,8 +74,22 @@ def an_array_in_place():
     return lambda: jnp.sum(parts), lambda k: parts.fill(k / 2)
 
 
+def a_table():
+    table = pd.DataFrame({"k": [2.0]})
+    return lambda: table["k"].item(), lambda k: table.iloc.__setitem__((0, 0), k)
+
+
 def beside_what_cannot_be_pickled():
     settings = types.SimpleNamespace(k=2.0, lock=threading.Lock())
+    return lambda: settings.k, lambda k: setattr(settings, "k", k)
+
+
+def an_attribute_that_pickles_leave_out():
+    class Settings:
+        def __getstate__(self):
+            return {}
+
+    settings = Settings()
     return lambda: settings.k, lambda k: setattr(settings, "k", k)
 
 
@@ -85,7 +100,7 @@ def by_a_computed_name():
 WAYS = [
     *(a_global, a_global_in_a_jitted_helper, a_closure, an_attribute, a_property_of_a_class),
     *(a_module_that_is_passed_on, an_array_in_place, beside_what_cannot_be_pickled),
-    by_a_computed_name,
+    *(an_attribute_that_pickles_leave_out, a_table, by_a_computed_name),
 ]
 
 
