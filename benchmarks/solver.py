@@ -54,6 +54,8 @@ def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Tim
     swept = timed(lambda: sm.sweep(workload.model, grid, options=GLOBAL, progress=False))
     if peers.count_wrong(swept.result[workload.result], truth):
         raise SystemExit(f"{workload.name}: the sweep does not agree with solve.")
+    adaptive = replace(workload, model=replace(workload.model, options=sm.Options()))
+    settled = _solve(adaptive, sm.Options(), points, 2)
     against = lambda ours: peer.timing.warm / ours.warm
     detail = f"{each(local)}, {wrong} not the equilibrium; {each(peer.timing)} ({peer})"
     rows = [
@@ -64,6 +66,7 @@ def _against_optimistix(workload: Workload, points: int) -> tuple[list[Row], Tim
             at_least=2,
             detail=each(searched),
         ),
+        Row(f"{name}: adaptive search, likewise", against(settled), detail=each(settled)),
         Row(
             f"{name}: sweep with 16 starts, likewise",
             against(swept),
