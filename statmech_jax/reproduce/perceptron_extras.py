@@ -13,6 +13,7 @@ from statmech_jax.reproduce.output import COLORS, new_figure, save_figure
 
 _SIZES = (3, 5, 7, 11, 21, 51, 101, 301, 1001)
 _X, _MU = 0.3, 0.6  # at K = 3 with μ3 alone, where one integral gives the truth
+_NODE_TICKS = (2000, 5000, 10_000, 20_000)
 
 
 def capacity_against_size(out: Path) -> list[Path]:
@@ -79,6 +80,7 @@ def error_against_cost(out: Path) -> list[Path]:
         for panel, error in zip(panels, errors, strict=True):
             panel.loglog(nodes, error, marker=marker, ms=3.5, lw=1.0, label=label)
     for panel, title in zip(panels, (r"$\alpha_c$", r"$\partial c_3/\partial\mu_3$"), strict=True):
+        panel.set_xticks(_NODE_TICKS, [f"{nodes:,}" for nodes in _NODE_TICKS])
         panel.tick_params(axis="x", which="minor", labelbottom=False)
         panel.set(xlabel="nodes", title=rf"{title} at $K = 3$, $x = {_X}$, $\mu_3 = {_MU}$")
     panels[0].set_ylabel("relative error (root mean square)")
