@@ -1,5 +1,7 @@
 site_name: statmech_jax
 theme: readthedocs
+extra_css: [outputs.css]
+use_directory_urls: false  # so that the links work in a site opened from disk
 strict: true
 validation:
   anchors: warn
@@ -8,6 +10,7 @@ exclude_docs: "*.py"
 markdown_extensions: [tables, fenced_code]
 plugins:
   - search
+  - ipynb
   - mkdocstrings:
       handlers:
         python:
@@ -19,20 +22,35 @@ plugins:
             show_bases: false
             heading_level: 3
 nav:
-  - index.md
-  - models.md
-  - statuses.md
-  - averages.md
-  - phases.md
-  - studies.md
-  - extending.md
-  - cli.md
-  - clusters.md
-  - committee.md
-  - perceptrons.md
-  - simulation.md
-  - methods.md
-  - correctness.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Start here: index.md
+  - Tutorial:
+      - notebooks/1-a-first-model.ipynb
+      - notebooks/2-grids.ipynb
+      - notebooks/3-gradients-and-fits.ipynb
+      - notebooks/4-phases.ipynb
+      - notebooks/5-a-family-of-your-own.ipynb
+      - switching.md
+  - Examples:
+      - notebooks/committee-machine.ipynb
+      - notebooks/capacity-and-rsb.ipynb
+      - notebooks/a-large-sweep.ipynb
+  - Reference:
+      - models.md
+      - statuses.md
+      - averages.md
+      - labels.md
+      - studies.md
+      - phases.md
+      - extending.md
+      - cli.md
+      - clusters.md
+      - api.md
+  - Built-in families:
+      - committee.md
+      - perceptrons.md
+      - simulation.md
+  - Background:
+      - methods.md
+      - correctness.md
+      - performance.md
+      - architecture.md
