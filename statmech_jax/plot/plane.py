@@ -57,9 +57,8 @@ def _draw(
         ax.plot(point[x], point[y], zorder=3, **look)
     ax.set(xlabel=symbol(x), ylabel=symbol(y), xlim=diagram.limits[x], ylim=diagram.limits[y])
     if legend:
-        add_legend(
-            ax, {key: {k: v for k, v in look.items() if k != "label"} for key, look in keys.items()}
-        )
+        looks = {key: {k: v for k, v in look.items() if k != "label"} for key, look in keys.items()}
+        add_legend(ax, looks, on_colour=bool(names))
     return ax
 
 

@@ -69,11 +69,11 @@ def is_logarithmic(along: np.ndarray) -> bool:
     return bool(finite.size and finite.min() > 0 and np.median(finite) < 0.1 * finite.max())
 
 
-def add_legend(ax: Any, keys: dict[str, dict[str, Any]]) -> None:
+def add_legend(ax: Any, keys: dict[str, dict[str, Any]], on_colour: bool = False) -> None:
     """A legend of the labelled lines, and of line styles that have no one line of their own."""
     from matplotlib.lines import Line2D
 
     handles, _ = ax.get_legend_handles_labels()
     handles += [Line2D([], [], label=label, **style) for label, style in keys.items()]
     if handles:
-        ax.legend(handles=handles, frameon=False, fontsize="small")
+        ax.legend(handles=handles, frameon=on_colour, fontsize="small")

@@ -79,7 +79,16 @@ def _by_name(problem: Problem, data: Any, free: Any, fixed: Any) -> tuple[dict[s
     if both := [name for name in free if name in fixed]:
         raise ValueError(f"{both[0]} is both free and fixed: leave it out of one of them.")
     for name in data:
+        if name not in problem.results and spelt(name, model.controls) in model.controls:
+            raise ValueError(
+                f"data has {name!r}, which is a control of {model.name}, not a result. Give it in "
+                f"fixed, as in fixed={{{name!r}: table[{name!r}]}}, and leave it out of data."
+            )
         require_result(problem, name)
+    if missing := [n for n in model.controls if n not in {*free, *fixed, *model.defaults}]:
+        raise TypeError(
+            f"{model.name} is missing the control {missing[0]!r}: give it in fixed, or in free."
+        )
     return data, free, fixed
 
 

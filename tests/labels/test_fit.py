@@ -128,3 +128,11 @@ def test_shuffled_and_transposed_labels_change_no_result(seed):
     best = (x / k / sigma**2).sum() / (1 / (k * sigma) ** 2).sum()
     assert result.values["h"] == pytest.approx(best.item(), rel=1e-7)
     assert abs(result.solution.to_xarray()["x"].reindex_like(k) - best / k).max() < 1e-6
+
+
+def test_a_whole_table_as_data_is_pointed_to_fixed():
+    magnet, table = sm.classics.curie_weiss(), pd.DataFrame({"T": [1.5, 2], "m": [0.2, 0.1]})
+    with pytest.raises(ValueError, match=r"'T', which is a control .* Give it in fixed"):
+        sm.fit(magnet, table, free={"h": 0.1})
+    with pytest.raises(TypeError, match="missing the control 'T': give it in fixed"):
+        sm.fit(magnet, table.set_index("T"), free={"h": 0.1})
