@@ -16,6 +16,9 @@ from statmech_jax._jax.ynnpack import NO_LIBRARY_SUMS
 
 PROGRAMS_KEPT = 256  # executables that outlive their models, for a model that is defined again
 
+rereading = jax.make_user_context(None)
+"""Part of the key of JAX's caches: under a new value, a jitted helper reads its globals again."""
+
 
 class Optimization(IntEnum):
     """How hard XLA works on a kernel for a CPU. The values are LLVM's levels."""

@@ -78,12 +78,6 @@ def as_controls(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     return respelt(given, model.controls)
 
 
-def complete(model: Model, given: Mapping[str, Any]) -> Values:
-    """Every control of the model as a float64 array, with defaults filled in."""
-    values = every_control(model, given)
-    return {name: as_float(name, values[name]) for name in model.controls}
-
-
 def every_control(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     """The controls as they are given, and then the defaults of the others."""
     values = as_controls(model, given)

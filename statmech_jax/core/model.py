@@ -4,11 +4,13 @@ import copy
 import inspect
 import io
 import pickle
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
+import jax
 
 from statmech_jax.core.domains import Control, Variable
 from statmech_jax.core.names import respelt, suggest
@@ -67,8 +69,11 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         # `pickle` stores a function by its name, which here is the model's, and no lambda at all.
         file = io.BytesIO()
-        _ByValue(file).dump(self)
+        _FunctionsByValue(file).dump(self)
         return pickle.loads, (file.getvalue(),)
+
+    def __copy__(self) -> "Model":
+        return replace(self)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Model":
         memo[id(self)] = twin = object.__new__(Model)
@@ -82,13 +87,19 @@ class Model:
         return f"<Model {self.name}: {state}; controls {', '.join(controls) or 'none'}>"
 
 
-class _ByValue(cloudpickle.Pickler):
-    """Writes a model with the code of its functions, and the values that they read."""
+class _FunctionsByValue(cloudpickle.Pickler):
+    """Leaves classes to `pickle`. Loaded by value, one would overwrite the class that is in use."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, Model):
-            return object.__new__, (Model,), obj.__getstate__()
-        return super().reducer_override(obj)
+        if obj is jax.Array:  # a common annotation, whose own name leads nowhere
+            return pkgutil.resolve_name, ("jax:Array",)
+        is_named = isinstance(obj, type) and obj.__module__ != "builtins"
+        return NotImplemented if is_named else super().reducer_override(obj)
+
+
+# cloudpickle needs no such help, and sends classes to other processes too.
+_reducers: Any = cloudpickle.Pickler.dispatch_table
+_reducers[Model] = lambda model: (object.__new__, (Model,), model.__getstate__())
 
 
 def model(

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,7 +15,7 @@ from jax import Array
 from jax.core import Tracer, eval_context
 from jaxtyping import PyTree
 
-from statmech_jax._jax.compilation import Kernel, Optimization, lower
+from statmech_jax._jax.compilation import Kernel, Optimization, lower, rereading
 from statmech_jax.core.domains import Bound, Control, Variable, arguments
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import SAMPLED_TOLERANCE, TOLERANCE, Options
@@ -69,6 +69,7 @@ class Problem:
     _constants: Values
     _closed: Mapping[str, jax.ShapeDtypeStruct]
     _evaluate_lean: Evaluate
+    _reading: object = None
     _kernels: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -155,7 +156,7 @@ class Problem:
         values = shapes_of({**self.variables, **self.model.controls})
         examples = values, CHEAPEST, {**self._closed, **self._constants}
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), rereading(object()):
                 lowered = lower(jax.grad(total, has_aux=True), examples)
         except (TypeError, ValueError, NotImplementedError):  # a control may have no derivative
             lowered = lower(total, examples)
@@ -176,8 +177,17 @@ class Problem:
         """`function(self, *static, ...)`, compiled quickly, or if `full`, to run fast."""
         quick = Optimization.NONE if self.is_formula else Optimization.SOME
         optimization = Optimization.FULL if full else quick
-        build = lambda: Kernel(partial(function, self, *static), optimization)
+        build = lambda: Kernel(self.bind(function, *static), optimization)
         return self.cached((function, *static, full), build)
+
+    def bind(self, function: Callable[..., _Built], *static: Hashable) -> Callable[..., _Built]:
+        """`function(self, *static, ...)`, to be traced with this problem's derivative rules."""
+
+        def bound(*arguments: object) -> _Built:
+            with rereading(self._reading):
+                return function(self, *static, *arguments)
+
+        return bound
 
     def cached(self, key: Hashable, build: Callable[[], _Built]) -> _Built:
         """`build()`, kept for as long as the model lives."""

@@ -30,11 +30,12 @@ def trace(model: Model) -> tuple[Problem, Values]:
     if (last := model._cache.get("concrete")) and last.reading and last.reading == snapshot(model):
         return last.problem, {}
     problem, closed = trace_afresh(model)
-    # Most models are traced once, and their first result should not wait for a fingerprint.
-    last = model._cache.get(kind := "traced" if closed else "concrete")
-    fingerprint = last and problem.fingerprint
-    if last and problem.fingerprint.is_complete and fingerprint == last.fingerprint:
-        problem = last.problem
+    kind, fingerprint = "traced" if closed else "concrete", None
+    # Most models are traced once, and their first result should not wait for what follows.
+    if last := model._cache.get(kind):
+        problem = replace(problem, _reading=object())  # JAX traces derivative rules only later
+        if (fingerprint := problem.fingerprint).is_complete and fingerprint == last.fingerprint:
+            problem = last.problem
     model._cache[kind] = _Traced(problem, snapshot(model), fingerprint)
     return problem, closed
 

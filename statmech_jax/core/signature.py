@@ -1,10 +1,10 @@
 """The arguments of a model's function, and their match with its declarations."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -77,23 +77,16 @@ def _bound_constants(
 ) -> set[str]:
     """Which of the keywords that a `functools.partial` has bound are no controls.
 
-    A float is a control. So is an integer, unless the function needs it as a count. An array is a
-    constant, unless the function needs one number there and it is therefore a grid.
+    A float is a control, and what is no number is a constant. Integers and arrays are controls if
+    the function can be traced with a float in their place.
     """
     keywords = function.keywords if isinstance(function, partial) else {}
-    bound = {n: v for n, v in keywords.items() if n in parameters and n not in declared}
-    is_array = lambda value: isinstance(value, np.ndarray | jax.Array)
-    numbers = {
-        n: v for n, v in bound.items() if isinstance(v, Real) or (is_array(v) and not v.ndim)
-    }
-    is_count = lambda v: isinstance(v, Integral) or (is_array(v) and v.dtype.kind in "iub")
-    counts = [n for n, value in numbers.items() if is_count(value)]
-    arrays = {
-        n for n, v in bound.items() if n not in numbers and (is_array(v) or isinstance(v, list))
-    }
-    constants = {*bound.keys() - numbers.keys(), *counts}
+    bound = {n: _kind(v) for n, v in keywords.items() if n in parameters and n not in declared}
+    others, counts, arrays = (
+        {n for n in bound if bound[n] == k} for k in ("other", "count", "array")
+    )
 
-    def works_without(constants: set[str]) -> bool:
+    def works(constants: set[str]) -> bool:
         dims = {n: getattr(declared.get(n), "dims", ()) for n in parameters if n not in constants}
         values = {n: jax.ShapeDtypeStruct(shape, np.float64) for n, shape in dims.items()}
         try:
@@ -102,9 +95,31 @@ def _bound_constants(
             return False
         return jax.tree.leaves(f)[0].shape == ()
 
-    if arrays and not works_without(constants) and works_without(constants - arrays):
-        constants -= arrays
-    for name in counts:
-        if works_without(constants - {name}):
-            constants.remove(name)
-    return constants
+    if (counts or arrays) and not works(others):
+        constants = others | counts | arrays
+        return constants - {name for name in counts if works(constants - {name})}
+    if arrays and works(others | arrays):
+        warnings.warn(
+            f"The array that partial binds to {min(arrays)} is taken as a grid of points. If it is "
+            "meant for one point, declare it as sm.Control(shape=...), or close over it.",
+            stacklevel=4,
+        )
+    return others
+
+
+def _kind(value: Any) -> Literal["float", "count", "array", "other"]:
+    try:
+        kind, is_array = np.asarray(value).dtype.kind, np.ndim(value) > 0
+    except TypeError:  # it is traced
+        kind, is_array = "f", np.ndim(value) > 0
+    except ValueError:  # it is ragged
+        return "other"
+    return (
+        "other"
+        if kind not in "fiu"
+        else "array"
+        if is_array
+        else "float"
+        if kind == "f"
+        else "count"
+    )

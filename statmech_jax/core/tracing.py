@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
+from statmech_jax._jax.compilation import rereading
 from statmech_jax._jax.programs import Program, array_sizes, lift_constants
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.model import Model
@@ -20,9 +21,6 @@ from statmech_jax.core.names import suggest
 from statmech_jax.core.problem import Problem, Values, shapes_of, value_of
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel, QuadratureSpec, tracing
 from statmech_jax.core.signature import RESERVED
-
-# It is part of the key of JAX's caches, so a jitted helper reads its outside values again too.
-_this_trace = jax.make_user_context(None)
 
 
 def trace_afresh(model: Model) -> tuple[Problem, Values]:
@@ -112,7 +110,7 @@ class _Tracing:
         self, what: str, function: Callable[..., Any], names: tuple[str, ...], *rest: object
     ) -> "_Part":
         """`function(values, *rest)`, traced with the values `names`."""
-        with explained(what), _this_trace(object()):
+        with explained(what), rereading(object()):
             program, constants = lift_constants(function, {n: self.shapes[n] for n in names}, *rest)
         keys = []
         for constant in constants:

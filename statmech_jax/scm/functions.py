@@ -37,6 +37,8 @@ _TAKEN = (
     *("eps_g", "eps_t", "eps_g_dropped", "entropy", "replicon"),
     *("gap", "tilt", "lag", "spread", "melt", "melt_of_sum"),
 )
+# Part of the key of JAX's caches, so that a jitted function reads its globals for each new table.
+_tabulating = jax.make_user_context(None)
 _NUMBER = jax.ShapeDtypeStruct((), np.float64)
 
 
@@ -49,7 +51,7 @@ class FunctionKernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_float64()
-        self.function = function
+        self.function, self._token = function, object()
         own = _parameters(function)
         self._own_names = {(f"activation_{n}" if n in _TAKEN else n): n for n in own}
         self.parameters = {control: own[n] for control, n in self._own_names.items()}
@@ -82,7 +84,11 @@ class FunctionKernel:
     def scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
         """The function of x alone, at these values of its controls."""
         named = {self._own_names[name]: value for name, value in values.items()}
-        return lambda x: jnp.asarray(self.function(x, **named)).astype(float)
+        return lambda x: self._apply(x, named).astype(float)
+
+    def _apply(self, x: Array, named: dict[str, Any]) -> Array:
+        with _tabulating(self._token):
+            return jnp.asarray(self.function(x, **named))
 
     def _unit(self, values: dict[str, Any]) -> Unit:
         g = self.scalar(values)
@@ -100,7 +106,7 @@ class FunctionKernel:
 
     def _check_trace(self) -> bool:
         try:
-            traced = jax.make_jaxpr(lambda x, named: jnp.asarray(self.function(x, **named)))(
+            traced = jax.make_jaxpr(self._apply)(
                 _NUMBER, dict.fromkeys(self._own_names.values(), _NUMBER)
             )
         except (TypeError, IndexError) as error:

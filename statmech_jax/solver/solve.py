@@ -1,7 +1,6 @@
 """`solve`: from controls to a `Solution`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -72,7 +71,7 @@ def locate(call: Call, with_states: bool, fused: bool | None = None) -> Equilibr
     """
     problem, request, starts = call.problem, without_derivatives(call.request), call.starts
     if is_traced(request):
-        build = lambda: jax.jit(partial(locate_traced, problem, starts))
+        build = lambda: jax.jit(problem.bind(locate_traced, starts))
         return problem.cached((locate_traced, starts), build)(request)
     keep = lambda found: found if with_states else replace(found, state=None, level=None)
     if fused and (found := locate_on_grid(replace(call, request=request), keep)):

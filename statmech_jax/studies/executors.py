@@ -9,13 +9,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
+from uuid import uuid4
 
 import cloudpickle
+import numpy as np
 
 from statmech_jax.studies.grid import Arrays, Chunk
 from statmech_jax.studies.job import Job, Points
 
 _MIN_IN_FLIGHT = 16
+_SAME, _SAME_ABOVE = 1e-8, 1e-12  # of a value, and of the largest: other hardware rounds otherwise
 _PATIENCE = 15.0
 """Seconds without a worker before a sweep says so. Dask restarts a lost one in less."""
 
@@ -41,7 +44,7 @@ def compute(
     is_dask = hasattr(executor, "get_executor")
     pool: Any = executor.get_executor(pure=False) if is_dask else executor
     is_local = isinstance(executor, ThreadPoolExecutor)
-    task = job if is_local else partial(_run, _dumps(job))
+    task: Any = job if is_local else partial(_run, _dumps(job))
     waiting, running = iter(tasks), dict[Future[Arrays], Chunk]()
     has_warned = False
     try:
@@ -50,7 +53,8 @@ def compute(
             workers = _width(executor)
             room = max(_MIN_IN_FLIGHT, 2 * (workers or 0)) - len(running)
             for chunk, points in islice(waiting, max(room, 0)):
-                running[pool.submit(task, points)] = chunk
+                given = points if is_local else (points, job.signature(points))
+                running[pool.submit(task, given)] = chunk
             if not running:
                 return
             done, _ = wait(running, _PATIENCE, FIRST_COMPLETED)
@@ -91,7 +95,8 @@ def _warn_deserted(job: Job) -> None:
 
 def _dumps(job: Job) -> bytes:
     try:
-        return cloudpickle.dumps(job)
+        # Each sweep is loaded anew, since loading another may have changed a class that it uses.
+        return cloudpickle.dumps(job) + uuid4().bytes
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise TypeError(
             f"{job.model.name} cannot be sent to the workers, because of something that it refers "
@@ -101,11 +106,18 @@ def _dumps(job: Job) -> bytes:
 
 @lru_cache(maxsize=4)
 def _load(payload: bytes) -> Job:
-    """A worker keeps the model between chunks, and with it the compiled kernels."""
+    """A worker keeps the model between the chunks of a sweep, and with it the compiled kernels."""
     return pickle.loads(payload)
 
 
-def _run(payload: bytes, points: Points) -> Arrays:
+def _run(payload: bytes, given: tuple[Points, np.ndarray]) -> Arrays:
+    points, expected = given
     with _loading:
         job = _load(payload)
+    size = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+    if not np.allclose(job.signature(points), expected, _SAME, _SAME_ABOVE * size, equal_nan=True):
+        raise RuntimeError(
+            f"On a worker, {job.model.name} has other values than here. A worker imports modules "
+            "by itself, and so does not see a value that was changed in one: make it a control."
+        )
     return job(points)

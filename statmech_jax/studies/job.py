@@ -13,7 +13,12 @@ from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem
+from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.retracing import trace
+from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.results import measure_at
+from statmech_jax.solver.search.starts import moderate_positions
+from statmech_jax.solver.states import State
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.grid import Arrays, Grid
 from statmech_jax.studies.layout import Pairs, gradient_name
@@ -61,6 +66,22 @@ class Job:
         if devices == local[:1]:
             return {name: np.asarray(value) for name, value in self._solve(points).items()}
         return self._sharded(points, devices)
+
+    def signature(self, points: Points) -> np.ndarray:
+        """The results at a few positions, to tell whether two machines have one model."""
+        problem = trace(self.model)[0]
+        shape, r = grid_shape(points.controls, problem.dims), moderate_positions(8, problem.size)
+        last = {
+            n: np.array(np.broadcast_to(v, shape + problem.dims[n])[(-1,) * len(shape)])
+            for n, v in points.controls.items()
+        }
+        with np.errstate(all="ignore"):
+            found = measure_at(
+                Landscape(problem, {}, last | problem.constants, CHEAPEST),
+                replace(State.none(r), r=r),
+                0 * r,
+            )
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((found.f, found.values))])
 
     def _solve(self, points: Points) -> dict[str, Any]:
         options = replace(self.options, initial=points.initial or None)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 import tracemalloc
 from functools import partial
 
@@ -35,6 +36,13 @@ def test_what_partial_binds_is_a_constant_unless_it_can_be_a_control():
 def test_a_bound_array_is_a_grid_where_the_function_needs_a_number():
     model = sm.model(x=sm.Min())(partial(lambda x, F: x**2 / 2 - F * x, F=np.arange(3.0)))
     assert_allclose(sm.solve(model)["x"], [0, 1, 2], atol=1e-12)
+
+
+def test_a_bound_array_that_could_be_either_says_which_it_is_and_a_flag_is_a_constant():
+    f = lambda x, F, on: jnp.sum(x**2 / 2 - F * x * (on is True))
+    with pytest.warns(UserWarning, match="binds to F is taken as a grid"):
+        model = sm.model(x=sm.Min())(partial(f, F=np.array([1.0, 3.0]), on=True))
+    assert_allclose(sm.solve(model)["x"], [1, 3], rtol=1e-12)
 
 
 @sm.model(m=sm.Min(-1, lambda J: 1 + 0 * J), T=sm.Control(0))
@@ -72,6 +80,21 @@ def test_a_copy_of_a_method_reads_a_copy_of_its_object(copied):
     twin = copied(spring.model)
     spring.k = 6.0
     assert_allclose([sm.solve(m)["x"] for m in (twin, spring.model)], [1.5, 0.5], rtol=1e-12)
+
+
+def test_a_shallow_copy_reads_the_same_values():
+    spring = Spring(2.0)
+    twin, spring.k = copy.copy(spring.model), 6.0
+    assert_allclose(sm.solve(twin)["x"], 0.5, rtol=1e-12)
+
+
+def test_loading_a_pickle_leaves_the_classes_of_a_notebook_alone(monkeypatch):
+    Settings = type("Settings", (), {"k": 2.0, "__module__": "__main__"})
+    monkeypatch.setattr(sys.modules["__main__"], "Settings", Settings, raising=False)
+    stored = pickle.dumps(sm.model(x=sm.Min())(lambda x: Settings.k * x**2))
+    Settings.k = 6.0
+    pickle.loads(stored)
+    assert Settings.k == 6
 
 
 @pytest.fixture(scope="module")

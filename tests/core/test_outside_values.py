@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import sys
 import threading
 import types
@@ -79,6 +80,19 @@ def a_table():
     return lambda: table["k"].item(), lambda k: table.iloc.__setitem__((0, 0), k)
 
 
+def a_jitted_method():
+    class Law:
+        @jax.jit(static_argnums=0)
+        def __call__(self):
+            return K
+
+    return Law(), lambda k: globals().update(K=k)
+
+
+def the_environment():
+    return lambda: float(os.environ["STIFFNESS"]), lambda k: os.environ.update(STIFFNESS=str(k))
+
+
 def beside_what_cannot_be_pickled():
     settings = types.SimpleNamespace(k=2.0, lock=threading.Lock())
     return lambda: settings.k, lambda k: setattr(settings, "k", k)
@@ -101,6 +115,7 @@ WAYS = [
     *(a_global, a_global_in_a_jitted_helper, a_closure, an_attribute, a_property_of_a_class),
     *(a_module_that_is_passed_on, an_array_in_place, beside_what_cannot_be_pickled),
     *(an_attribute_that_pickles_leave_out, a_table, by_a_computed_name),
+    *(a_jitted_method, the_environment),
 ]
 
 
@@ -114,7 +129,7 @@ def test_a_changed_value_is_seen_and_compiles_nothing(way):
         for k in (6, 2.0, 12.0):
             change(k)
             assert_allclose(np.asarray(sm.solve(model)["x"]), 3 / k, rtol=1e-12)
-    assert not compilations or way is a_global_in_a_jitted_helper  # which keeps its numbers inside
+    assert not compilations or "jitted" in way.__name__  # such a helper keeps its numbers inside
 
 
 @pytest.mark.parametrize("way", [a_global, a_closure, an_attribute, beside_what_cannot_be_pickled])
@@ -181,15 +196,32 @@ def test_it_is_seen_in_a_bound_an_average_and_a_derivative_rule():
     assert_allclose(jax.grad(position)(1.0), 0.5, rtol=1e-12)
 
 
+def test_it_is_seen_in_a_file_and_in_a_jitted_helper_of_a_rule(tmp_path):
+    file = str(tmp_path / "k")
+    slope = jax.jit(lambda x: np.fromfile(file)[0] * x)
+    energy = jax.custom_jvp(lambda x: np.fromfile(file)[0] * x**2 / 2)
+    energy.defjvps(lambda dot, _, x: slope(x) * dot)
+    model = sm.model(x=sm.Min(), options=LOCAL)(lambda x: energy(x) - 3 * x)
+    for k in (2.0, 2.5, 3.0):
+        np.array([k]).tofile(file)
+        assert_allclose(sm.solve(model)["x"], 3 / k, rtol=1e-12)
+
+
+def test_a_variable_may_have_the_name_of_a_function_that_reads():
+    settings = types.SimpleNamespace(load=2.0)
+    assert sm.extend.snapshot(lambda: jnp.exp(settings.load)) is not None
+
+
 def test_it_is_seen_in_an_activation():
     leak = np.zeros(())
-    activation = lambda x: jnp.maximum(x, leak * x)
+    activation = jax.jit(lambda x: jnp.maximum(x, float(leak) * x))
     model = sm.scm.aggregated(activation)
     controls = {"alpha": 2.0, "K": 5, "M": 5, "N": 100}
     for value in (0.0, 0.3):
         leak[()] = value
         expected = sm.solve(sm.scm.aggregated("leaky_relu"), leak=value, **controls)["eps_g"]
-        assert_allclose(sm.solve(model, **controls)["eps_g"], expected, rtol=1e-9)
+        for either in (sm.scm.aggregated(activation), model):
+            assert_allclose(sm.solve(either, **controls)["eps_g"], expected, rtol=1e-9)
 
 
 def test_a_change_that_the_model_does_not_read_keeps_its_code():

@@ -136,3 +136,10 @@ def test_a_whole_table_as_data_is_pointed_to_fixed():
         sm.fit(magnet, table, free={"h": 0.1})
     with pytest.raises(TypeError, match="missing the control 'T': give it in fixed"):
         sm.fit(magnet, table.set_index("T"), free={"h": 0.1})
+
+
+def test_rows_that_are_only_numbered_are_not_paired_with_rows_that_were_sorted():
+    raw = pd.DataFrame({"T": [3.0, 1.5, 2], "h": [0.4, 0.1, 0.2], "m": [0.2, 0.2, 0.2]})
+    mean = raw.groupby("T")["m"].mean()
+    with pytest.raises(ValueError, match="h has an unnamed index with the labels 0, 1, 2"):
+        sm.fit(sm.classics.curie_weiss(), {"m": mean}, free={"T": 2.0}, fixed={"h": raw["h"]})

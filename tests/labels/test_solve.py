@@ -40,7 +40,6 @@ def assert_same(found, expected):
         (K[::-1], unnamed(FIELD).rename_axis(columns="run"), FIELD / K),
         (unnamed(K), FIELD.T, FIELD / K),
         (K, [3.0, 5, 7], H.values / K),
-        (K, pd.Series([3.0, 5, 7]), H.values / K),
         (K[:2] + 0 * H, H.values, H / K[:2]),
         (K.variable, H, (H / K).drop_vars("metal")),
     ],
@@ -59,7 +58,7 @@ def test_the_widest_control_sets_the_order_of_the_axes():
 
 
 def test_a_dataset_its_coordinates_and_a_frame_unpack():
-    ds = xr.Dataset(coords={"k": K.values, "h": H.values})
+    ds = xr.Dataset(coords={"k": K.values, "h": H.values[:2]})
     for controls in (ds.coords, ds.to_dataframe().index.to_frame(), {**ds.indexes}):
         found = sm.solve(spring, **controls).to_xarray()["x"]
         assert_same(found.unstack(), (ds["h"] / ds["k"]))
@@ -213,3 +212,10 @@ def test_plain_arrays_need_neither_xarray_nor_pandas(monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     assert_allclose(sm.solve(spring, k=[[1], [2]], h=np.ones(1))["x"], [[1], [0.5]])
     assert sm.fit(spring, {"x": [2, 1]}, free={"h": 1}, fixed={"k": [1, 2]}).converged
+
+
+def test_the_levels_of_a_multiindex_stay_paired():
+    rows = pd.MultiIndex.from_arrays([[1.0, 2, 4], [3.0, 2, 1]], names=["k", "h"])
+    with pytest.warns(UserWarning, match="paired by position"):
+        sol = sm.solve(spring, **{name: rows.get_level_values(name) for name in rows.names})
+    assert_allclose(sol["x"], [3, 1, 0.25])

@@ -1,5 +1,7 @@
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
+import sys
+import types
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
@@ -185,3 +187,22 @@ def test_chunks_cover_any_grid_once_and_keep_to_their_size():
             seen[tiling.region(chunk)] += 1
         assert (seen == 1).all()
         assert np.prod(tiling.tile) <= points
+
+
+def test_a_worker_that_has_other_values_is_refused(monkeypatch):
+    settings = sys.modules["settings_of_a_spring"] = types.ModuleType("settings_of_a_spring")
+    model = sm.model(x=sm.Min())(lambda x, h: settings.k * x**2 / 2 - h * x)
+
+    class Elsewhere(Executor):
+        """It has imported the module by itself."""
+
+        def submit(self, function, *arguments):
+            with monkeypatch.context() as there, ThreadPoolExecutor(1) as pool:
+                there.setattr(settings, "k", 2.0)
+                return pool.submit(function, *arguments)
+
+    settings.k = 2.0
+    assert_allclose(sm.sweep(model, {"h": [1, 3]}, executor=Elsewhere())["x"], [0.5, 1.5])
+    settings.k = 6.0
+    with pytest.raises(RuntimeError, match="has other values than here"):
+        sm.sweep(model, {"h": [1, 3]}, executor=Elsewhere())

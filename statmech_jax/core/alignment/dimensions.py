@@ -1,6 +1,6 @@
 """On which dimension an axis lies that does not say so: one of pandas, or a bare line of values."""
 
-from collections.abc import Collection
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import xarray
 from xarray import DataArray
 
-from statmech_jax.core.alignment.indexes import listed, only_counts, same_labels
+from statmech_jax.core.alignment.indexes import listed, same_labels
 from statmech_jax.core.names import spelt
 
 Arrays = dict[str, DataArray]
@@ -50,11 +50,8 @@ def levels(known: Dimensions) -> dict[Any, Any]:
     return {name: dim for dim, index in known.items() if index.nlevels > 1 for name in index.names}
 
 
-def with_names(arrays: Arrays, scalars: Collection[str]) -> Arrays:
-    """The arrays, with each unnamed axis on the dimension that has its labels.
-
-    Of `scalars`, one that only numbers its rows and meets no dimension is left out, as plain.
-    """
+def with_names(arrays: Arrays) -> Arrays:
+    """The arrays, with each unnamed axis on the dimension that has its labels."""
     settled: Arrays = {}
     is_named = lambda array: [dim not in UNNAMED for dim in array.dims]
     precedence = lambda array: (not all(is_named(array)), not any(is_named(array)), -array.ndim)
@@ -65,18 +62,23 @@ def with_names(arrays: Arrays, scalars: Collection[str]) -> Arrays:
         names = {*named.dims, *(name for index in indexes for name in index.names)}
         if not known or not named.ndim or any(is_named(named)) or names & set(known):
             settled[key] = named
-        elif key not in scalars or not all(map(only_counts, indexes)):
+        else:
             others = "; ".join(f"{dim!r} has {listed(labels)}" for dim, labels in known.items())
             raise ValueError(
                 f"{key} has an unnamed index with the labels {listed(indexes[0])}, and no "
                 f"dimension has the same: {others}. Name it with .rename_axis(), or pass .values "
                 "to go by position."
             )
-    return {key: settled[key] for key in arrays if key in settled}
+    return {key: settled[key] for key in arrays}
 
 
-def along_itself(key: str, index: pd.Index, known: Dimensions) -> DataArray | None:
-    """The positions of the values of an Index, which are also its labels, if it has a dimension."""
+def along_itself(
+    key: str, index: pd.Index, known: Dimensions, made: Dimensions
+) -> DataArray | None:
+    """The positions of the values of an Index, which are also its labels, if it has a dimension.
+
+    Of the `known` dimensions, some were `made` by another Index alone.
+    """
     dim, is_usable = index.name, index.is_unique and not set(known) & set(UNNAMED)
     positions = lambda dim: DataArray(np.arange(len(index)), dims=[dim])
     if dim in known or dim in levels(known):
@@ -84,6 +86,13 @@ def along_itself(key: str, index: pd.Index, known: Dimensions) -> DataArray | No
         if spelt(dim, [key]) != key and not (dim in known and same_labels(index, known[dim])):
             return positions(levels(known).get(dim, dim))
     elif dim is not None and is_usable:
+        if twins := [other for other, labels in made.items() if len(labels) == len(index)]:
+            warnings.warn(
+                f"{key} and {twins[0]!r} are each an Index of the same length, and are paired by "
+                "position. Pass .values to say so, or .to_series() for every combination.",
+                stacklevel=2,
+            )
+            return positions(twins[0])
         dim = str(dim)
     elif found := _matches(index, known):
         if len(found) > 1:
@@ -100,7 +109,9 @@ def as_coordinate(key: str, values: np.ndarray, known: Dimensions) -> DataArray 
     if dim not in known or not values.size == len(known[dim]) == max(values.shape, default=0):
         return None
     index = pd.Index(values.ravel())
-    return along_itself(key, index.rename(dim), known) if same_labels(index, known[dim]) else None
+    return (
+        along_itself(key, index.rename(dim), known, {}) if same_labels(index, known[dim]) else None
+    )
 
 
 def _named(key: str, array: DataArray, settled: Arrays) -> DataArray:

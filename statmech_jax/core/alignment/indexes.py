@@ -13,11 +13,6 @@ def share_labels(a: pd.Index, b: pd.Index) -> bool:
     return len(_without(a, b)) < len(a)
 
 
-def only_counts(index: pd.Index) -> bool:
-    """Whether the labels are 0, 1, 2 and so on, as pandas makes them where it is given none."""
-    return index.equals(pd.RangeIndex(len(index)))
-
-
 def require_same(where: str, first: tuple[str, pd.Index], second: tuple[str, pd.Index]) -> None:
     """Refuse two arguments, each with its labels, unless one's are a reordering of the other's."""
     if first[1].equals(second[1]):

@@ -90,13 +90,15 @@ def _numbered(
     rows, numbers = {}, {}
     for key, array in arrays.items():
         rows[key], numbers[key] = own.split(key, array, parts[key])
-    numbers = with_names(numbers, [key for key in numbers if not parts[key].own])
+    numbers = with_names(numbers)
+    of_arrays = dimensions(numbers)
     for key in sorted((key for key in parts if key not in arrays), key=lambda k: k not in indexes):
         if parts[key].own or not isinstance(values[key], np.ndarray):
             continue
         known = dimensions(numbers)
         if key in indexes:
-            line = along_itself(key, indexes[key], known)
+            made = {dim: labels for dim, labels in known.items() if dim not in of_arrays}
+            line = along_itself(key, indexes[key], known, made)
         else:
             line = as_coordinate(key, values[key], known)
         if line is not None:

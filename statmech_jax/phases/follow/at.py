@@ -57,7 +57,7 @@ def follow(potential: Potential, event: Event, target: float, controls: Values) 
     origin = replace(origin, params=origin.params | {name: np.asarray(event.value)})
     kind = name, event.conditions
     jitted = lambda function: problem.cached(
-        (function, *kind), lambda: jax.jit(partial(function, problem, *kind))
+        (function, *kind), lambda: jax.jit(problem.bind(function, *kind))
     )
     if is_traced(frozen):
         arrival = jax.lax.map(partial(jitted(_walk), origin), frozen)

@@ -1,7 +1,6 @@
 """The derivative rule of `solve`, and its choice between the eager and the traced way."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import numpy as np
@@ -32,7 +31,7 @@ def differentiable(problem: Problem, request: Request, found: Equilibria) -> tup
 
 
 def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
-    jitted = jax.jit(partial(traced_tangents, problem))
+    jitted = jax.jit(problem.bind(traced_tangents))
 
     @jax.custom_jvp
     def values(varying: Values, shared: Values, found: Equilibria) -> tuple[Array, Values]:
