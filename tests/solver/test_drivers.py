@@ -105,7 +105,7 @@ def drivers(monkeypatch):
     """Whether each search was given the fused driver. All run eagerly, which compiles less."""
     chosen, run_now = [], concrete.run_now
 
-    def recording(method, problem, request, starts, fused, keep):
+    def recording(method, problem, request, starts, fused, *rest):
         chosen.append(fused)
         return run_now(method, problem, request, starts, False, keep)
 
