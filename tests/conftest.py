@@ -1,5 +1,6 @@
 """Settings for all tests, made through the environment to reach the processes that they start."""
 
+import gc
 import os
 from importlib.metadata import version
 
@@ -11,6 +12,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 UNOPTIMIZED = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
 if UNOPTIMIZED and version("jax").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(50_000)  # tracing makes many objects that live on, and little garbage
 
 
 def pytest_runtest_setup(item):
