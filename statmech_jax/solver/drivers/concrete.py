@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
-from statmech_jax._jax.blocks import in_threads, map_on_cores, set_rows, take_rows
+from statmech_jax._jax.blocks import in_threads, map_on_cores, pad_rows, set_rows, take_rows
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.progress import advance
 from statmech_jax.core.refinement import CHEAPEST
@@ -19,7 +19,7 @@ from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.solver.results import free_energy
-from statmech_jax.solver.search.later_starts import next_starts
+from statmech_jax.solver.search.later_starts import best_samples, next_starts
 from statmech_jax.solver.search.methods import (
     Method,
     Round,
@@ -114,7 +114,13 @@ def settle(
             due, before = tally.rounds_due.clip(max=ROUNDS_TOGETHER), tally.count
             skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
             again = request.take(points[row])
-            drawn = next_starts(problem, again, take_rows(tally, row), skipped)
+            drawn = next_starts(
+                problem,
+                again,
+                take_rows(tally, row),
+                skipped,
+                _scan_fused if fused else best_samples,
+            )
             later, sighting = play(again.drawing(drawn))
             watch(points[row], later)
             for turn in (skipped == k for k in range(due.max())):
@@ -161,6 +167,16 @@ def run_now(
     numbers = max(problem.size * max(problem.size, starts), *map(math.prod, shapes))
     least, most = THREAD_NUMBERS // problem.width, min(EAGER_LANES, EAGER_NUMBERS // numbers)
     return map_on_cores(run_eagerly, request.count, max(least // starts, 1), max(most // starts, 1))
+
+
+def _scan_fused(problem: Problem, request: Request, number: np.ndarray) -> np.ndarray:
+    """`best_samples`, compiled as one loop."""
+    request = replace(request, shared=request.shared | problem.constants).drawing(None)
+    kernel, block = problem.kernel(best_samples, full=True), plan(problem, 1).block
+    scan = lambda part: kernel(
+        request.take(part).padded(block), pad_rows(number[part].astype(np.int32), block)
+    )
+    return map_on_cores(scan, request.count, least=block, most=block)
 
 
 def _compile_side_by_side(problem: Problem, request: Request) -> None:

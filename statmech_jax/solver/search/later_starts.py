@@ -1,5 +1,6 @@
 """Where the later rounds of a search begin, given what the earlier ones have found."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -26,34 +27,13 @@ KIND = np.arange(STARTS) % 3  # of each start: anywhere, among the known states,
 PerStart = Float[Array, "points starts scalars"]
 
 
-def next_starts(
-    problem: Problem, request: Request, tally: Tally, skipped: ArrayLike = 0
-) -> PerStart:
-    """The best state, then in turn: anywhere, among the known states, and beside the best.
-
-    They are the starts of the next round, or of the one after `skipped` more.
-    """
-    xp, number, kind = namespace(tally), tally.rounds + skipped, KIND[:, None]
-    samples, share, mirrored = (xp.asarray(table) for table in _draws(problem.size))
-    anywhere, known = samples[number], (xp.clip(tally.best.r, *WIDEST), tally.low, tally.high)
-    best, low, high = (xp.log(r)[:, None] for r in known)
-    has_room = high - low > NARROW
-    among = xp.where(has_room, xp.exp(low + (high - low) * share[number]), anywhere)
-    turned = xp.where(has_room, xp.exp(low + high - best), anywhere)
-    beside = xp.where(mirrored[number], turned, known[0][:, None]) if problem.size > 1 else among
-    r = xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside))
-    if len(nesting(problem.sense)) == 1:
-        scanned = _best_samples(problem, request, samples, number)
-        r = xp.where(kind == 0, scanned[:, np.arange(STARTS) // 3 - 1], r)
-    return xp.where((np.arange(STARTS) == 0)[:, None], tally.best.r[:, None], r)
-
-
-def _best_samples(
-    problem: Problem, request: Request, samples: Array, number: Int[Array, " points"]
-) -> PerStart:
+def best_samples(problem: Problem, request: Request, number: Int[Array, " points"]) -> PerStart:
     """For each start that may lie anywhere, the best of some samples. A deep well draws them."""
-    xp, count, points = namespace(samples), (STARTS - 1) // 3, len(number)
-    shared, pool = request.shared | problem.constants, samples.reshape(-1, problem.size)
+    xp, count, points = namespace(number), (STARTS - 1) // 3, len(number)
+    shared, pool = (
+        problem.constants | request.shared,
+        xp.asarray(_draws(problem.size)[0].reshape(-1, problem.size)),
+    )
     landscape = Landscape(problem, lanes_last(request.points.controls), shared, CHEAPEST)
     landscape = landscape.take(np.repeat(np.arange(points), count))
     each = SAMPLES_WITH_AVERAGES if problem.averages.present else SAMPLES
@@ -66,6 +46,33 @@ def _best_samples(
 
     none = pool[first % len(pool)], xp.full(points * count, np.inf)
     return fori_loop(0, each, compare, none)[0].reshape(points, count, problem.size)
+
+
+def next_starts(
+    problem: Problem,
+    request: Request,
+    tally: Tally,
+    skipped: ArrayLike = 0,
+    scan: Callable[..., PerStart] = best_samples,
+) -> PerStart:
+    """The best state, then in turn: anywhere, among the known states, and beside the best.
+
+    They are the starts of the next round, or of the one after `skipped` more. `scan` does the work
+    of `best_samples`.
+    """
+    xp, number, kind = namespace(tally), tally.rounds + skipped, KIND[:, None]
+    samples, share, mirrored = (xp.asarray(table) for table in _draws(problem.size))
+    anywhere, known = samples[number], (xp.clip(tally.best.r, *WIDEST), tally.low, tally.high)
+    best, low, high = (xp.log(r)[:, None] for r in known)
+    has_room = high - low > NARROW
+    among = xp.where(has_room, xp.exp(low + (high - low) * share[number]), anywhere)
+    turned = xp.where(has_room, xp.exp(low + high - best), anywhere)
+    beside = xp.where(mirrored[number], turned, known[0][:, None]) if problem.size > 1 else among
+    r = xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside))
+    if len(nesting(problem.sense)) == 1:
+        scanned = scan(problem, request, number)
+        r = xp.where(kind == 0, scanned[:, np.arange(STARTS) // 3 - 1], r)
+    return xp.where((np.arange(STARTS) == 0)[:, None], tally.best.r[:, None], r)
 
 
 @lru_cache
