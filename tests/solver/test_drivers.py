@@ -107,7 +107,7 @@ def drivers(monkeypatch):
 
     def recording(method, problem, request, starts, fused, *rest):
         chosen.append(fused)
-        return run_now(method, problem, request, starts, False, keep)
+        return run_now(method, problem, request, starts, False, *rest)
 
     monkeypatch.setattr(concrete, "run_now", recording)
     monkeypatch.setattr(choice, "WORTH_FUSING", 4 * choice.WORK_OF_A_CALL)

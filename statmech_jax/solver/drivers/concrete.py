@@ -169,12 +169,14 @@ def run_now(
     return map_on_cores(run_eagerly, request.count, max(least // starts, 1), max(most // starts, 1))
 
 
-def _scan_fused(problem: Problem, request: Request, number: np.ndarray) -> np.ndarray:
+def _scan_fused(
+    problem: Problem, request: Request, pool: np.ndarray, number: np.ndarray
+) -> np.ndarray:
     """`best_samples`, compiled as one loop."""
     request = replace(request, shared=request.shared | problem.constants).drawing(None)
     kernel, block = problem.kernel(best_samples, full=True), plan(problem, 1).block
     scan = lambda part: kernel(
-        request.take(part).padded(block), pad_rows(number[part].astype(np.int32), block)
+        request.take(part).padded(block), pool, pad_rows(number[part].astype(np.int32), block)
     )
     return map_on_cores(scan, request.count, least=block, most=block)
 

@@ -65,7 +65,7 @@ class InnerSearch:
         held = xp.asarray(np.repeat(held, points, 1), float)
         known_f = xp.where(np.arange(TRIALS)[:, None] > 0, f, np.nan).ravel()
         config = _config(held, False, xp.tile(r, TRIALS), known_f)
-        trials = self._repeated(TRIALS, points)
+        trials = self._repeated(starts, points)
         last = self._solve(trials, starts, config)
         # At a bound, the slope says how far f is from a limit, if it has one.
         noise = xp.where(held > 0, 0, xp.abs(last.info.slope) + EPS * last.info.terms).sum(0)
@@ -82,11 +82,12 @@ class InnerSearch:
 
     def free_energy(self, r: Float[Array, "scalars starts points"]) -> Array:
         """f at several positions at each point."""
-        f = free_energy(self._repeated(*r.shape[1:]), r.reshape(len(r), -1))
+        f = free_energy(self._repeated(flat := r.reshape(len(r), -1), r.shape[2]), flat)
         return f.reshape(r.shape[1:])
 
-    def _repeated(self, times: int, points: int) -> Landscape:
-        return self.landscape.take(np.tile(np.arange(points), times))
+    def _repeated(self, r: PerScalar, points: int) -> Landscape:
+        """The landscape for positions that run through the points again and again."""
+        return self.landscape.take(namespace(r).arange(r.shape[1]) % points)
 
     def _solve(self, landscape: Landscape, r: PerScalar, config: NewtonConfig) -> Iterate:
         start = Iterate.before(NewtonState.start(r, INNER_STEPS))

@@ -27,15 +27,17 @@ KIND = np.arange(STARTS) % 3  # of each start: anywhere, among the known states,
 PerStart = Float[Array, "points starts scalars"]
 
 
-def best_samples(problem: Problem, request: Request, number: Int[Array, " points"]) -> PerStart:
+def best_samples(
+    problem: Problem,
+    request: Request,
+    pool: Float[Array, "samples scalars"],
+    number: Int[Array, " points"],
+) -> PerStart:
     """For each start that may lie anywhere, the best of some samples. A deep well draws them."""
     xp, count, points = namespace(number), (STARTS - 1) // 3, len(number)
-    shared, pool = (
-        problem.constants | request.shared,
-        xp.asarray(_draws(problem.size)[0].reshape(-1, problem.size)),
-    )
+    shared = problem.constants | request.shared
     landscape = Landscape(problem, lanes_last(request.points.controls), shared, CHEAPEST)
-    landscape = landscape.take(np.repeat(np.arange(points), count))
+    landscape = landscape.take(xp.arange(points * count) // count)
     each = SAMPLES_WITH_AVERAGES if problem.averages.present else SAMPLES
     first = each * (count * number[:, None] + np.arange(count)).ravel()
 
@@ -70,7 +72,7 @@ def next_starts(
     beside = xp.where(mirrored[number], turned, known[0][:, None]) if problem.size > 1 else among
     r = xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside))
     if len(nesting(problem.sense)) == 1:
-        scanned = scan(problem, request, number)
+        scanned = scan(problem, request, samples.reshape(-1, problem.size), number)
         r = xp.where(kind == 0, scanned[:, np.arange(STARTS) // 3 - 1], r)
     return xp.where((np.arange(STARTS) == 0)[:, None], tally.best.r[:, None], r)
 
