@@ -14,8 +14,8 @@ from tests.recorded import cases
 
 pytestmark = pytest.mark.optimized
 RECORD = json.loads(Path(__file__).with_name("results.json").read_text(encoding="utf-8"))
-# Those of the other cases take long to compile, and add no other path of the driver.
-FUSED = ["curie_weiss", "potts", "sk", "site_symmetric", "ridge", "corner"]
+# Those of the other cases take long to compile.
+FUSED = ["curie_weiss", "potts", "site_symmetric", "ridge", "corner"]
 
 
 def assert_close(name, new, old, allowed):

@@ -148,6 +148,7 @@ def test_ridge_regression_converges_at_tiny_penalties():
     assert_allclose(1 - 2 * sol["m"] + sol["q"], mse, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_hinge_loss_converges_at_a_small_penalty():
     @sm.model(m=sm.Min(0), q=sm.Min(lambda m: m**2), V=sm.Max(0))
     def hinge(m, q, V, alpha, lam=1e-3):

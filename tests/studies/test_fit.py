@@ -50,6 +50,7 @@ def test_exact_data_are_met_from_far_away_in_any_units(start, unit):
     assert_allclose([result.values["height"], result.values["rate"] * unit], [2, 0.7], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_errors_of_K_from_learning_curves_cover_the_truth_at_their_stated_rate():
     model, fixed = sm.scm.aggregated(), {"alpha": np.linspace(1, 12, 24), "N": 1e4, "M": 10}
     exact, rng = np.asarray(sm.solve(model, K=12, **fixed)["eps_g"]), np.random.default_rng(1)

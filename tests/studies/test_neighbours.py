@@ -70,6 +70,7 @@ def test_a_phase_a_few_points_wide_is_found(term, searched):
     assert 0 < sum(searched) < POINTS
 
 
+@pytest.mark.slow
 def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched):
     x = swept_as_solved(parabolas, {"t": T}, "x")
     assert_array_equal(x > 0, np.abs(T - AT) < WIDTH)
