@@ -114,12 +114,8 @@ def _kind(value: Any) -> Literal["float", "count", "array", "other"]:
         kind, is_array = "f", np.ndim(value) > 0
     except ValueError:  # it is ragged
         return "other"
-    return (
-        "other"
-        if kind not in "fiu"
-        else "array"
-        if is_array
-        else "float"
-        if kind == "f"
-        else "count"
-    )
+    if kind not in "fiu":
+        return "other"
+    if is_array:
+        return "array"
+    return "float" if kind == "f" else "count"

@@ -59,9 +59,14 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
     return fori_loop(0, 1 + at_end.any(), turn, no_results(landscape.problem, state.f))
 
 
+def results_at(landscape: Landscape, r: PerScalar) -> Results:
+    """The results at any positions, from the code that `measure` has compiled."""
+    return measure_at(landscape, replace(State.none(r), r=r), 0 * r)
+
+
 def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
-    """f at `r`, from the code that `measure` has compiled."""
-    return measure_at(landscape, replace(State.none(r), r=r), 0 * r).f
+    """f at `r`."""
+    return results_at(landscape, r).f
 
 
 def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:

@@ -16,9 +16,8 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.retracing import trace
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.results import measure_at
+from statmech_jax.solver.results import results_at
 from statmech_jax.solver.search.starts import moderate_positions
-from statmech_jax.solver.states import State
 from statmech_jax.studies.derivatives import differentiate
 from statmech_jax.studies.grid import Arrays, Grid
 from statmech_jax.studies.layout import Pairs, gradient_name
@@ -76,11 +75,7 @@ class Job:
             for n, v in points.controls.items()
         }
         with np.errstate(all="ignore"):
-            found = measure_at(
-                Landscape(problem, {}, last | problem.constants, CHEAPEST),
-                replace(State.none(r), r=r),
-                0 * r,
-            )
+            found = results_at(Landscape(problem, {}, last | problem.constants, CHEAPEST), r)
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((found.f, found.values))])
 
     def _solve(self, points: Points) -> dict[str, Any]:

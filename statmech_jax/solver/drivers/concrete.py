@@ -93,10 +93,8 @@ def settle(
         kept = lambda found: found._replace(survey=keep(found.survey))
         return run_now(full_search, problem, request, starts, fused, kept, is_done)
 
-    (survey, sighting), more = (
-        play(request, lambda found: found.is_last),
-        np.zeros(request.count, bool),
-    )
+    survey, sighting = play(request, lambda found: found.is_last)
+    more, scan = np.zeros(request.count, bool), _scan_fused if fused else best_samples
     watch(np.arange(request.count), survey)
     if sighting is None or not (points := np.flatnonzero(~sighting.is_alone)).size:
         return survey, more
@@ -114,13 +112,7 @@ def settle(
             due, before = tally.rounds_due.clip(max=ROUNDS_TOGETHER), tally.count
             skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
             again = request.take(points[row])
-            drawn = next_starts(
-                problem,
-                again,
-                take_rows(tally, row),
-                skipped,
-                _scan_fused if fused else best_samples,
-            )
+            drawn = next_starts(problem, again, take_rows(tally, row), skipped, scan)
             later, sighting = play(again.drawing(drawn))
             watch(points[row], later)
             for turn in (skipped == k for k in range(due.max())):

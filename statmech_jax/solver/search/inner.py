@@ -82,8 +82,8 @@ class InnerSearch:
 
     def free_energy(self, r: Float[Array, "scalars starts points"]) -> Array:
         """f at several positions at each point."""
-        f = free_energy(self._repeated(flat := r.reshape(len(r), -1), r.shape[2]), flat)
-        return f.reshape(r.shape[1:])
+        flat = r.reshape(len(r), -1)
+        return free_energy(self._repeated(flat, r.shape[2]), flat).reshape(r.shape[1:])
 
     def _repeated(self, r: PerScalar, points: int) -> Landscape:
         """The landscape for positions that run through the points again and again."""

@@ -145,7 +145,8 @@ class Tally(eqx.Module):
     @property
     def rounds_due(self) -> Int[Array, " points"]:
         """How many more to run. A search that cannot settle within the limit stops at once."""
-        return self.rounds_missing * (self.rounds + self.rounds_missing <= MOST_ROUNDS)
+        missing = self.rounds_missing
+        return missing * (self.rounds + missing <= MOST_ROUNDS)
 
     @property
     def equilibria(self) -> Equilibria:
