@@ -6,8 +6,10 @@ strict: true
 validation:
   anchors: warn
   omitted_files: warn
-exclude_docs: "*.py"
+exclude_docs: "*.py*"
 markdown_extensions: [tables, fenced_code]
+hooks: [docs/hooks.py]
+watch: [notebooks]
 plugins:
   - search
   - ipynb
