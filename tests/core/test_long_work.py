@@ -6,8 +6,11 @@ import signal
 import sys
 import time
 
+import ipywidgets
 import numpy as np
 import pytest
+import tqdm.auto
+import tqdm.notebook
 
 import statmech_jax as sm
 from statmech_jax.core import progress
@@ -56,6 +59,35 @@ def test_nothing_goes_into_a_log(monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     WORK["search"]()
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.fixture
+def widgets(terminal, monkeypatch):
+    """Those that are made, with the bar of a notebook."""
+    made = []
+    monkeypatch.setattr(tqdm.auto, "tqdm", tqdm.notebook.tqdm)
+    ipywidgets.Widget.on_widget_constructed(made.append)
+    yield made
+    ipywidgets.Widget.on_widget_constructed(None)
+
+
+@pytest.mark.parametrize("verb", ["search", "sweep", "branches"])
+@pytest.mark.parametrize(("delay", "bars"), [(1e6, 0), (0, 1)])
+def test_a_notebook_gets_widgets_only_for_a_bar_that_is_shown(verb, delay, bars, terminal, widgets):
+    terminal(delay)
+    WORK[verb]()
+    assert sum(isinstance(widget, ipywidgets.FloatProgress) for widget in widgets) == bars
+    assert bool(widgets) == bool(bars)
+
+
+def test_a_bar_that_appears_late_counts_the_work_and_the_time_before_it(terminal, capsys):
+    terminal(delay=1e6)
+    with progress.progress_bar(None, 10, "points", initial=1) as bar:
+        bar.update(2)
+        time.sleep(1)
+        terminal(delay=0)
+        bar.update(3)
+    assert re.search(r"6/10 \[(?!00:00)", capsys.readouterr().err.split("\r")[-1])
 
 
 @pytest.fixture
