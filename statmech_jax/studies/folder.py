@@ -13,6 +13,7 @@ import filelock
 
 from statmech_jax.studies.disk import local_path
 from statmech_jax.studies.layout import FORMAT
+from statmech_jax.studies.naming import CHUNK_FILE
 
 LOCK = "status/statmech-jax.lock"
 """In the store, so that every path to it meets one lock, and in an array, where Zarr does not
@@ -24,7 +25,8 @@ _FILES_OF_ZARR = re.compile(r"zarr\.json|c(\.\d+)*|.+\.partial")
 class Folder:
     """A context in which no other thread or process writes to the store at `out`.
 
-    The lock is the operating system's, so it ends with its process. The folder itself is never
+    The lock is the operating system's, so it ends with its process. On a file system without
+    `flock` it is the file's mere presence, which can outlast it. The folder itself is never
     replaced, and so keeps its owner and permissions. One left without a store is as it was found.
     """
 
@@ -51,7 +53,8 @@ class Folder:
                 raise BlockingIOError(
                     errno.EAGAIN,
                     f"Another sweep is writing to out = {self.name!r}. Wait for it, stop it, or "
-                    "give another path.",
+                    "give another path. If none is running on any machine, one was killed on a "
+                    f"file system without locks: delete {self._lock_file} and run this again.",
                 ) from None
             self._held = self._lock_file.stat()
         return self
@@ -108,8 +111,8 @@ class Folder:
             return False
 
     def _is_array(self, folder: Path) -> bool:
-        files = (file for file in folder.iterdir() if file != self._lock_file)
-        return all(_FILES_OF_ZARR.fullmatch(file.name) for file in files)
+        names = (file.name for file in folder.iterdir() if file != self._lock_file)
+        return all(_FILES_OF_ZARR.fullmatch(name) or CHUNK_FILE.fullmatch(name) for name in names)
 
     def _is_vacant(self) -> bool:
         """Whether there is nothing here, or only the beginning of a store, with no result."""

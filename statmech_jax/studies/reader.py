@@ -9,6 +9,7 @@ import numpy as np
 from zarr.storage import LocalStore
 
 from statmech_jax.studies.grid import Chunk, Tiling
+from statmech_jax.studies.naming import CHUNK_FILE
 
 CHECKSUM_BYTES = 4
 """The CRC-32C at the end of each chunk's file."""
@@ -47,9 +48,8 @@ class CheckedReader(LocalStore):
 
     def _checked(self, key: str, contents: Any) -> Any:
         name, _, file = key.partition("/")
-        prefix, *position = file.split(".")
-        if name in self.checksums and prefix == "c":
-            table = self.checksums[name]
+        if name in self.checksums and CHUNK_FILE.fullmatch(file):
+            table, position = self.checksums[name], file.removeprefix("c.").split(".")
             expected = table[tuple(map(int, position[: table.ndim - 1]))]
             if contents is None or contents[-CHECKSUM_BYTES:].to_bytes() != expected.tobytes():
                 raise OSError(

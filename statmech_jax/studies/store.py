@@ -9,7 +9,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray
@@ -21,9 +21,11 @@ from statmech_jax.studies.disk import require_space, space_of
 from statmech_jax.studies.folder import Folder
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling
 from statmech_jax.studies.layout import FORMAT_VERSION, NOT_COMPUTED, STATUS_FLAGS, Column
+from statmech_jax.studies.naming import is_merged, make_places
 from statmech_jax.studies.reader import CHECKSUM_BYTES, CheckedReader
 
 _COORDINATE_CHUNK = 2**17
+_OF_THE_STORE = ("coordinates", "renamed")  # attributes that say nothing about the sweep
 
 
 class Store:
@@ -47,7 +49,9 @@ class Store:
             _create(self.path, grid, tiling, columns, record)
         # Zarr would take a path with "::" for a chain of URLs.
         self.group = zarr.open_group(LocalStore(self.path), mode="r+", zarr_format=3)
-        arrays = dict(self.group.arrays())
+        self.renamed = cast(dict[str, str], self.group.attrs.get("renamed", {}))
+        arrays = {self.renamed.get(name, name): array for name, array in self.group.arrays()}
+        self.is_merged = is_merged(self.name, self.path, arrays.values())
         self._compare(arrays, grid, columns, record)
         # A chunk of NaN gets its file too, so that a missing file always means lost results.
         self.arrays = {
@@ -109,7 +113,8 @@ class Store:
             if any(node.attrs.get(key) != value for key, value in attributes.items()):
                 node.update_attributes(attributes)
                 is_stale = True
-        if is_stale:
+        # Of two arrays in one directory, only the group's file still describes both.
+        if is_stale and not self.is_merged:
             _consolidate(self.path)
         # These are the temporary files of a run that was killed.
         for file in [*self.path.glob("zarr.*.partial"), *self.path.glob("*/*.partial")]:
@@ -119,18 +124,22 @@ class Store:
         """The finished store as a Dataset, whose results are read when they are used."""
         reader = CheckedReader(self.path, self.tiling, self._files)
         # The axes are in memory already, and one can be as long as the whole sweep.
-        stored = xarray.open_zarr(reader, chunks=None, drop_variables=list(self.grid.values))
+        controls = [n for n in self.group if self.renamed.get(n, n) in self.grid.values]
+        stored = xarray.open_zarr(reader, chunks=None, drop_variables=controls)
+        stored = stored.rename(
+            {k: v for k, v in self.renamed.items() if k in {*stored, *stored.dims}}
+        )
         if self.folder.is_writable:
             self.folder.require_held()
         variables = {name: stored[name].variable for name in self.order}
-        attributes = {k: v for k, v in self.group.attrs.items() if k != "coordinates"}
+        attributes = {k: v for k, v in self.group.attrs.items() if k not in _OF_THE_STORE}
         return xarray.Dataset(variables, self.grid.labels(), attributes)
 
     def _files(self, chunk: Chunk) -> list[Path]:
         """A chunk's files, the status last."""
         return [
-            self.path / name / ".".join(["c", *map(str, chunk), *"0" * (array.ndim - len(chunk))])
-            for name, array in self.arrays.items()
+            self.path / a.path / a.metadata.encode_chunk_key(chunk + (0,) * (a.ndim - len(chunk)))
+            for a in self.arrays.values()
         ]
 
     def _compare(
@@ -149,7 +158,7 @@ class Store:
             if stored.get(key) != record[key]:
                 raise self.refusal(f"was made {what}: {key} {stored.get(key)}, not {record[key]}")
         for name, (dimensions, value) in grid.coordinates().items():
-            if name not in arrays or not _holds(arrays[name], dimensions, value):
+            if name not in arrays or not self._holds(arrays[name], dimensions, value):
                 raise self.refusal(f"was made on another grid: its values of {name} differ")
         shapes = {name: a.shape for name, a in arrays.items() if name not in grid.values}
         expected = {name: grid.shape + column.shape for name, column in columns.items()}
@@ -158,20 +167,20 @@ class Store:
                 f"was made with another model or other gradients: {', '.join(different)} differ"
             )
 
+    def _holds(self, array: Any, dimensions: tuple[str, ...], value: np.ndarray) -> bool:
+        along = tuple(self.renamed.get(name, name) for name in array.metadata.dimension_names or ())
+        if array.shape != value.shape or along != dimensions:
+            return False
+        try:
+            return all(np.array_equal(array[p], value[p], equal_nan=True) for p in _pieces(value))
+        except ValueError:  # a wrong checksum
+            return False
+
 
 def _space(tiling: Tiling, columns: Mapping[str, Column], written: int = 0) -> int:
     """The bytes of the chunks still to be written. Those at the grid's edges are full size too."""
     sizes = (math.prod(tiling.tile + c.shape) * c.fill.itemsize for c in columns.values())
     return (math.prod(tiling.counts) - written) * space_of(s + CHECKSUM_BYTES for s in sizes)
-
-
-def _holds(array: Any, dimensions: tuple[str, ...], value: np.ndarray) -> bool:
-    if array.shape != value.shape or tuple(array.metadata.dimension_names or ()) != dimensions:
-        return False
-    try:
-        return all(np.array_equal(array[p], value[p], equal_nan=True) for p in _pieces(value))
-    except ValueError:  # a wrong checksum
-        return False
 
 
 def _pieces(value: np.ndarray) -> Iterator[tuple[slice, ...]]:
@@ -184,39 +193,43 @@ def _create(
     path: Path, grid: Grid, tiling: Tiling, columns: Mapping[str, Column], record: dict[str, Any]
 ) -> None:
     """Make an empty store. The group's own file comes last, so that it is whole or absent."""
-    _check_names(path, [*grid.values, *columns])
-    # Compression would cost more time than the solver takes, and save little on such numbers.
-    common: dict[str, Any] = {
-        "zarr_format": 3,
-        "compressors": [Crc32cCodec()],
-        "chunk_key_encoding": {"name": "default", "separator": "."},
-    }
-    for name, (dimensions, value) in grid.coordinates().items():
-        array = zarr.create_array(
-            LocalStore(path / name),
-            shape=value.shape,
-            chunks=Tiling.of(value.shape, _COORDINATE_CHUNK).tile,
-            dtype=value.dtype,
-            fill_value=np.nan,
-            dimension_names=dimensions,
-            **common,
+    coordinates = grid.coordinates()
+    inner = (dimension for column in columns.values() for dimension in column.dimensions)
+    places = make_places(path, [*coordinates, *columns], {*grid.axes, *inner})
+    stored = lambda name: places[name].name if name in places else name
+
+    def create(name: str, dimensions: tuple[str, ...], **description: Any) -> Any:
+        return zarr.create_array(
+            LocalStore(path / stored(name)),
+            zarr_format=3,
+            # Compression would cost more time than the solver takes, and save little.
+            compressors=[Crc32cCodec()],
+            chunk_key_encoding=places[name].encoding,
+            dimension_names=list(map(stored, dimensions)),
+            **description,
+        )
+
+    for name, (dimensions, value) in coordinates.items():
+        chunks = Tiling.of(value.shape, _COORDINATE_CHUNK).tile
+        array = create(
+            name, dimensions, shape=value.shape, chunks=chunks, dtype=value.dtype, fill_value=np.nan
         )
         for piece in _pieces(value):
             array[piece] = value[piece]
     for name, column in columns.items():
-        zarr.create_array(
-            LocalStore(path / name),
+        create(
+            name,
+            grid.axes + column.dimensions,
             shape=grid.shape + column.shape,
             chunks=tiling.tile + column.shape,
             dtype=column.fill.dtype,
             fill_value=column.fill,
-            dimension_names=grid.axes + column.dimensions,
             attributes=column.attributes,
-            **common,
         )
-    # This attribute is how xarray learns of the coordinates that are not axes.
-    others = " ".join(n for n, v in grid.values.items() if n not in grid.axes or v.ndim > 1)
-    attributes = record | ({"coordinates": others} if others else {})
+    # The attribute `coordinates` is how xarray learns of those that are not axes.
+    others = " ".join(stored(n) for n, v in grid.values.items() if n not in grid.axes or v.ndim > 1)
+    renamed = {stored(name): name for name in places if stored(name) != name}
+    attributes = record | {k: v for k, v in zip(_OF_THE_STORE, (others, renamed), strict=True) if v}
     zarr.create_group(LocalStore(path), zarr_format=3, attributes=attributes)
     _consolidate(path)
 
@@ -228,17 +241,3 @@ def _consolidate(path: Path) -> None:
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
         zarr.consolidate_metadata(LocalStore(path))
-
-
-def _check_names(path: Path, names: list[str]) -> None:
-    """Each variable is a directory, so the file system must tell their names apart."""
-    ignores_case = (path / "STATUS").exists()
-    seen: dict[str, str] = {}
-    for name in names:
-        if not name.strip(".") or set(name) & set("/\\") or name == "zarr.json":
-            raise ValueError(f"{name!r} cannot be the name of an array in a store: rename it.")
-        if ignores_case and (other := seen.setdefault(name.casefold(), name)) != name:
-            raise ValueError(
-                f"This file system does not tell {other} from {name}, which a store needs: "
-                "give a path on a case-sensitive volume."
-            )

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -196,6 +197,22 @@ def test_a_process_holds_its_store_until_it_is_killed_and_then_it_resumes(unbrok
     assert (xarray.open_zarr(out)["status"][4:] == 127).all()
     run(out)
     assert files(out) == files(unbroken)
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_without_flock_the_marker_of_a_killed_sweep_is_named(store, unbroken, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    marker = store / "status" / "statmech-jax.lock"
+    marker.write_text("4321\nanother-host\n")
+    (store / "status" / "c.1.0").unlink()
+    with pytest.raises(BlockingIOError, match=f"delete {re.escape(str(marker))} "):
+        run(store)
+    marker.unlink()
+    run(store)
+    assert files(store) | {marker.relative_to(store): b""} == files(unbroken)
 
 
 @pytest.mark.parametrize(
