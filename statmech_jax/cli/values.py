@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from statmech_jax.studies.memory import available_memory
+from statmech_jax.core.memory import require_memory
 
 
 def assignments(words: Iterable[str]) -> dict[str, str]:
@@ -61,8 +61,7 @@ def _range(name: str, text: str) -> np.ndarray:
             f"{name}={text}: the third number counts the points, both ends among them, so it must "
             "be an integer of at least 2."
         )
-    if 24 * count > available_memory():
-        raise MemoryError(f"{name}={text}: {count:.3g} values do not fit in memory.")
+    require_memory(24 * count, f"{name}={text}: {count:.3g} values", "Take fewer.")
     if log and np.sign(start) * np.sign(stop) <= 0:
         raise ValueError(f"{name}={text}: a logarithmic range cannot reach or cross zero.")
     return (np.geomspace if log else np.linspace)(start, stop, int(count))

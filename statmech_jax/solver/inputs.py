@@ -1,18 +1,20 @@
 """From the arguments of a call to a checked request."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, is_traced, namespace
+from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import pad_rows, take_rows
+from statmech_jax._jax.devices import on_accelerator
 from statmech_jax.core.controls import every_control, grid_shape
 from statmech_jax.core.labels import Aligned, Argument, Labels, align
 from statmech_jax.core.matrices import as_matrix, asymmetry
+from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import (
@@ -88,14 +90,21 @@ class Call:
 
 
 def prepare(
-    model: Model | Problem, options: Options | None, controls: Mapping[str, object]
+    model: Model | Problem,
+    options: Options | None,
+    controls: Mapping[str, object],
+    slopes: Collection[tuple[str, str]] = (),
 ) -> Call:
-    """Check a call. A `Problem` keeps the outside values with which it was traced."""
+    """Check a call. A `Problem` keeps the outside values with which it was traced.
+
+    `slopes` are the derivatives that must fit in memory too, each as a result and a control.
+    """
     problem, closed = (model.folding(()), {}) if isinstance(model, Problem) else trace(model)
     options = with_defaults(options, problem.model.options)
     aligned = align(arguments_of(problem, controls, options.initial))
     values, initial = split(problem, aligned)
     dims, shape = problem.dims, shape_of(problem, values, initial)
+    require_room(problem, shape, values | closed, initial, slopes)
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
     count, starts = math.prod(shape), count_starts(options)
     steps = ITERATION_STEPS if problem.is_equations and initial else MAX_STEPS
@@ -142,6 +151,33 @@ def shape_of(problem: Problem, controls: Values, initial: Values) -> tuple[int, 
     """The shape of the grid that controls and starting values form."""
     dims = problem.dims | {_key(name): problem.dims[name] for name in initial}
     return grid_shape(controls | {_key(name): value for name, value in initial.items()}, dims)
+
+
+def require_room(
+    problem: Problem,
+    shape: tuple[int, ...],
+    params: Values,
+    initial: Values,
+    slopes: Collection[tuple[str, str]],
+) -> None:
+    """Refuse a grid whose arrays cannot fit in memory. Only those that are certain are counted."""
+    count, size = math.prod(shape), lambda name: math.prod(problem.dims.get(name, ()))
+    traced = [value for value in (params | initial).values() if is_traced(value)]
+    varying = {n: v for n, v in params.items() if n in problem.dims and v.size > size(n)}
+    # Floats at each point, beginning with those that `flattened` copies.
+    copied = (n for n, v in (varying | initial).items() if size(n) < v.size < count * size(n))
+    floats = sum(map(size, copied))
+    if traced and is_traced(without_derivatives(traced)):
+        # XLA may drop all results but one. An accelerator refuses by itself what it cannot hold.
+        floats = 0 if on_accelerator() else floats + 1
+    else:
+        floats += sum(v.size // count for v in varying.values() if count)  # a `Solution`'s copies
+        floats += sum(map(size, problem.outputs)) + 2.5  # with f, the error and the status
+        if slopes or traced:
+            floats += 4 * problem.size + 3  # a `State`
+            # The slopes come in blocks, which are then joined.
+            floats += 2 * sum(size(result) * size(control) for result, control in slopes)
+    require_memory(count * (8 * floats + 1), f"{count:,} points")
 
 
 def flattened(value: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> Array:

@@ -39,6 +39,7 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
     Raises:
         TypeError: A control is missing or unknown.
         ValueError: The shapes do not broadcast, the labels do not align, or no point is valid.
+        MemoryError: The grid cannot fit in memory: `sweep` with `out=` streams it to disk.
 
     Warns:
         ConvergenceWarning: Some points are `FAILED`, `INEXACT` or `AMBIGUOUS`. Not inside `jit`.

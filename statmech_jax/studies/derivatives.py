@@ -36,7 +36,7 @@ def differentiate(
     sweep_size: int | None = None,
 ) -> tuple[Solution, Slopes]:
     """`solve_quietly`, and the derivatives `pairs` at its states. See `locate`."""
-    call = prepare(model, options, controls)
+    call = prepare(model, options, controls, pairs)
     found, slopes = locate(call, bool(pairs) or is_traced(call.request), sweep_size), {}
     if pairs:
         request = replace(call.request, points=replace(call.request.points, initial={}))

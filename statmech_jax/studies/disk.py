@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from statmech_jax.core.memory import in_units
+
 _BLOCK = 4096
 """Bytes in which the common file systems give out space, however small the file."""
 
@@ -40,14 +42,7 @@ def require_space(name: str, folder: Path, needed: int) -> None:
     if disk.total and needed > disk.free:
         raise OSError(
             errno.ENOSPC,
-            f"out = {name!r} needs {_in_units(needed)} more, and its disk has "
-            f"{_in_units(disk.free)} free. Make room, give a path on another disk, or sweep fewer "
+            f"out = {name!r} needs {in_units(needed)} more, and its disk has "
+            f"{in_units(disk.free)} free. Make room, give a path on another disk, or sweep fewer "
             "points or gradients.",
         )
-
-
-def _in_units(size: int) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if size >= factor:
-            return f"{size / factor:,.1f} {unit}"
-    return f"{size / 1e3:.1f} kB"

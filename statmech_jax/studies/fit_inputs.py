@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import product
 from types import NoneType
 from typing import Any
 
@@ -17,7 +18,7 @@ from statmech_jax.core.names import respelt, spelt
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.retracing import trace
-from statmech_jax.solver.inputs import arguments_of, shape_of, split
+from statmech_jax.solver.inputs import arguments_of, require_room, shape_of, split
 from statmech_jax.studies.grid import Arrays
 from statmech_jax.studies.layout import require_result, result_shapes
 from statmech_jax.studies.measurements import Curve, Measurements
@@ -48,7 +49,9 @@ def make_measurements(
         scalars = {n: values[n] for n in fixed if not problem.dims[n]}
         _require_in_place(aligned.labels, scalars, [n for n in scalars if n not in aligned.dims])
 
-    unknown = np.zeros(shape_of(problem, values, initial), bool)
+    shape = shape_of(problem, values, initial)
+    require_room(problem, shape, values, initial, list(product(data, free)))
+    unknown = np.zeros(shape, bool)
     for name, value in values.items():
         unknown |= np.isnan(value).any(axis=tuple(range(-len(problem.dims[name]), 0)))
     curves, skipped = {}, 0

@@ -13,6 +13,7 @@ import numpy as np
 
 from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.controls import why_invalid
+from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem
@@ -25,7 +26,6 @@ from statmech_jax.studies.executors import compute, require_executor
 from statmech_jax.studies.grid import Arrays, Chunk, Grid, Tiling, make_grid
 from statmech_jax.studies.job import Job, Selector, checked_devices, is_dear, make_selector
 from statmech_jax.studies.layout import Column, gradient_pairs, make_columns, make_record
-from statmech_jax.studies.memory import available_memory
 
 if TYPE_CHECKING:
     import xarray
@@ -68,7 +68,7 @@ def sweep(
         no longer holds them.
 
     Raises:
-        MemoryError: If the results would not fit in memory, and there is no `out`.
+        MemoryError: If a chunk would not fit in memory, or without `out` all the results.
         OSError: If they would not fit on the disk of `out`.
         BlockingIOError: If another sweep is writing to `out`.
         FileExistsError: If `out` holds something other than a sweep.
@@ -112,7 +112,7 @@ def sweep(
             store.adopt(done)
             try:
                 _fill(store, done, counts, problem, job, select, executor, progress)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, MemoryError):
                 # A store with no result would only stand in the way of the corrected call.
                 if store.is_new and counts.sum() == counts[Status.INVALID]:
                     folder.clear()
@@ -177,6 +177,8 @@ def _chunk_size(problem: Problem, grid: Grid, columns: Mapping[str, Column], chu
     if chunk is not None:
         if not isinstance(chunk, Integral) or isinstance(chunk, bool) or int(chunk) < 1:
             raise ValueError(f"chunk = {chunk!r} must be an integer of at least 1.")
+        needed = min(int(chunk), grid.size) * _bytes_per_point(columns)
+        require_memory(needed, f"chunk = {chunk:,} points", "Give a smaller chunk, and out=.")
         return int(chunk)
     least, most = (2**6, 2**12) if is_dear(problem) else (2**16, 2**17)
     if is_dear(problem) and problem.width <= LIGHT_AVERAGE and grid.size >= FEWEST:
@@ -191,12 +193,7 @@ class _InMemory:
     def __init__(
         self, grid: Grid, tiling: Tiling, columns: Mapping[str, Column], record: dict[str, Any]
     ) -> None:
-        needed, free = grid.size * _bytes_per_point(columns), available_memory()
-        if needed > 0.8 * free:
-            raise MemoryError(
-                f"The results of {grid.size:,} points take {needed / 1e9:,.1f} GB, and "
-                f"{free / 1e9:,.1f} GB of memory is free. Stream them to disk with out='run.zarr'."
-            )
+        require_memory(grid.size * _bytes_per_point(columns), f"{grid.size:,} points")
         self.grid, self.tiling, self.columns, self.record = grid, tiling, columns, record
         self.arrays = {n: np.empty(grid.shape + c.shape, c.fill.dtype) for n, c in columns.items()}
 
