@@ -15,6 +15,10 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 Array = jax.Array | np.ndarray
+Scalar = Array | np.number | np.bool_
+"""An array, or one of the scalars that NumPy gives in place of an array with no axes."""
+Index = int | jax.Array
+"""The counter of a loop, which is traced if the loop is."""
 Tree = TypeVar("Tree")
 """A pytree of arrays."""
 
@@ -77,7 +81,9 @@ def while_loop(
     return start
 
 
-def fori_loop(first: int, stop: ArrayLike, body: Callable[[int, Tree], Tree], start: Tree) -> Tree:
+def fori_loop(
+    first: int, stop: ArrayLike, body: Callable[[Index, Tree], Tree], start: Tree
+) -> Tree:
     """Apply `body` with each index from `first` up to `stop`."""
     if namespace(stop, start) is jnp:
         return jax.lax.fori_loop(first, stop, body, start)

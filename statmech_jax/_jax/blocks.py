@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, PyTree
 
-from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.arrays import Array, Index, namespace
 from statmech_jax._jax.devices import on_accelerator, with_this_placement
 
 PARTS = 16  # in which a trace works through some of its rows
@@ -113,7 +113,7 @@ def update_rows(
     count, size = len(wanted), math.ceil(len(wanted) / PARTS)
     order = jnp.flatnonzero(wanted, size=PARTS * size, fill_value=count).reshape(PARTS, size)
 
-    def update(k: int, rows: PyTree) -> PyTree:
+    def update(k: Index, rows: PyTree) -> PyTree:
         new = function(take_rows(rows, jnp.minimum(order[k], count - 1)))
         return jax.tree.map(lambda a, b: a.at[order[k]].set(b, mode="drop"), rows, new)
 

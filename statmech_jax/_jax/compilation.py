@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import jax
-import numpy as np
 from jaxtyping import PyTree
 
+from statmech_jax._jax.arrays import Scalar
 from statmech_jax._jax.blocks import cores
 from statmech_jax._jax.devices import on_accelerator, on_host
 from statmech_jax._jax.ynnpack import NO_LIBRARY_SUMS
@@ -93,7 +93,7 @@ class Kernel:
         with nullcontext() if self.optimization == Optimization.FULL else on_host():
             return self._run(*jax.tree.flatten(arguments))
 
-    def _run(self, leaves: list[np.ndarray], tree: PyTree) -> PyTree:
+    def _run(self, leaves: list[Scalar], tree: PyTree) -> PyTree:
         key = tree, jax.default_device.value, *((a.shape, a.dtype) for a in leaves)
         with self._lock:
             if key not in self._executables:
@@ -101,7 +101,7 @@ class Kernel:
         executable, outputs = self._executables[key]
         return outputs.unflatten(executable(*leaves))
 
-    def _compile(self, tree: PyTree, leaves: list[np.ndarray]) -> tuple[Callable, PyTree]:
+    def _compile(self, tree: PyTree, leaves: list[Scalar]) -> tuple[Callable, PyTree]:
         outputs = []
 
         def kernel(*flat: jax.Array) -> list[jax.Array]:

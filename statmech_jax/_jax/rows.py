@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.arrays import Array, Index, namespace
 from statmech_jax._jax.blocks import pad_rows
 from statmech_jax._jax.fusion.sharing import shared
 
@@ -70,7 +70,7 @@ def over_blocks(function: Callable[[PyTree], PyTree], block: int, rows: Rows, co
     one = jax.jit(shared(lambda part: Rows.of(function(part.unpacked())), first))
     matrix, layout = one.eval_shape(first)
 
-    def paste(i: int, whole: Array) -> Array:
+    def paste(i: Index, whole: Array) -> Array:
         part = Rows(jax.lax.dynamic_slice_in_dim(rows.matrix, i * block, block, 1), rows.layout)
         return jax.lax.dynamic_update_slice_in_dim(whole, one(part).matrix, i * block, 1)
 

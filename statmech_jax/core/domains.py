@@ -43,7 +43,7 @@ class _Range:
         if lower is not None and upper is not None and np.any(self._is_empty(lower, upper)):
             raise ValueError(f"{kind}: lower = {self.lower} must be below upper = {self.upper}.")
 
-    def _is_empty(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    def _is_empty(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray | np.bool_:
         return lower > upper
 
     def _constant(self, field: str) -> np.ndarray | None:
@@ -115,7 +115,7 @@ class Variable(_Range):
         note = " of positive semidefinite differences" * bool(self.matrix)
         return "[{}, {}]".format(*(np.asarray(end).tolist() for end in known)) + note
 
-    def is_outside(self, value: np.ndarray) -> np.ndarray:
+    def is_outside(self, value: np.ndarray) -> np.ndarray | np.bool_:
         """Where `value`, which may have axes of points first, lies beyond a constant bound."""
         ends = (1, self._constant("lower")), (-1, self._constant("upper"))
         gaps = (side * (value - end) for side, end in ends if end is not None)
@@ -123,7 +123,7 @@ class Variable(_Range):
             gaps = (least_eigenvalue(np.nan_to_num(gap)) for gap in gaps if not np.isinf(gap).any())
         return np.any([gap < 0 for gap in gaps], 0)
 
-    def _is_empty(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    def _is_empty(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray | np.bool_:
         if self.matrix is None:
             return lower >= upper
         if np.isfinite([lower, upper]).all():

@@ -52,7 +52,7 @@ class Bend(NamedTuple):
 def find_bend(function: Callable[[Array], Array], reach: Array) -> Bend:
     """The bend of a function within `reach` of 0, by its third derivative on shrinking ranges."""
 
-    def zoom(_: int, bend: Bend) -> Bend:
+    def zoom(_: Array, bend: Bend) -> Bend:
         span = ZOOM_RANGE * bend.width
         low, high = jnp.maximum(bend.centre - span, -reach), jnp.minimum(bend.centre + span, reach)
         y = jnp.linspace(low, high, SAMPLES)

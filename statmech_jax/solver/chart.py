@@ -10,15 +10,15 @@ A step is stated as its *stretch* s: it multiplies r by 1 + s if s > 0, and else
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
-from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.arrays import Array, Scalar, namespace
 from statmech_jax.core.matrices import LEAST_GAP, MatrixDomain
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
@@ -26,7 +26,10 @@ from statmech_jax.core.problem import Problem, Values
 PerScalar = Float[Array, "scalars *lanes"]
 PerLane = Float[Array, "*lanes"]
 """A lane is one start at one point of the controls."""
+PerPosition = Float[Array, "*positions"]
+"""A `PerScalar`, or the part of one that belongs to one variable."""
 Ends = tuple[Array, Array] | Float[np.ndarray, "2 scalars"]
+Term = Array | float  # a number where it is the same for a whole domain
 
 # A search stops at the search bounds, where a gradient still stands above its rounding noise. At
 # the limit bounds f has reached its limit. `local.ends` looks at what lies between the two.
@@ -50,15 +53,15 @@ class Frame(NamedTuple):
         ulp: The spacing of floats at x, in units of v.
     """
 
-    skew: PerScalar
-    coleman_li: PerScalar
-    unit: PerScalar
-    end_distance: PerScalar
-    ulp: PerScalar
-    search_low: PerScalar
-    search_high: PerScalar
-    limit_low: PerScalar
-    limit_high: PerScalar
+    skew: PerPosition
+    coleman_li: PerPosition
+    unit: PerPosition
+    end_distance: PerPosition
+    ulp: PerPosition
+    search_low: PerPosition
+    search_high: PerPosition
+    limit_low: PerPosition
+    limit_high: PerPosition
 
     def infinite_side(self, r: PerScalar) -> PerScalar:
         """-1 or +1 toward the infinite end that is nearer to `r`, and 0 on an interval."""
@@ -82,7 +85,7 @@ class Frame(NamedTuple):
         return -side * (curvature / slope + 1 - 2 * self.skew)
 
 
-def split(problem: Problem, flat: PerScalar) -> Values:
+def split(problem: Problem, flat: Shaped[Array, "scalars *lanes"]) -> Values:
     """The variables by name, from their scalars along the first axis."""
     parts, first = {}, 0
     for name, variable in problem.variables.items():
@@ -168,7 +171,7 @@ def frame_at(r: Array, lower: Array, upper: Array) -> Frame:
     base, span, offset, slope = _expand(r, lower, upper)
     lower, upper = xp.abs(pick(lower, lower, 0.0, 0.0)), xp.abs(pick(upper, 0.0, upper, 0.0))
 
-    def bounds(near: float, far: float, ulps: float) -> tuple[Array, Array]:
+    def bounds(near: float, far: float, ulps: float) -> tuple[Term, Term]:
         low, high = (xp.fmax(near, ulps * (EPS * end / span)) for end in (lower, upper))
         inner_low, inner_high = (xp.minimum(gap, WIDEST_MARGIN) for gap in (low, high))
         return (
@@ -178,7 +181,7 @@ def frame_at(r: Array, lower: Array, upper: Array) -> Frame:
 
     skew, unit = pick(r * (1 / (1 + r)), 0.0, 1.0, 1 / (1 + r * r)), span * slope
     magnitude = xp.maximum(xp.abs(base + span * offset), xp.abs(base))
-    fields = (
+    fields: tuple[Any, ...] = (
         skew,
         pick(1 - 2 * skew, 1.0, -1.0, 0.0),
         unit,
@@ -265,7 +268,7 @@ def _matrix(
     return (at(curved) if is_extremum else matrix) + change
 
 
-def _expand(r: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array, Array]:
+def _expand(r: Array, lower: Array, upper: Array) -> tuple[Term, Term, Array, Array]:
     """The terms of x = base + span * (offset + slope * v)."""
     xp, pick = namespace(r, lower, upper), _by_domain(lower, upper)
     lower, upper = pick(lower, lower, 0.0, 0.0), pick(upper, 0.0, upper, 0.0)
@@ -281,7 +284,7 @@ def _expand(r: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array, 
 def _by_domain(lower: Array, upper: Array) -> Callable[..., Array]:
     """A choice among the values on an interval, above an end, below an end, and on the line."""
 
-    def choice(condition: Array) -> Callable[[Array, Array], Array]:
+    def choice(condition: Scalar) -> Callable[[Array, Array], Array]:
         # A constant condition is decided now, so that the other side is dropped.
         if namespace(condition) is np and (count := np.count_nonzero(condition)) in (
             0,

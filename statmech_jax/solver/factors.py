@@ -17,7 +17,7 @@ MOOT_ULP = 1e-5  # of a factor at a search bound, where the gradient may have si
 LOOSEST = 1e-3  # the error of a pivot or a factor, however little of its matrix it is
 
 
-def are_moot(problem: Problem, side: PerScalar) -> Bool[Array, "scalars *lanes"]:
+def are_moot(problem: Problem, side: PerScalar) -> Bool[Array, "scalars *#lanes"]:
     """Which scalars do not matter, if each is at the end on its `side`."""
     if not problem.factorised:
         return np.zeros((len(side), 1), bool)

@@ -6,9 +6,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Shaped
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace, select
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select
 from statmech_jax._jax.programs import simplified
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
@@ -29,7 +29,7 @@ class Results(eqx.Module):
     error: PerLane
 
 
-def no_results(problem: Problem, like: PerLane) -> Results:
+def no_results(problem: Problem, like: Shaped[Array, " lanes"]) -> Results:
     """Zeros for as many lanes as `like` has."""
     zeros = lambda dims: namespace(like).zeros((*dims, len(like)))
     return Results(zeros(()), {n: zeros(problem.dims[n]) for n in problem.outputs}, zeros(()))
@@ -48,7 +48,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
     xp, at_end = namespace(state), wanted & (state.end != 0).any(0)
 
     # A second turn of a loop, not a second copy of the model to compile.
-    def turn(on_ends: int, near: Results) -> Results:
+    def turn(on_ends: Index, near: Results) -> Results:
         new = measure_at(landscape, state, state.end * on_ends)
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
         agrees = xp.abs(new.f - state.f) <= state.margin

@@ -1,11 +1,12 @@
 """The record of what a start has found."""
 
 from enum import IntEnum
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.solution import Status
@@ -42,9 +43,9 @@ class State(eqx.Module):
     error: PerScalar
     end: PerScalar
     constraint: PerScalar
-    f: PerLane
-    f_error: PerLane
-    status: PerLane
+    f: Float[Any, "*lanes"]  # with no lanes, these three are NumPy's scalars
+    f_error: Float[Any, "*lanes"]
+    status: Float[Any, "*lanes"]
 
     @staticmethod
     def none(r: PerScalar) -> "State":
@@ -74,7 +75,7 @@ class State(eqx.Module):
 class StateTable(eqx.Module):
     """States with the points first, each in one row, to be stored and fetched in one operation."""
 
-    rows: Float[Array, "points *starts fields"]
+    rows: Float[Array, "*lanes fields"]  # mostly "points starts fields"
 
     @staticmethod
     def of(state: State) -> "StateTable":
@@ -91,7 +92,7 @@ class StateTable(eqx.Module):
         return State(*vectors, f=f, f_error=f_error, status=status)
 
     @property
-    def status(self) -> Int[Array, "points *starts"]:
+    def status(self) -> Int[Array, "*lanes"]:
         """The status of each state."""
         return self.rows[..., -1].astype(np.int32)
 
@@ -116,7 +117,7 @@ class StateTable(eqx.Module):
         return [scalars * k for k in (1, 2, 3, 4)]
 
 
-def pick(table: Float[Array, "points starts *rest"], start: Int[Array, " points"]) -> Array:
+def pick(table: Shaped[Array, "points starts *rest"], start: Int[Array, " points"]) -> Array:
     """One start's entry at each point."""
     points = namespace(table).arange(len(table))
     return table[:, 0] if table.shape[1] == 1 else table[points, start]

@@ -245,7 +245,7 @@ def _event(kind: Kind, node: Node) -> Event:
     )
 
 
-def is_inexact(potential: Potential, event: Event) -> bool:
+def is_inexact(potential: Potential, event: Event) -> bool | np.bool_:
     """Whether the value of a transition misses its accuracy, which is ten times the tolerance."""
     return (
         event.error > TOLERANCES * potential.tolerance * potential.box.size(event.points[0].z)[-1]

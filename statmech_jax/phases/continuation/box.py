@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.precision import EPS
@@ -79,12 +79,12 @@ class Box:
         limits: The lower and the upper limit of each control.
     """
 
-    ends: Float[np.ndarray, "2 coordinates"]
-    gaps: Float[np.ndarray, "2 coordinates"]
-    scale: Float[np.ndarray, " coordinates"]
-    singular: Bool[np.ndarray, "2 coordinates"]
-    horizons: Float[np.ndarray, "2 coordinates"]
-    limits: Float[np.ndarray, "2 controls"]
+    ends: Float[Any, "2 coordinates"]
+    gaps: Float[Any, "2 coordinates"]
+    scale: Float[Any, " coordinates"]
+    singular: Bool[Any, "2 coordinates"]
+    horizons: Float[Any, "2 coordinates"]
+    limits: Float[Any, "2 controls"]
     _recent: dict = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -123,7 +123,7 @@ class Box:
         return self.scale.size
 
     @_derived
-    def bounds(self) -> Float[np.ndarray, "2 coordinates"]:
+    def bounds(self) -> Float[Any, "2 coordinates"]:
         """The lowest and the highest value at which each coordinate is evaluated."""
         xp, inward = namespace(self.ends), np.array([[1.0], [-1.0]])
         inside = self.ends + inward * self.gaps
@@ -135,11 +135,11 @@ class Box:
         return np.select(list(np.isfinite(self.ends)), list(self.ends), 0.0)
 
     @_derived
-    def _unbounded(self) -> Bool[np.ndarray, " coordinates"]:
+    def _unbounded(self) -> Bool[Any, " coordinates"]:
         return namespace(self.ends).isinf(self.ends).all(axis=0)
 
     @_derived
-    def _control_floor(self) -> Float[np.ndarray, " controls"]:
+    def _control_floor(self) -> Float[Any, " controls"]:
         lower, upper = self.limits
         return namespace(lower).where(lower * upper > 0, 0.0, SIZE_FLOOR * (upper - lower))
 
@@ -153,7 +153,7 @@ class Box:
         return NearestEnd(distance, upper, xp.where(upper, self.singular[1], self.singular[0]))
 
     @_remembered
-    def width(self, z: Vector) -> np.ndarray:
+    def width(self, z: Vector) -> Vector:
         """The length of a unit step in each component: the metric of the continuation."""
         xp, span = z.__array_namespace__(), self.limits[1] - self.limits[0]
         floor = xp.where(self._unbounded, 1.0, WIDTH_FLOOR) * self.scale
@@ -161,7 +161,7 @@ class Box:
         return xp.concatenate([2 * (self.nearest_end(z).distance + floor), controls])
 
     @_remembered
-    def size(self, z: Vector) -> np.ndarray:
+    def size(self, z: Vector) -> Vector:
         """What the accuracy of each component is relative to."""
         xp, (distance, _, singular) = z.__array_namespace__(), self.nearest_end(z)
         floor = xp.where(self._unbounded, 1.0, SIZE_FLOOR) * self.scale
@@ -174,19 +174,19 @@ class Box:
         return float(np.sqrt(chord @ chord))
 
     @_remembered
-    def on_bound(self, z: Vector) -> np.ndarray:
+    def on_bound(self, z: Vector) -> Int[Any, " coordinates"]:
         """-1 for a coordinate on its lower bound, +1 on its upper bound, else 0."""
         y = z[: self.n]
-        return (y >= self.bounds[1]).astype(int) - (y <= self.bounds[0])  # type: ignore
+        return (y >= self.bounds[1]).astype(int) - (y <= self.bounds[0])
 
     @_remembered
-    def at_infinity(self, z: Vector) -> np.ndarray:
+    def at_infinity(self, z: Vector) -> Bool[Any, " coordinates"]:
         """Which coordinates are on the bound of an infinite end."""
         xp, side = z.__array_namespace__(), self.on_bound(z)
         return (side != 0) & xp.isinf(xp.where(side < 0, *self.ends))
 
     @_remembered
-    def to_end(self, z: Vector) -> np.ndarray:
+    def to_end(self, z: Vector) -> Float[Any, " coordinates"]:
         """The step to its end, for each coordinate on the bound of a finite one."""
         xp, side = z.__array_namespace__(), self.on_bound(z)
         end = xp.where(side < 0, *self.ends)
@@ -198,7 +198,7 @@ class Box:
         close = ~singular & ~self._unbounded & (distance < TOUCHING * self.scale)
         return close | (self.on_bound(z) != 0)
 
-    def overshoot(self, z: Vector, step: Vector) -> np.ndarray:
+    def overshoot(self, z: Vector, step: Vector) -> Vector:
         """How far a step may point through a bound, with the state still counting as on it.
 
         It may lie between the bound and the end, or beyond a regular end by a rounding bias.
@@ -210,7 +210,7 @@ class Box:
         room += ROUNDING_BIAS * self.scale * ~self.nearest_end(z).is_singular
         return xp.append(room * (side * step[: self.n] > 0), np.zeros(z.size - self.n))
 
-    def inward(self, z: Vector) -> np.ndarray:
+    def inward(self, z: Vector) -> Vector:
         """For each component, the sign of a step that stays inside."""
         xp, high = z.__array_namespace__(), z[self.n :] > self.limits.mean(axis=0)
         return xp.where(xp.concatenate([self.nearest_end(z).is_upper, high]), -1.0, 1.0)
@@ -222,7 +222,7 @@ class Box:
             ((self.limits[0] - slack <= controls) & (controls <= self.limits[1] + slack)).all()
         )
 
-    def move(self, z: Vector, step: Vector) -> np.ndarray:
+    def move(self, z: Vector, step: Vector) -> Vector:
         """`z + step` to first order, without passing a bound."""
         xp, moved = z.__array_namespace__(), z + step
         y, (distance, upper, singular) = moved[: self.n], self.nearest_end(z)

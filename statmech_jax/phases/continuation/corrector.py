@@ -50,11 +50,11 @@ class Correction(NamedTuple, Generic[Evaluation]):
 
     u: Vector
     linear: Linearization[Evaluation]
-    inverse: Float[np.ndarray, "unknowns unknowns"]
+    inverse: Float[Array, "unknowns unknowns"]
     step: Vector
-    length: Float[np.ndarray, ""]
-    steps_left: Int[Array, ""]
-    converged: Bool[Array, ""]
+    length: Float[Any, ""]
+    steps_left: Int[Any, ""]
+    converged: Bool[Any, ""]
 
 
 def find_root(
@@ -139,7 +139,7 @@ def equilibrated(matrix: Array, width: Array) -> tuple[Array, Array]:
     return scaled / rows[:, None], rows
 
 
-def scaled_inverse(matrix: np.ndarray, width: Vector) -> np.ndarray:
+def scaled_inverse(matrix: Float[Any, "n n"], width: Vector) -> Float[Any, "n n"]:
     """The inverse of a matrix whose rows differ greatly in size, and NaN if it has none."""
     xp = matrix.__array_namespace__()
     with np.errstate(all="ignore"):
@@ -151,7 +151,7 @@ def scaled_inverse(matrix: np.ndarray, width: Vector) -> np.ndarray:
     return xp.where(xp.isfinite(inverse).all(), inverse, np.nan)
 
 
-def axis(size: int, index: int) -> np.ndarray:
+def axis(size: int, index: int | np.integer) -> np.ndarray:
     """The normal that fixes one component of z."""
     normal = np.zeros(size)
     normal[index] = 1.0

@@ -276,7 +276,7 @@ class Potential:
         """Whether f is extrapolated, or taken on a horizon."""
         return bool(np.any(point.extrapolation) or self.box.at_infinity(point.z).any())
 
-    def is_of_lower_rank(self, point: Point) -> bool:
+    def is_of_lower_rank(self, point: Point) -> bool | np.bool_:
         """Whether a matrix lies on one of its bounds, within its error."""
         error = CLEARLY * point.error[: self.n].max()
         return self.coordinates.margin(point.z) <= LEAST_GAP + error

@@ -1,7 +1,7 @@
 """What the Hessian of a stationary point of any index says."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -43,7 +43,7 @@ def signature(potential: Potential, point: Point) -> Signature:
 
 def count_negative(
     problem: Problem, hess: Float[Array, "n n"], width: Array, block: np.ndarray
-) -> Int[Array, ""]:
+) -> Int[Any, ""]:
     """The number of negative eigenvalues of a block, whose rows may differ greatly in size."""
     xp, matrix, sense = hess.__array_namespace__(), hess[block[:, None], block], problem.sense
     if problem.is_equations:
@@ -62,7 +62,7 @@ def count_negative(
     return (matrix < 0).sum()
 
 
-def count_growing(jacobian: Float[Array, "n n"], soft: int = 0) -> Int[Array, ""]:
+def count_growing(jacobian: Float[Array, "n n"], soft: int = 0) -> Int[Any, ""]:
     """How many modes of the damped iteration grow, apart from the `soft` slowest."""
     xp = jacobian.__array_namespace__()
     rates = xp.real(xp.linalg.eigvals(xp.where(xp.isfinite(jacobian), jacobian, 0)))

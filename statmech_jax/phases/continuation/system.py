@@ -171,7 +171,7 @@ class System:
         return rounding
 
 
-def difference_steps(box: Box, u: Vector, length: float = DIFFERENCE) -> np.ndarray:
+def difference_steps(box: Box, u: Vector, length: float = DIFFERENCE) -> Vector:
     """An inward step in each component, for a Jacobian by differences."""
     return box.inward(u) * (length * box.size(u) + LEAST_ULPS * EPS * abs(u))
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import PyTree
+from jaxtyping import Bool, PyTree
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.problem import Problem, Values, nesting
@@ -18,6 +18,8 @@ from statmech_jax.solver.states import Constraint
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
 LONGEST_CHAIN = 8  # of couplings along which a zero curvature spreads in a large system
+
+Marks = list[Bool[Array, "*lanes"]] | Bool[Array, "scalars *lanes"]
 
 
 def derivative_level(problem: Problem, level: Array) -> Array:
@@ -35,7 +37,7 @@ def derivative_position(r: Array, end: Array, constraint: Array, frame: Frame) -
 
 def respond(
     sense: np.ndarray, hessian: Matrix, force: Vector, constraint: Vector
-) -> tuple[Vector, Vector]:
+) -> tuple[Vector, Marks]:
     """The step in v that cancels `force`, and the variables that have no derivative.
 
     Those are the critical ones, and the free ones that the Hessian links to them. A small system

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace, select, while_loop
+from statmech_jax._jax.arrays import Array, Index, Scalar, fori_loop, namespace, select, while_loop
 from statmech_jax.solver.chart import PerLane, PerScalar
 from statmech_jax.solver.local.pivoted import Square, product
 
@@ -45,7 +45,7 @@ class _Doubling(NamedTuple):
     used: PerLane  # the share of the room that the step takes
     has_room: Bool[Array, " lanes"]
     quiet: PerLane
-    left: Array
+    left: Scalar
 
 
 def follow_iteration(
@@ -85,7 +85,7 @@ def _fastest_rate(jacobian: Square) -> PerLane:
     xp = namespace(jacobian)
     sizes = xp.abs(jacobian) + np.eye(len(jacobian))[..., None]
 
-    def improve(_: int, weights: PerScalar) -> PerScalar:
+    def improve(_: Index, weights: PerScalar) -> PerScalar:
         weights = product(sizes, weights)
         return weights / weights.max(0)
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import extrema
 from statmech_jax.solver.chart import PerScalar
@@ -41,7 +41,7 @@ def solve_pivoted(matrix: Square, right: PerScalar) -> PerScalar:
     index = np.arange(n).reshape(n, *[1] * (right.ndim - 1))
     scale = 1 / xp.abs(matrix if xp is np else jax.lax.stop_gradient(matrix)).max(1)
 
-    def clear(k: int, now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def clear(k: Index, now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         matrix, right, solved_by = now
         chosen = index == xp.where(solved_by < 0, xp.abs(matrix[:, k]) * scale, -1).argmax(0)
         row, value = xp.where(chosen[:, None], matrix, 0).sum(0), xp.where(chosen, right, 0).sum(0)
@@ -90,7 +90,7 @@ def has_declared_curvature(sense: np.ndarray, matrix: Square) -> Bool[Array, " l
     xp = namespace(matrix)
     matrix = xp.moveaxis(matrix, -1, 0)
 
-    def balance(_: int, matrix: Array) -> Array:
+    def balance(_: Index, matrix: Array) -> Array:
         scale = xp.abs(matrix).max(1) ** -0.5
         return matrix * scale[:, None] * scale[..., None]
 

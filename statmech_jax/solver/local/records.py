@@ -146,8 +146,8 @@ class Move(NamedTuple):
     step: PerScalar
     stretch: PerScalar
     value: PerLane
-    is_mistaken: Bool[Array, " lanes"]
-    is_root: Bool[Array, " lanes"]
+    is_mistaken: Bool[Array, "#lanes"]
+    is_root: Bool[Array, "#lanes"]
     is_loose: Bool[Array, " lanes"] | None = None
 
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from statmech_jax._jax.arrays import fori_loop, namespace
+from statmech_jax._jax.arrays import Index, fori_loop, namespace
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.solver.chart import PerScalar, join, matrix_position, split, unit_matrix
@@ -32,7 +32,7 @@ def descended(iterate: Callable[..., Iterate], landscape: Landscape, r: PerScala
     xp, problem = namespace(r), landscape.problem.folding(foldable(landscape.problem))
     folded, config = replace(landscape, problem=problem), NewtonConfig.plain(xp.zeros_like(r))
 
-    def leg(_: int, r: PerScalar) -> PerScalar:
+    def leg(_: Index, r: PerScalar) -> PerScalar:
         r = landscape.map(_folded, xp.clip(r, *bounds(landscape.frame(r), False)))
         start = Iterate.before(NewtonState.start(problem, r, STEPS))
         last = iterate(partial(newton_step, problem, False), start, config, folded).state

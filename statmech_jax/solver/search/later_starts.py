@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace, select_rows
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select_rows
 from statmech_jax.core.options import STARTS
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
@@ -41,7 +41,7 @@ def best_samples(
     each = SAMPLES_WITH_AVERAGES if problem.averages.present else SAMPLES
     first = each * (count * number[:, None] + np.arange(count)).ravel()
 
-    def compare(k: int, best: tuple[Array, Array]) -> tuple[Array, Array]:
+    def compare(k: Index, best: tuple[Array, Array]) -> tuple[Array, Array]:
         r = pool[(first + k) % len(pool)]
         f = problem.sense[0] * free_energy(landscape, r.T)
         return select_rows(xp.isfinite(f) & (f < best[1]), (r, f), best)

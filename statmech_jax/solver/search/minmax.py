@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace, while_loop
+from statmech_jax._jax.arrays import Array, Index, Scalar, cond, fori_loop, namespace, while_loop
 from statmech_jax.core.problem import nesting
 from statmech_jax.solver.search.selection import Mask, PerState
 from statmech_jax.solver.search.starts import moderate_positions
@@ -78,8 +78,8 @@ class _Progress(NamedTuple):
     audit: Audit
     best: Int[Array, " points"]
     sample: Position
-    is_stale: Bool[Array, ""]
-    goes_on: Bool[Array, ""]
+    is_stale: Bool[Scalar, ""]
+    goes_on: Bool[Scalar, ""]
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Auditor:
         outer = xp.asarray(moderate_positions(SAMPLES, size))
         inner = xp.asarray(moderate_positions(INNER_SAMPLES, size))
 
-        def tighten(k: int, bound: PerState) -> PerState:
+        def tighten(k: Index, bound: PerState) -> PerState:
             return xp.fmax(bound, self._bound(outer[..., None], inner[:, k, None] + 0 * own))
 
         bound = self._bound(outer[..., None], own)
@@ -168,7 +168,7 @@ class Auditor:
         chosen = outer[:, xp.where(is_open, bound, np.inf).argmin(0)]
         return xp.where(is_open.any(0), xp.where(self._is_outer, chosen, own), np.nan)
 
-    def _bound(self, outer: Float[Array, "scalars starts points"], inner: Position) -> PerState:
+    def _bound(self, outer: Float[Array, "scalars states #points"], inner: Position) -> PerState:
         """With the signs of a minimum, f at any inner values lies below their extremum."""
         r = namespace(outer, inner).where(self._is_outer[..., None], outer, inner[:, None])
         return self.sense[0] * self.free_energy(r)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, cond, namespace, select_rows, while_loop
+from statmech_jax._jax.arrays import Array, Scalar, cond, namespace, select_rows, while_loop
 from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
@@ -140,7 +140,7 @@ def _compare(problem: Problem, old: Survey, new: Survey) -> _Changes:
     )
 
 
-def _error(search: Search, level: Array, own: Array, change: Array) -> Array:
+def _error(search: Search, level: Scalar, own: Array, change: Array) -> Array:
     """The error of an equilibrium, from its own and from its change under the comparison rules.
 
     On a sharp integrand a probe is hardly better than the rule, and may meet it by chance. So

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace, select
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select
 from statmech_jax.core.problem import Problem, nesting
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.inputs import Request
@@ -56,7 +56,7 @@ def repaired(
     held = xp.where(old.error == 0, old.end, 0)
     steps = xp.where(old.exists, REFINING_STEPS, request.max_steps)
 
-    def attempt(k: int, best: State) -> State:
+    def attempt(k: Index, best: State) -> State:
         r = xp.where(old.exists | (k == 1), old.r, began)
         start = JointState.start(
             xp.where(wanted & ((k == 0) | ~best.exists), r, np.nan), held, steps

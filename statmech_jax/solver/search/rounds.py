@@ -16,7 +16,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
-from statmech_jax._jax.arrays import Array, fori_loop, namespace, select_rows
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select_rows
 from statmech_jax.core.options import STARTS
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
@@ -173,7 +173,7 @@ def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:
     xp, sighted = namespace(seen), ~namespace(seen).isnan(sighting.all_f)
     rank = xp.cumsum(sighted, 1) - 1
 
-    def insert(k: int, seen: Array) -> Array:
+    def insert(k: Index, seen: Array) -> Array:
         start = (sighted & (rank == k)).argmax(1)
         f, margin = (pick(field, start)[:, None] for field in (sighting.all_f, sighting.margins))
         is_new = (k <= rank[:, -1:]) & ~(xp.abs(seen - f) <= margin).any(1, keepdims=True)

@@ -6,7 +6,7 @@ It is written once for both drivers. A driver says only how lanes and points are
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import equinox as eqx
 import numpy as np
@@ -39,6 +39,7 @@ Step = Callable[[Carry, Config, Frame, Expansion], Carry]
 PerPoint = Bool[Array, " points"]
 
 
+@runtime_checkable
 class Driver(Protocol):
     """The loops of a search: see `drivers.eager` and `drivers.fused`."""
 
@@ -240,7 +241,9 @@ class Search:
         """The queue in which some starts begin where `move` takes them, unless that is NaN."""
         xp = namespace(self.first_starts, lanes)
 
-        def moved(landscape: Landscape, began: PerScalar, wanted: Array, _: None) -> PerScalar:
+        def moved(
+            landscape: Landscape, began: PerScalar, wanted: Array, _: None
+        ) -> Float[Array, "lanes scalars"]:
             return move(landscape, xp.where(wanted, began, np.nan)).T
 
         before = np.nan if queue.resumed is None else queue.resumed

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, cond, fori_loop, namespace, set_at, while_loop
+from statmech_jax._jax.arrays import Array, Index, cond, fori_loop, namespace, set_at, while_loop
 from statmech_jax.core.problem import extrema
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.states import RESOLVED, SAME_F, SAME_POSITION, SURELY, Constraint, State
@@ -83,7 +83,7 @@ def equilibrium(
         worse = overlap[:first].all(0) & ((sense[first] or 1) * states.gap > states.gap_error)
         alive = alive & ~(alive[None] & worse).any(1)
 
-    def keep_larger(i: int, alive: Mask) -> Mask:
+    def keep_larger(i: Index, alive: Mask) -> Mask:
         return alive & (states.high[i] >= xp.where(alive, states.low[i], -np.inf).max(0))
 
     alive = fori_loop(0, len(sense), keep_larger, alive)
@@ -223,7 +223,7 @@ def _is_only_local(states: Candidates, first: int, sense: float, attainable: Att
     most = count.max()
     others = xp.maximum(most - 1, 1)
 
-    def try_pair(k: int, beaten: Mask) -> Mask:
+    def try_pair(k: Index, beaten: Mask) -> Mask:
         a = k // others
         b = (a + 1 + k % others) % most
         host, guest = distinct & (rank == a), distinct & (rank == b)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.arrays import Array, Scalar, namespace
 from statmech_jax.core.matrices import as_matrix
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
@@ -40,14 +40,14 @@ class StartQueue:
 
     landscape: Landscape
     first: Float[Array, "scalars points"]
-    count: Int[Array, ""]
+    count: Int[Scalar, ""]
     wanted: Bool[Array, "points starts"] | None
     drawn: Float[Array, "slots scalars"] | None
     resumed: Float[Array, "slots scalars"] | None
     starts: int
     is_given: bool
 
-    def order(self) -> tuple[Int[Array, ""], Callable[[Array], Array]]:
+    def order(self) -> tuple[Int[Scalar, ""], Callable[[Array], Array]]:
         """The length of the queue, and a function from places in it to slots.
 
         The same start at neighbouring points takes about as many steps, so they queue together.

@@ -38,7 +38,7 @@ class _Offer(eqx.Module):
 
     f: Float[Array, "*lanes"]
     merit: Float[Array, "*lanes"]
-    r: Float[Array, "*lanes successors scalars"]
+    r: Float[Array, "*lanes successors scalars"] | Float[Array, "successors scalars *lanes"]
 
     @property
     def is_open(self) -> Bool[Array, "*lanes successors"]:
