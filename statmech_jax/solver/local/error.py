@@ -181,6 +181,7 @@ def _add_probe(
     passed = finite & passes.all(0)
     beside_kink = ~passes & (distance > KINK_RANGE[0]) & (distance < KINK_RANGE[1])
     cancelled = free & (xp.abs(curvature) + xp.abs(info.slope) <= CANCELLED * info.terms)
+    cancelled &= info.terms < np.inf  # an overflow is no flat valley
     farther = MISSED_GROWTH * xp.maximum(before.offset, xp.fmin(miss / 2, MOST_MISS * distance))
     following = xp.where(passes & finite, PASSED_GROWTH * before.offset, farther)
     after = ErrorProbeState(
