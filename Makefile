@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: reproduce test lint docs benchmarks
+.PHONY: reproduce test test-all lint docs benchmarks
 
 reproduce: $(VENV)/.core
 	$(BIN)/statmech-jax reproduce --out results
 
-test: $(VENV)/.test
+test-all: PYTEST += --slow
+test test-all: $(VENV)/.test
 	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(PYTEST) -m optimized
 	$(PYTEST) -m "not optimized" --dist loadfile
 

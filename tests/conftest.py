@@ -15,6 +15,10 @@ if UNOPTIMIZED and version("jax").startswith("0.10."):
 gc.set_threshold(50_000)  # tracing makes many objects that live on, and little garbage
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
-        pytest.skip("run with -m slow")
+    if item.get_closest_marker("slow") and not item.config.option.slow:
+        pytest.skip("run with --slow, or by `make test-all`")
