@@ -1,6 +1,7 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
 from statmech_jax import extend, special
+from statmech_jax._jax.erfcx import mend_erfcx as _mend_erfcx
 from statmech_jax._jax.ynnpack import avoid_library_sums as _avoid_library_sums
 from statmech_jax.core.domains import Control, Extr, Max, Min, Unknown
 from statmech_jax.core.model import Model, equations, model
@@ -27,6 +28,7 @@ from statmech_jax import classics, perceptrons, replicas, scm
 
 _enable_float64()
 _avoid_library_sums()
+_mend_erfcx(special.erfcx)
 
 __all__ = [
     "Branch",

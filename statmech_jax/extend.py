@@ -12,7 +12,7 @@ from statmech_jax.core.refinement import (
     with_quadrature_error,
 )
 from statmech_jax.core.reparametrization import Successors, reparametrize
-from statmech_jax.core.snapshot import snapshot
+from statmech_jax.core.snapshot import reads_only, snapshot
 from statmech_jax.gaussian.rules import Rule, SampledRule
 from statmech_jax.gaussian.switches import switch_values
 
@@ -28,6 +28,7 @@ __all__ = [
     "grid_shape",
     "is_traced",
     "preserve_custom_jvp",
+    "reads_only",
     "reparametrize",
     "require_float64",
     "snapshot",

@@ -59,4 +59,5 @@ def test_a_layer_imports_none_above_it(part):
     assert paths
     assert {name for name in ours if RANK.get(name, len(LAYERS)) > RANK[part]} == set()
     private = {name for name in names if name.startswith("jax._src")}
-    assert private == ({"jax._src.compiler"} if part == "_jax" else set())  # in `ynnpack` alone
+    mended = {"jax._src.compiler", "jax._src.scipy.special"}  # in past releases of JAX alone
+    assert private == (mended if part == "_jax" else set())

@@ -3,39 +3,35 @@
 XLA on a CPU leaves such work inside a loop, and compiles it again with each copy of the program.
 """
 
-from collections.abc import Sequence
-
-from jax.extend.core import Var
+from dataclasses import replace
 
 from statmech_jax._jax.arrays import Array
-from statmech_jax._jax.programs import Atom, Program, pruned
+from statmech_jax._jax.lifting import Lifted
+from statmech_jax._jax.programs import variables
 
 
-def hoisted(program: Program, constants: list[Array]) -> tuple[Program, list[Array]]:
+def hoisted(lifted: Lifted, constants: list[Array]) -> tuple[Lifted, list[Array]]:
     """Compute now each `stop_gradient` that depends on no argument, and make it a constant."""
-    jaxpr, varying, steady = program.jaxpr, set(program.jaxpr.invars), []
-    for eqn in jaxpr.eqns:
-        if eqn.effects or varying & _variables(eqn.invars):
+    program, given = lifted.program, [*lifted.arrays, *lifted.numbers]
+    varying, steady = set(program.invars[len(given) :]), []
+    for eqn in program.eqns:
+        if eqn.effects or varying & variables(eqn.invars):
             varying.update(eqn.outvars)
         else:
             steady.append(eqn)
     stops = [eqn.outvars[0] for eqn in steady if eqn.primitive.name == "stop_gradient"]
     if not stops:
-        return program, constants
-    before = pruned(jaxpr.replace(invars=[], eqns=steady, outvars=stops))
-    values = Program(before, [v.aval for v in stops], program.fixed)(constants)
+        return lifted, constants
+    before = replace(program, invars=given, eqns=steady, outvars=stops).pruned()
+    values = replace(lifted, program=before, shapes=[v.aval for v in stops])(constants)
 
     # Other dead code stays, since it may mark a switch for an average.
-    done, needed, kept = set(map(id, before.eqns)), _variables(jaxpr.outvars), []
-    for eqn in reversed(jaxpr.eqns):
+    done, needed, kept = set(map(id, before.eqns)), variables(program.outvars), []
+    for eqn in reversed(program.eqns):
         if id(eqn) not in done or needed.intersection(eqn.outvars).difference(stops):
             kept.append(eqn)
-            needed |= _variables(eqn.invars)
+            needed |= variables(eqn.invars)
     used = {v: value for v, value in zip(stops, values, strict=True) if v in needed}
-    after = jaxpr.replace(constvars=[*used, *jaxpr.constvars], eqns=kept[::-1])
-    fixed = (None,) * len(used) + program.fixed
-    return Program(after, program.shapes, fixed), [*used.values(), *constants]
-
-
-def _variables(atoms: Sequence[Atom]) -> set[Var]:
-    return {atom for atom in atoms if isinstance(atom, Var)}
+    after = replace(program, invars=[*used, *program.invars], eqns=kept[::-1])
+    rewritten = replace(lifted, program=after, arrays=[*used, *lifted.arrays])
+    return rewritten, [*used.values(), *constants]

@@ -1,82 +1,113 @@
-"""Rewrites of a traced program: its constants as arguments, and its calls written out."""
+"""A traced program, in one form for every version of JAX."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.core import Tracer, eval_jaxpr
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.core import eval_jaxpr
+from jax.extend.core import DebugInfo, Jaxpr, JaxprEqn, Literal, Var
 from jaxtyping import PyTree
 
-from statmech_jax._jax.arrays import Array
-
 Atom = Var | Literal
-# XLA runs a program in one thread only if no array exceeds 512 bytes, and for a single point
-# handing its operations to other threads takes ten times as long as they do.
-NUMBERS_IN_A_VECTOR = 64
+_CALLS = ("jit", "closed_call", "eval_jaxpr", "checkpoint", "remat2")
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A pure function of `(constants, *arguments)`.
+    """A list of equations, which `dataclasses.replace` rewrites.
+
+    JAX 0.10 has two classes for this, with and without constants. Later versions have one, whose
+    inputs change their role when it is rewritten. Only this class touches either.
 
     Attributes:
-        shapes: What it returns, as a pytree of shapes.
-        fixed: For each constant of `jaxpr`, its value if it stayed inside, and else `None`.
-            The literals that were taken out follow them, and arrive in vectors.
+        constants: The values that it closes over, traced ones too.
+        source: The function that it was traced from.
     """
 
-    jaxpr: Jaxpr
-    shapes: PyTree
-    fixed: tuple[object, ...]
+    constants: Mapping[Var, Any]
+    invars: Sequence[Var]
+    eqns: Sequence[JaxprEqn]
+    outvars: Sequence[Atom]
+    source: DebugInfo
 
-    def __call__(self, constants: Sequence[Array], *arguments: PyTree) -> PyTree:
-        given = iter(constants)
-        values = [next(given) if value is None else value for value in self.fixed]
-        for vector in given:
-            values += list(vector) if isinstance(vector, np.ndarray) else jnp.unstack(vector)
-        outputs = eval_jaxpr(self.jaxpr, values, *jax.tree.leaves(arguments))
-        return jax.tree.structure(self.shapes).unflatten(outputs)
+    @staticmethod
+    def of(jaxpr: Any) -> "Program":
+        """That of a jaxpr of any kind."""
+        constants = dict(zip(jaxpr.constvars, getattr(jaxpr, "consts", ()), strict=True))
+        return Program(constants, jaxpr.invars, jaxpr.eqns, jaxpr.outvars, jaxpr.debug_info)
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return eval_jaxpr(self._jaxpr, (), *self.constants.values(), *arguments)
+
+    @cached_property
+    def _jaxpr(self) -> Jaxpr:
+        inputs, source = [*self.constants, *self.invars], self.source.with_unknown_names()
+        return Jaxpr((), inputs, self.outvars, self.eqns, debug_info=source)
+
+    def opened(self) -> "Program":
+        """The program that takes its constants as its first arguments."""
+        return replace(self, constants={}, invars=[*self.constants, *self.invars])
+
+    def pruned(self) -> "Program":
+        """The program without the equations that neither its outputs nor an effect need."""
+        needed, kept = variables(self.outvars), []
+        for equation in reversed(self.eqns):
+            if equation.effects or needed.intersection(equation.outvars):
+                kept.append(equation)
+                needed |= variables(equation.invars)
+        return replace(self, eqns=kept[::-1])
+
+    def inlined(self) -> "Program":
+        """The program with its jitted calls written out."""
+        equations: list[JaxprEqn] = []
+        outputs = _inline(self, {v: v for v in (*self.constants, *self.invars)}, equations)
+        return replace(self, eqns=equations, outvars=outputs)
+
+    def walk(self, enters: Callable[[JaxprEqn], bool] = lambda _: True) -> Iterator[JaxprEqn]:
+        """Its equations, and those inside each call, loop or branch that it `enters`."""
+        for equation in self.eqns:
+            yield equation
+            for inner in subprograms(equation).values() if enters(equation) else ():
+                yield from inner.walk(enters)
+
+    def differentiates(self, primitive: str) -> bool:
+        """Whether it has this operation outside the functions with a derivative rule."""
+        equations = self.walk(lambda call: not has_own_rule(call))
+        return any(equation.primitive.name == primitive for equation in equations)
 
 
-def lift_constants(
-    function: Callable[..., PyTree], *example: PyTree
-) -> tuple[Program, list[Array]]:
-    """Trace `function`, and take out its floats and the traced values that it closes over.
+def trace_program(function: Callable[..., PyTree], *example: PyTree) -> tuple[Program, PyTree]:
+    """`function` on the leaves of arguments like `example`, and the shapes that it returns."""
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    return Program.of(jaxpr), shapes
 
-    Code that is compiled with them as arguments serves every value of them. Closure conversion, as
-    JAX and Equinox have it, leaves a Python number in the program, and that is just what a
-    physicist edits. What stands inside a loop, a branch or a jitted helper stays there.
-    """
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    lifted = [isinstance(c, Tracer) or jax.typeof(c).dtype == np.float64 for c in traced.consts]
-    pairs = list(zip(traced.consts, lifted, strict=True))
-    constants = [c if isinstance(c, jax.Array) else np.array(c) for c, lifts in pairs if lifts]
-    numbers: dict[Var, float] = {}
 
-    def lift(atom: Atom) -> Atom:
-        if not _is_number(atom):
-            return atom
-        numbers[variable := Var(atom.aval)] = float(atom.val)  # type: ignore
-        return variable
+def subprograms(equation: JaxprEqn) -> dict[tuple[str, int], Program]:
+    """The programs inside a call, a loop or a branch, by their parameter and their place in it."""
+    return {
+        (name, place): Program.of(part)
+        for name, value in equation.params.items()
+        for place, part in enumerate(value if isinstance(value, tuple) else (value,))
+        if hasattr(part, "eqns")
+    }
 
-    equations = [
-        eqn if _has_simple_exponent(eqn) else eqn.replace(invars=list(map(lift, eqn.invars)))
-        for eqn in map(_without_division, traced.jaxpr.eqns)
-    ]
-    outputs = list(map(lift, traced.jaxpr.outvars))
-    jaxpr = traced.jaxpr.replace(
-        constvars=[*traced.jaxpr.constvars, *numbers], eqns=equations, outvars=outputs
-    )
-    values, size = np.array(list(numbers.values())), NUMBERS_IN_A_VECTOR
-    vectors = [values[first : first + size] for first in range(0, len(values), size)]
-    return Program(
-        jaxpr, shapes, tuple(None if lifts else c for c, lifts in pairs)
-    ), constants + vectors
+
+def variables(atoms: Sequence[Atom]) -> set[Var]:
+    """Those of `atoms` that are no literals."""
+    return {atom for atom in atoms if isinstance(atom, Var)}
+
+
+def has_own_rule(equation: JaxprEqn) -> bool:
+    """Whether it calls a function with a custom derivative rule."""
+    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+
+
+def is_call(equation: JaxprEqn) -> bool:
+    """Whether it only runs the one program inside it on its operands."""
+    return equation.primitive.name in _CALLS or has_own_rule(equation)
 
 
 def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:
@@ -85,73 +116,27 @@ def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..
     Most functions of `jax.numpy` are jitted, and JAX takes ten times as long to differentiate such
     a call as the operations in it. Custom derivative rules are kept.
     """
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    jaxpr, equations = traced.jaxpr, []
-    outputs = _inline(jaxpr, {v: v for v in (*jaxpr.constvars, *jaxpr.invars)}, equations)
-    flat = pruned(jaxpr.replace(eqns=equations, outvars=outputs))
-    unflatten = jax.tree.structure(shapes).unflatten
-    return lambda *given: unflatten(eval_jaxpr(flat, traced.consts, *jax.tree.leaves(given)))
+    program, shapes = trace_program(function, *example)
+    flat, unflatten = program.inlined().pruned(), jax.tree.structure(shapes).unflatten
+    return lambda *given: unflatten(flat(*jax.tree.leaves(given)))
 
 
-def pruned(jaxpr: Jaxpr) -> Jaxpr:
-    """The program without the equations that neither its outputs nor an effect need."""
-    needed, kept = {v for v in jaxpr.outvars if isinstance(v, Var)}, []
-    for equation in reversed(jaxpr.eqns):
-        if equation.effects or needed.intersection(equation.outvars):
-            kept.append(equation)
-            needed.update(v for v in equation.invars if isinstance(v, Var))
-    return jaxpr.replace(eqns=kept[::-1])
-
-
-def array_sizes(program: object, nested: bool) -> Iterator[int]:
-    """The size of each array that a jaxpr computes; in loops and derivative rules if `nested`."""
-    if isinstance(program, tuple | list):
-        for part in program:
-            yield from array_sizes(part, nested)
-    for equation in getattr(program, "eqns", ()):
+def array_sizes(program: Program, nested: bool) -> Iterator[int]:
+    """The size of each array that it computes; in loops and derivative rules if `nested`."""
+    for equation in program.walk(lambda call: nested or call.primitive.name == "jit"):
         yield from (math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
-        if nested or equation.primitive.name == "jit":
-            yield from array_sizes(list(equation.params.values()), nested)
 
 
-def _inline(jaxpr: Jaxpr, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> list[Atom]:
-    """Append the equations of `jaxpr` with its jitted calls written out, and return its outputs."""
+def _inline(program: Program, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> list[Atom]:
+    """Append the equations of `program` with its jitted calls written out, and give its outputs."""
     read = lambda atoms: [scope[a] if isinstance(a, Var) else a for a in atoms]
-    for equation in jaxpr.eqns:
+    for equation in program.eqns:
         inputs = read(equation.invars)
-        if equation.primitive.name == "jit" and not (inner := equation.params["jaxpr"]).consts:
-            outputs = _inline(
-                inner.jaxpr, dict(zip(inner.jaxpr.invars, inputs, strict=True)), equations
-            )
+        inner = Program.of(equation.params["jaxpr"]) if equation.primitive.name == "jit" else None
+        if inner and not inner.constants:
+            outputs = _inline(inner, dict(zip(inner.invars, inputs, strict=True)), equations)
         else:
             outputs = [Var(variable.aval) for variable in equation.outvars]
             equations.append(equation.replace(invars=inputs, outvars=outputs))
         scope.update(zip(equation.outvars, outputs, strict=True))
-    return read(jaxpr.outvars)
-
-
-def _is_number(atom: Atom) -> bool:
-    return isinstance(atom, Literal) and atom.aval.dtype == np.float64 and not atom.aval.shape  # type: ignore
-
-
-def _has_simple_exponent(eqn: JaxprEqn) -> bool:
-    """Whether it is a power such as x ** 2.0 or x ** 0.5, which XLA makes far cheaper."""
-    is_power = eqn.primitive is jax.lax.pow_p and _is_number(eqn.invars[1])
-    return is_power and float(eqn.invars[1].val) in (-1, -0.5, 0.5, 1, 2, 3)  # type: ignore
-
-
-def _without_division(eqn: JaxprEqn) -> JaxprEqn:
-    """A product in place of a division by a number, as XLA would have made it."""
-    if eqn.primitive is not jax.lax.div_p or not _is_number(divisor := eqn.invars[1]):
-        return eqn
-    with np.errstate(all="ignore"):
-        factor = Literal(1 / np.float64(divisor.val), divisor.aval)  # type: ignore
-    return eqn.replace(
-        primitive=jax.lax.mul_p, params=product_parameters(), invars=[eqn.invars[0], factor]
-    )
-
-
-@cache
-def product_parameters() -> dict[str, object]:
-    """The parameters that this version of JAX gives a plain product."""
-    return jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params
+    return read(program.outvars)

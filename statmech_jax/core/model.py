@@ -33,6 +33,7 @@ class Model:
         variables: The order parameters' declarations, outermost first.
         controls: The controls' declarations.
         defaults: The values of the controls that may be left out.
+        reads: What `sm.extend.reads_only` has declared.
     """
 
     function: Callable[..., Any]
@@ -43,6 +44,7 @@ class Model:
     valid: Callable[..., Any] | None
     options: Options
     reparametrization: "Reparametrization | None" = None
+    reads: tuple[Callable[..., Any], ...] | None = None
     # Traces and compiled kernels live here so that they are freed with the model.
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 

@@ -59,6 +59,7 @@ class Problem:
         is_valid: `is_valid(params)`.
         observables: Their shapes, in the order in which the model gives them.
         has_free_energy: False for equations that give none. `evaluate` then returns f = 0.
+        diagonalises: Whether its derivatives pass through those of eigenvalues.
         averages: What the model's averages have declared.
         folded: The matrices that are in their folded form: see `core.matrices`.
         width: The size of the largest array in one evaluation, which sets how many run together.
@@ -72,6 +73,7 @@ class Problem:
     is_valid: Callable[[Values], Array]
     observables: Mapping[str, tuple[int, ...]]
     has_free_energy: bool
+    diagonalises: bool
     averages: QuadratureSpec
     width: int
     _constants: Values
@@ -205,7 +207,7 @@ class Problem:
         """The results, and under "free_energy" what a solution shows as that."""
         change = self.model.reparametrization
         f = outputs[change.free_energy] if change and change.free_energy else f
-        f = f if self.has_free_energy else np.full(np.shape(f), np.nan)
+        f = f if self.has_free_energy else f + np.nan
         return {name: outputs[name] for name in self.results} | {"free_energy": f}
 
     def entries(self, x: Values) -> Array:
@@ -290,7 +292,7 @@ def extrema(sense: np.ndarray) -> list[int]:
     return nesting(sense[sense != 0])
 
 
-def value_of(bound: Bound, values: Values) -> Any:
+def value_of(bound: Bound | None, values: Values) -> Any:
     """A bound, a start or a validity rule, evaluated on the names that it asks for."""
     return bound(**{n: values[n] for n in arguments(bound)}) if callable(bound) else bound
 

@@ -42,7 +42,8 @@ class QuadratureSpec:
     Attributes:
         lean: Whether the trace leaves out the levels that need more code: see `is_traced_for`.
         continued: See `is_continued`.
-        sketched: See `is_sketched`.
+        sketched: See `sketched_at`.
+        abridged: See `is_abridged`.
         grows_at: The first such level, if there is one.
         hazards: See `declare_hazard`.
     """
@@ -55,7 +56,8 @@ class QuadratureSpec:
     lean: bool = False
     grows_at: int | None = None
     continued: bool = False
-    sketched: bool = False
+    sketched: tuple[float, ...] = ()
+    abridged: bool = False
     hazards: tuple[str, ...] = ()
 
     @property
@@ -71,10 +73,10 @@ _spec = jax.make_user_context(None)
 
 @contextmanager
 def tracing(
-    quadrature: QuadratureLevel, lean: bool = False, continued: bool = False, sketched: bool = False
+    quadrature: QuadratureLevel, lean: bool = False, **modes: Any
 ) -> Iterator[QuadratureSpec]:
     """Hand `quadrature` to every average traced in this block, and collect what they declare."""
-    spec = QuadratureSpec(quadrature, lean=lean, continued=continued, sketched=sketched)
+    spec = QuadratureSpec(quadrature, lean=lean, **modes)
     try:
         with _spec(spec):
             yield spec
@@ -150,12 +152,20 @@ def is_continued() -> bool:
     return _spec.value is not None and _spec.value.continued
 
 
-def is_sketched() -> bool:
-    """Whether an average should only take its integrand at a few places, with no loop.
+def sketched_at() -> tuple[float, ...]:
+    """The few standard deviations, if any, at which an average should only take its integrand.
 
-    Such a trace is never solved. It shows how fast the values in a model change over a grid.
+    Such a trace has no loop, and is never solved. It lays open the values inside an integrand.
     """
-    return _spec.value is not None and _spec.value.sketched
+    return () if _spec.value is None else _spec.value.sketched
+
+
+def is_abridged() -> bool:
+    """Whether an average or a proximal map should only trace the user's function, once.
+
+    Such a trace is never run. It is a `snapshot`, and so must show all that they were given.
+    """
+    return _spec.value is not None and _spec.value.abridged
 
 
 def is_traced_for(level: int) -> bool:

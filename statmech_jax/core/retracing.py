@@ -6,17 +6,16 @@ from typing import NamedTuple, NoReturn
 
 from statmech_jax.core.model import Model, require_model
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.problem import Fingerprint, Problem, Values
-from statmech_jax.core.snapshot import Snapshot, snapshot
+from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.snapshot import Snapshot, take_snapshot
 from statmech_jax.core.tracing import trace_afresh
 
 
 class _Traced(NamedTuple):
-    """A model's latest trace, and what it read from outside."""
+    """A model's latest trace, and what it computed then."""
 
     problem: Problem
-    reading: Snapshot | None
-    fingerprint: Fingerprint | None
+    snapshot: Snapshot | None
 
 
 def trace(model: Model) -> tuple[Problem, Values]:
@@ -27,16 +26,15 @@ def trace(model: Model) -> tuple[Problem, Values]:
     """
     require_model(model)
     require_float64()
-    if (last := model._cache.get("concrete")) and last.reading and last.reading == snapshot(model):
-        return last.problem, {}
+    now = take_snapshot(model)
+    kind = "traced" if now and now.is_traced else "concrete"
+    last = model._cache.get(kind)
+    if now and last and now == last.snapshot:
+        return last.problem, trace_afresh(model)[1] if now.is_traced else {}
     problem, closed = trace_afresh(model)
-    kind, fingerprint = "traced" if closed else "concrete", None
-    # Most models are traced once, and their first result should not wait for what follows.
-    if last := model._cache.get(kind):
-        problem = replace(problem, _reading=object())  # JAX traces derivative rules only later
-        if (fingerprint := problem.fingerprint).is_complete and fingerprint == last.fingerprint:
-            problem = last.problem
-    model._cache[kind] = _Traced(problem, snapshot(model), fingerprint)
+    if last:  # JAX traces derivative rules only later, and must not take them from its caches
+        problem = replace(problem, _reading=object())
+    model._cache[kind] = _Traced(problem, now)
     return problem, closed
 
 

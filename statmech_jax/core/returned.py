@@ -14,7 +14,14 @@ from statmech_jax.core.problem import ASYMMETRY, RESIDUALS, Values
 from statmech_jax.core.signature import RESERVED
 
 
-def from_free_energy(model: Model, returned: Any) -> tuple[Array, Values]:
+def from_model(model: Model, returned: Any, given: Values) -> tuple[Array | None, Values]:
+    """f if there is one, and the observables, from what the function returned for `given`."""
+    if model._is_equations:
+        return _from_equations(model, returned, given)
+    return _from_free_energy(model, returned)
+
+
+def _from_free_energy(model: Model, returned: Any) -> tuple[Array, Values]:
     """f as a float64 scalar, and the observables as float64 arrays."""
     paired = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
     f, observables = returned if paired else (returned, {})
@@ -34,7 +41,7 @@ def from_free_energy(model: Model, returned: Any) -> tuple[Array, Values]:
     return _real(model, "f", f), {n: _real(model, n, value) for n, value in observables.items()}
 
 
-def from_equations(model: Model, returned: Any, old: Values) -> tuple[Array | None, Values]:
+def _from_equations(model: Model, returned: Any, old: Values) -> tuple[Array | None, Values]:
     """f if there is one, and the observables with `RESIDUALS`, and for matrices `ASYMMETRY`."""
     if not isinstance(returned, Mapping):
         example = ", ".join(f"{name!r}: ..." for name in model.variables)
@@ -56,7 +63,7 @@ def from_equations(model: Model, returned: Any, old: Values) -> tuple[Array | No
                 f"shape {variable.dims}."
             )
     given = rest.pop("free_energy", None)
-    f, observables = from_free_energy(model, (0.0 if given is None else given, rest))
+    f, observables = _from_free_energy(model, (0.0 if given is None else given, rest))
     observables[RESIDUALS] = {name: old[name] - value for name, value in new.items()}
     if gaps := [asymmetry(new[name]) for name in new if model.variables[name].matrix]:
         observables[ASYMMETRY] = jnp.stack(gaps).max()
@@ -82,6 +89,15 @@ def _check_names(model: Model, observables: Values) -> None:
 
 
 def _real(model: Model, name: str, value: Any) -> Array:
-    if jnp.iscomplexobj(value := jnp.asarray(value)):
-        raise TypeError(f"{model.name} returned a complex {name}: take jnp.real of it.")
-    return value.astype(np.float64)
+    if not jnp.iscomplexobj(value := jnp.asarray(value)):
+        return value.astype(np.float64)
+    if model._is_equations and name in model.variables:
+        advice = (
+            f"Unknowns are real: declare its real and its imaginary part as two, write {name} = "
+            f"re + 1j * im, and return the .real and the .imag of the new {name}."
+        )
+    elif name == "f":
+        advice = "If its imaginary part is only rounding, take jnp.real of it."
+    else:
+        advice = "Return its .real and its .imag as two observables."
+    raise TypeError(f"{model.name} returned a complex {name}. {advice}")

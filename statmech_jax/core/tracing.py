@@ -1,10 +1,10 @@
 """From a model to its `Problem`."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,18 +14,20 @@ from jax import Array
 from jax.core import Tracer
 
 from statmech_jax._jax.compilation import rereading
-from statmech_jax._jax.programs import Program, array_sizes, lift_constants
+from statmech_jax._jax.lifting import Lifted, lift_constants
+from statmech_jax._jax.programs import array_sizes
+from statmech_jax.core.advice import explained
 from statmech_jax.core.controls import matrix_bounds
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.matrices import as_matrix, asymmetry
 from statmech_jax.core.model import Model
 from statmech_jax.core.problem import RESIDUALS, Problem, Values, shapes_of, value_of
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel, QuadratureSpec, tracing
-from statmech_jax.core.returned import from_equations, from_free_energy
+from statmech_jax.core.returned import from_model
 
 
-def trace_afresh(model: Model, sketched: bool = False) -> tuple[Problem, Values]:
-    """A new `Problem`, and the traced values that the model closes over. See `is_sketched`."""
+def trace_afresh(model: Model, sketched: tuple[float, ...] = ()) -> tuple[Problem, Values]:
+    """A new `Problem`, and the traced values that the model closes over. See `sketched_at`."""
     tracer = _Tracing(model)
     return tracer.problem(sketched), tracer.closed
 
@@ -39,7 +41,7 @@ class _Tracing:
         self.closed: Values = {}
         self.shapes = shapes_of({**model.variables, **model.controls})
 
-    def problem(self, sketched: bool) -> Problem:
+    def problem(self, sketched: tuple[float, ...]) -> Problem:
         model = self.model
         specs: list[QuadratureSpec] = []
         observables: dict[str, tuple[int, ...]] = {}
@@ -51,10 +53,7 @@ class _Tracing:
             has_matrix = any(variable.matrix for variable in model.variables.values())
             with tracing(quadrature, lean, continued=has_matrix, sketched=sketched) as spec:
                 returned = model.function(**values)
-            if model._is_equations:
-                f, observed = from_equations(model, returned, values)
-            else:
-                f, observed = from_free_energy(model, returned)
+            f, observed = from_model(model, returned, values)
             specs.append(spec)
             given.append(f is not None)
             observables.update({n: o.shape for n, o in observed.items() if n != RESIDUALS})
@@ -83,7 +82,7 @@ class _Tracing:
         ranges = self.lift(f"The ranges or valid= of {model.name}", is_valid, (*model.controls,))
         size = sum(math.prod(v.scalar_dims) for v in model.variables.values())
         # An average that declares its cost holds tables for rules that are seldom used.
-        sizes = array_sizes(evaluate.program.jaxpr, nested=not averages.cost)
+        sizes = array_sizes(evaluate.lifted.program, nested=not averages.cost)
         return Problem(
             model=model,
             evaluate=evaluate,
@@ -93,6 +92,7 @@ class _Tracing:
             is_valid=partial(ranges, {}),
             observables=observables,
             has_free_energy=given[0],
+            diagonalises=evaluate.lifted.program.differentiates("eigh"),
             averages=averages,
             width=max(1, size**2 // 4, averages.cost, *sizes),
             _constants=self.constants,
@@ -125,46 +125,34 @@ class _Tracing:
     ) -> "_Part":
         """`function(values, *rest)`, traced with the values `names`."""
         with explained(what), rereading(object()):
-            program, constants = lift_constants(function, {n: self.shapes[n] for n in names}, *rest)
+            lifted, constants = lift_constants(function, {n: self.shapes[n] for n in names}, *rest)
         keys = []
         for constant in constants:
             keys.append(f"constant {len(self.constants) + len(self.closed)}")
             (self.closed if isinstance(constant, Tracer) else self.constants)[keys[-1]] = constant
-        return _Part(program, names, {key: self.constants.get(key) for key in keys})
+        return _Part(lifted, names, {key: self.constants.get(key) for key in keys})
 
 
 @dataclass(frozen=True, eq=False)
 class _Part:
     """A traced part of a model, as a function of `(x, params, *rest)` that holds no tracer."""
 
-    program: Program
+    lifted: Lifted
     names: tuple[str, ...]
     constants: Values
 
     def __call__(self, x: Values, params: Values, *rest: object) -> Any:
         values = {n: jnp.asarray(x[n] if n in x else params[n], np.float64) for n in self.names}
         rest = jax.tree.map(lambda level: jnp.asarray(level, np.int32), rest)  # as it was traced
-        return self.program([params.get(*item) for item in self.constants.items()], values, *rest)
+        constants = [params.get(*item) for item in self.constants.items()]
+        run = lambda values: self.lifted(constants, values, *rest)
+        if not (self.has_branches and values):
+            return run(values)
+        # JAX cannot transpose the derivative of a `cond` that is batched later, as ours are over
+        # the points. In a batch of one it becomes a `where` now, with no NaN from the other branch.
+        batch = jax.vmap(run)(jax.tree.map(lambda value: value[None], values))
+        return jax.tree.map(lambda value: value[0], batch)
 
-
-@contextmanager
-def explained(what: str) -> Iterator[None]:
-    """Turn JAX's tracing errors into advice on what to write instead."""
-    try:
-        yield
-    except jax.errors.TracerBoolConversionError as error:
-        raise TypeError(
-            f"{what} uses `if`, `and`, `or`, `min` or `max` on a traced value. Write "
-            "jnp.where(condition, a, b), `&`, `|`, jnp.minimum or jnp.maximum instead."
-        ) from error
-    except jax.errors.TracerArrayConversionError as error:
-        raise TypeError(
-            f"{what} calls numpy or scipy on a traced value. Use jax.numpy and jax.scipy instead: "
-            "jnp.log for np.log."
-        ) from error
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
-        raise TypeError(
-            f"{what} needs a Python number from a traced value, as `math`, `float` and `range` "
-            "do. Use jax.numpy instead: jnp.log for math.log. A count or a size cannot be a "
-            "control: make the model inside a function that takes it."
-        ) from error
+    @cached_property
+    def has_branches(self) -> bool:
+        return self.lifted.program.differentiates("cond")

@@ -13,19 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Var
 
+from statmech_jax._jax.programs import Program
 from statmech_jax.gaussian.switches import LINEAR, SMOOTH, Kind, Switch, bends_at_zero
 
 _MILD_POWER = 8  # a higher one can make a narrow peak of a wide one
 _Value = Callable[[Sequence[Any]], Array]
 
 
-def with_plain_bends(jaxpr: Jaxpr, switches: Sequence[Switch]) -> Iterator[Switch]:
+def with_plain_bends(program: Program, switches: Sequence[Switch]) -> Iterator[Switch]:
     """The switches of a program whose last argument is a scalar x, with its bends restated."""
-    x = len(jaxpr.invars) - 1
-    degrees = _degrees(jaxpr)
-    centred, sharpened = _centred(jaxpr, degrees), _sharpened(jaxpr)
+    x = len(program.invars) - 1
+    degrees = _degrees(program)
+    centred, sharpened = _centred(program, degrees), _sharpened(program)
     for s in switches:
         eqn = s.equation
         if s.kind not in SMOOTH or x not in s.inputs:
@@ -84,19 +85,19 @@ def degree_of(eqn: JaxprEqn, each: list[float]) -> float:
     return each[0] * _mild_power(eqn) if _mild_power(eqn) else np.inf
 
 
-def _degrees(jaxpr: Jaxpr) -> dict[Var, float]:
+def _degrees(program: Program) -> dict[Var, float]:
     """The degree in x of each value."""
-    degrees: dict[Var, float] = defaultdict(float, {jaxpr.invars[-1]: 1})
-    for eqn in jaxpr.eqns:
+    degrees: dict[Var, float] = defaultdict(float, {program.invars[-1]: 1})
+    for eqn in program.eqns:
         if any(each := _read(degrees, eqn)):
             degrees.update(dict.fromkeys(eqn.outvars, degree_of(eqn, each)))
     return degrees
 
 
-def _centred(jaxpr: Jaxpr, degrees: dict[Var, float]) -> set[Var]:
+def _centred(program: Program, degrees: dict[Var, float]) -> set[Var]:
     """The values with no zero and no extremum but on a straight bend, such as -k tanh(x - c)²."""
     centred = set[Var]()
-    for eqn in jaxpr.eqns:
+    for eqn in program.eqns:
         name, each = eqn.primitive.name, _read(degrees, eqn)
         varying = [v for v, degree in zip(eqn.invars, each, strict=True) if degree]
         if len(varying) != 1:
@@ -108,10 +109,10 @@ def _centred(jaxpr: Jaxpr, degrees: dict[Var, float]) -> set[Var]:
     return centred
 
 
-def _sharpened(jaxpr: Jaxpr) -> set[Var]:
+def _sharpened(program: Program) -> set[Var]:
     """The values that go through more than sums and products, and so may shape a narrow feature."""
     sharpened = set[Var]()
-    for eqn in reversed(jaxpr.eqns):
+    for eqn in reversed(program.eqns):
         name = eqn.primitive.name
         mild = (name in LINEAR or _mild_power(eqn)) and sharpened.isdisjoint(eqn.outvars)
         denominators = eqn.invars[1:] if name == "div" else []

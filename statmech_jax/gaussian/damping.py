@@ -5,13 +5,13 @@ the density is carried down through the sums and products of the program, into i
 """
 
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
-from jax.core import eval_jaxpr
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Var
 
-from statmech_jax._jax.programs import pruned
+from statmech_jax._jax.programs import Program
 
 Damped = Callable[[Sequence[Array], Array], Array]
 """Of a program's arguments and a number d ≥ 0: its result times exp(-d)."""
@@ -34,22 +34,22 @@ _HOMOGENEOUS = (
 )
 
 
-def damped(program: ClosedJaxpr) -> Damped | None:
+def damped(program: Program) -> Damped | None:
     """The damped form of a program whose result holds exponentials of its last argument."""
-    jaxpr, (result,) = program.jaxpr, program.jaxpr.outvars
-    varying = {jaxpr.invars[-1]}
+    (result,) = program.outvars
+    varying = {program.invars[-1]}
     steps: dict[Var, tuple[JaxprEqn, list[int]]] = {}
-    for eqn in pruned(jaxpr).eqns:
+    for eqn in program.pruned().eqns:
         if _among(eqn, varying):
             varying.update(eqn.outvars)
             if (carriers := _carriers(eqn, _among(eqn, steps))) is not None:
                 steps[eqn.outvars[0]] = eqn, carriers
     if not isinstance(result, Var) or result not in steps:
         return None
-    operands = jaxpr.replace(outvars=[v for eqn, _ in steps.values() for v in eqn.invars])
+    operands = replace(program, outvars=[v for eqn, _ in steps.values() for v in eqn.invars])
 
     def evaluate(arguments: Sequence[Array], d: Array) -> Array:
-        plain, scaled = iter(eval_jaxpr(pruned(operands), program.consts, *arguments)), {}
+        plain, scaled = iter(operands.pruned()(*arguments)), {}
         for variable, (eqn, carriers) in steps.items():
             given, ready = [next(plain) for _ in eqn.invars], _among(eqn, scaled)
             for i in carriers:

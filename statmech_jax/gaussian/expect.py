@@ -18,8 +18,9 @@ from statmech_jax.core.refinement import (
     QuadratureLevel,
     QuadratureSpec,
     declare_average,
+    is_abridged,
     is_refining,
-    is_sketched,
+    sketched_at,
     tracing,
 )
 from statmech_jax.core.solution import ConvergenceWarning
@@ -32,7 +33,6 @@ from statmech_jax.gaussian.nodes import ADAPTIVE
 from statmech_jax.gaussian.rules import Rule
 
 _TOLERANCE = 1e-10
-_SKETCHED = (-1.9, 0.7, 2.3)  # in standard deviations
 _FLOOR = 1e-5  # a small integrand may carry the rounding of terms of order 1, as ln cosh x does
 
 
@@ -76,7 +76,9 @@ def expect(
             "sm.Sobol(n, seed)."
         )
     m, v = checked_moments(mean, var)
-    if is_sketched():
+    if is_abridged():
+        return _abridged(fn, m, v, rule)
+    if sketched_at():
         return _sketch(fn, m, v)
 
     def average(quadrature: QuadratureLevel) -> Any:
@@ -98,9 +100,15 @@ def expect(
     return _checked(average, fn, m, v)
 
 
+def _abridged(fn: Callable[[Array], Any], mean: Array, var: Array, rule: Rule | None) -> Any:
+    """Something of the average's shape, in which `fn`, the moments and the rule all show."""
+    x = mean + jnp.sum(var) + sum(map(jnp.sum, rule.nodes(mean.size) if rule else ()))
+    return jax.tree.map(lambda value: jnp.asarray(value) * np.float64(1), fn(x))
+
+
 def _sketch(fn: Callable[[Array], Any], mean: Array, var: Array) -> Any:
     """The mean of `fn` at a few places that move with the mean and with every entry of `var`."""
-    z = np.outer(_SKETCHED, 1 / np.arange(1, mean.size + 1)).reshape(-1, *mean.shape)
+    z = np.outer(sketched_at(), 1 / np.arange(1, mean.size + 1)).reshape(-1, *mean.shape)
     x = mean + (z @ var if var.ndim == 2 else z * jnp.sqrt(var))
     return jax.tree.map(lambda values: jnp.mean(values, 0), jax.vmap(fn)(x))
 

@@ -16,14 +16,15 @@ from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.hoisting import hoisted
-from statmech_jax._jax.programs import lift_constants, simplified
+from statmech_jax._jax.lifting import lift_constants
+from statmech_jax._jax.programs import trace_program
+from statmech_jax.core.advice import explained
 from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.core.tracing import explained
 from statmech_jax.gaussian.bends import with_plain_bends
 from statmech_jax.gaussian.damping import Damped, damped
 from statmech_jax.gaussian.switches import LOOPED, Kind, Switch, find_switches
 
-Closed = tuple[Array, ...]
+Closed = tuple[Any, ...]  # arrays of JAX or of NumPy
 """The constants of an integrand and the traced values that it closes over, as real vectors."""
 
 Function = Callable[[Array, Closed], Array]
@@ -128,7 +129,7 @@ def _joined(parts: Sequence[Any]) -> Array:
     return jnp.concatenate([jnp.ravel(p).astype(float) for p in parts] or [jnp.zeros(0)])
 
 
-def _as_real(value: Any) -> Array:
+def _as_real(value: Any) -> Any:
     """A complex array as its two parts, along a new first axis."""
     xp: Any = jnp if is_traced(value) else np  # a concrete value stays so, even under jit
     value = xp.asarray(value)
@@ -176,13 +177,13 @@ def trace_integrand(
         )
 
     flat = lambda closed, x: function(x, closed)
-    traced = jax.make_jaxpr(flat)(closed, x)
+    traced = trace_program(flat, closed, x)[0]
     switches = find_switches(traced)
     if shape:
         return Integrand(function, unflatten, switches, len(closed)), closed
-    f = Integrand(function, unflatten, [*with_plain_bends(traced.jaxpr, switches)], len(closed))
+    f = Integrand(function, unflatten, [*with_plain_bends(traced, switches)], len(closed))
     if f.along_x(Kind.EXPONENT):
-        f = replace(f, damped_form=damped(jax.make_jaxpr(simplified(flat, closed, x))(closed, x)))
+        f = replace(f, damped_form=damped(traced.inlined().pruned()))
     return f, closed
 
 

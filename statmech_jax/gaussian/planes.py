@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from statmech_jax._jax.programs import pruned, simplified
+from statmech_jax._jax.programs import trace_program
 from statmech_jax.gaussian.integrand import REACH, Closed, Integrand, density
 from statmech_jax.gaussian.mesh import NODES, WEIGHTS
 from statmech_jax.gaussian.switches import LOOPED, Kind
@@ -38,7 +38,7 @@ def has_planes(f: Integrand, x: Array, closed: Closed) -> bool:
         return False
     slope = lambda x, u: jax.jvp(values, (x,), (u,))[1]
     curvature = lambda x, u, v: jax.jvp(lambda x: slope(x, u), (x,), (v,))[1]
-    program = pruned(jax.make_jaxpr(simplified(curvature, x, x, x))(x, x, x).jaxpr)
+    program = trace_program(curvature, x, x, x)[0].inlined().pruned()
     return not any(v is program.invars[-1] for eqn in program.eqns for v in eqn.invars)
 
 

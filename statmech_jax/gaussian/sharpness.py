@@ -6,16 +6,16 @@ Scouts walk toward those places and measure the slopes that they meet.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import eval_jaxpr
 from jax.extend.core import Var
 
-from statmech_jax._jax.programs import pruned, simplified
+from statmech_jax._jax.programs import trace_program
 from statmech_jax.gaussian.covariance import Normal
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.switches import SMOOTH, Kind
@@ -90,8 +90,8 @@ def _starts(dim: int) -> np.ndarray:
 
 def _powers(f: Integrand, x: Array, closed: Closed) -> Callable[[Array], Array]:
     """Switches for quotients and powers, whose operands have no scale of their own."""
-    traced = jax.make_jaxpr(simplified(f.function, x, closed))(x, closed)
-    varying, decaying, pairs = {traced.jaxpr.invars[0]}, set(), []
+    traced = trace_program(f.function, x, closed)[0].inlined().pruned()
+    varying, decaying, pairs = {traced.invars[0]}, set(), []
     among = lambda known, atom: isinstance(atom, Var) and atom in known
     for eqn in traced.eqns:
         if not any(among(varying, v) for v in eqn.invars):
@@ -103,10 +103,10 @@ def _powers(f: Integrand, x: Array, closed: Closed) -> Callable[[Array], Array]:
         if name in ("div", "integer_pow", "pow"):
             pairs.append(eqn)
     operands = [v for eqn in pairs for v in eqn.invars]
-    program = pruned(traced.jaxpr.replace(outvars=operands))
+    program = replace(traced, outvars=operands).pruned()
 
     def switches(x: Array) -> Array:
-        found, given = [jnp.zeros(0)], iter(eval_jaxpr(program, traced.consts, x, *closed))
+        found, given = [jnp.zeros(0)], iter(program(x, *closed))
         for eqn in pairs:
             values, name = [next(given) for _ in eqn.invars], eqn.primitive.name
             at = int(name == "div")

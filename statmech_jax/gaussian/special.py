@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 
-__all__ = ["log2cosh", "log_tail", "tail", "xlogx"]
+__all__ = ["erfcx", "log2cosh", "log_tail", "tail", "xlogx"]
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 UNDERFLOW = 40.0  # the normal density is 0 in float64 beyond this
@@ -28,6 +28,11 @@ def tail(x: ArrayLike) -> Array:
 def log_tail(x: ArrayLike) -> Array:
     """ln H(x), with full relative accuracy for x of either sign and any size."""
     return _derivatives(_log_tail, 0, _real(x))[0]
+
+
+def erfcx(x: ArrayLike) -> Array:
+    """exp(x²) erfc(x), which for large x falls only as 1/x."""
+    return _derivatives(_erfcx, 0, _real(x))[0]
 
 
 def log2cosh(x: ArrayLike) -> Array:
@@ -114,6 +119,22 @@ def _log_tail(x: Array, order: int) -> list[Array]:
         gap.append(hazard[-1] - (n == 0))
     line = [large, 1, *[0] * order]
     return [value, *(-jnp.where(far, line[n] + excess[n], hazard[n]) for n in range(order))]
+
+
+def _erfcx(x: Array, order: int) -> list[Array]:
+    far = math.sqrt(2) * x > _FAR
+    small, large = jnp.where(far, 0, x), jnp.where(far, math.sqrt(2) * x, _FAR)
+    near = [jnp.exp(small * small) * erfc(small)]
+    near.append(2 * small * near[0] - 2 / math.sqrt(math.pi))
+    for n in range(1, order):
+        near.append(2 * small * near[n] + 2 * n * near[n - 1])
+    # That recurrence cancels far out. There, in u = √2 x, it is √(2/π)/(u + excess), and the slope
+    # of its logarithm is minus the excess.
+    excess = _excess(large, max(order - 1, 0))
+    beyond = [math.sqrt(2 / math.pi) / (large + excess[0])]
+    for n in range(order):
+        beyond.append(-_leibniz(excess, beyond, n))
+    return [jnp.where(far, 2 ** (n / 2) * beyond[n], near[n]) for n in range(order + 1)]
 
 
 def _log2cosh(x: Array, order: int) -> list[Array]:

@@ -17,10 +17,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import eval_jaxpr
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
-from statmech_jax._jax.programs import pruned
+from statmech_jax._jax.programs import (
+    Program,
+    has_own_rule,
+    is_call,
+    subprograms,
+    trace_program,
+    variables,
+)
 
 
 class Kind(Enum):
@@ -103,7 +109,6 @@ LINEAR = (
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
 )
 _NONE = frozenset[int]()
-_CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2", "cond")
 _UNSWITCHED = "statmech_jax_without_switches"
 
 
@@ -112,14 +117,13 @@ def without_switches() -> AbstractContextManager[Any]:
     return jax.named_scope(_UNSWITCHED)
 
 
-def find_switches(program: ClosedJaxpr) -> list[Switch]:
+def find_switches(program: Program) -> list[Switch]:
     """The switches of a program, in the order in which it computes them."""
-    jaxpr = program.jaxpr
-    depends: dict[Any, frozenset[int]] = {v: frozenset([i]) for i, v in enumerate(jaxpr.invars)}
+    depends: dict[Any, frozenset[int]] = {v: frozenset([i]) for i, v in enumerate(program.invars)}
     curves: dict[Any, frozenset[int]] = {}
     found: list[Switch] = []
-    moves, behind = dict(depends), _behind_a_stop(jaxpr)
-    for position, eqn in enumerate(jaxpr.eqns):
+    moves, behind = dict(depends), _behind_a_stop(program)
+    for position, eqn in enumerate(program.eqns):
         each, bent, moved = (
             [_NONE if isinstance(v, Literal) else known.get(v, _NONE) for v in eqn.invars]
             for known in (depends, curves, moves)
@@ -153,7 +157,7 @@ def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
     A kink or a jump lies where one of them is zero, so a rule of one's own can put an edge there.
     """
     values = [jnp.zeros(0)]
-    for switch in find_switches(jax.make_jaxpr(function)(x)):
+    for switch in find_switches(trace_program(function, x)[0]):
         if switch.kind in (Kind.KINK, Kind.JUMP):
             values.append(jnp.ravel(switch.value([x])))
         elif switch.kind is Kind.STAIRS:
@@ -182,9 +186,9 @@ def _label(eqn: JaxprEqn) -> str:
 
     A user's function may have any name, so it is known only by its program.
     """
-    if not eqn.primitive.name.startswith(("custom_jvp", "custom_vjp")):
+    if not has_own_rule(eqn):
         return eqn.primitive.name
-    source = next(_programs(eqn)).jaxpr.debug_info
+    source = _programs(eqn)[0].source
     is_known = any(map(Path(source.func_filename or "").is_relative_to, _KNOWN_SOURCES))
     return source.func_name if is_known else "custom"
 
@@ -193,11 +197,10 @@ def _stops(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name == "stop_gradient"
 
 
-def _behind_a_stop(jaxpr: Jaxpr) -> set[int]:
+def _behind_a_stop(program: Program) -> set[int]:
     """The positions of the operations that reach the outputs, but only through `stop_gradient`."""
-    variables = lambda atoms: {v for v in atoms if not isinstance(v, Literal)}
-    used, followed, behind = variables(jaxpr.outvars), variables(jaxpr.outvars), set()
-    for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
+    used, followed, behind = variables(program.outvars), variables(program.outvars), set()
+    for position, eqn in reversed(list(enumerate(program.eqns))):
         if used.isdisjoint(eqn.outvars):
             continue
         used |= variables(eqn.invars)
@@ -221,9 +224,9 @@ def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
             yield Switch(kind, everything, _NONE, lambda a: rule(eqn, *map(jnp.asarray, a)), eqn)
     elif label not in _AVERAGES:
         for program in _programs(eqn):
-            skip = len(eqn.invars) - len(program.jaxpr.invars)  # the index of a branch
+            skip = len(eqn.invars) - len(program.invars)  # the index of a branch
             for s in find_switches(program):
-                if label != name or name in _CALLS:
+                if is_call(eqn) or name == "cond":
                     inputs, curved = (frozenset(i + skip for i in a) for a in (s.inputs, s.curved))
                     yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]), eqn)
                 elif s.kind not in SMOOTH:
@@ -235,17 +238,12 @@ def _is(variable: Any, kind: Any) -> bool:
     return jnp.issubdtype(variable.aval.dtype, kind)
 
 
-def _programs(eqn: JaxprEqn) -> Iterator[ClosedJaxpr]:
-    for key, param in eqn.params.items():
-        for p in param if isinstance(param, tuple) else (param,):
-            # A loop's stopping test is taken to be one of convergence.
-            if isinstance(p, ClosedJaxpr | Jaxpr) and key != "cond_jaxpr":
-                yield p if isinstance(p, ClosedJaxpr) else ClosedJaxpr(p, ())
+def _programs(eqn: JaxprEqn) -> list[Program]:
+    # A loop's stopping test is taken to be one of convergence.
+    return [inner for (name, _), inner in subprograms(eqn).items() if name != "cond_jaxpr"]
 
 
-def _operands(program: ClosedJaxpr, position: int, args: Sequence[Any]) -> list[Any]:
+def _operands(program: Program, position: int, args: Sequence[Any]) -> list[Any]:
     """The operands of one operation, computed with nothing that they do not need."""
-    before = program.jaxpr.replace(
-        eqns=program.eqns[:position], outvars=program.eqns[position].invars
-    )
-    return eval_jaxpr(pruned(before), program.consts, *args)
+    before = replace(program, eqns=program.eqns[:position], outvars=program.eqns[position].invars)
+    return before.pruned()(*args)

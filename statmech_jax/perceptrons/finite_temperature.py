@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax import Control, Max, Model, Options, model
-from statmech_jax.extend import SAFETY, Rule, as_integer, declare_average, reparametrize
+from statmech_jax.extend import SAFETY, Rule, as_integer, declare_average, reads_only, reparametrize
 from statmech_jax.perceptrons import replicon, series, states
 from statmech_jax.perceptrons.rays import SphericalRadial, require_fits, require_rule
 from statmech_jax.perceptrons.states import HUGE, Orders
@@ -49,6 +49,7 @@ def _thermal(K: int, potentials: Orders, rule: Rule | None) -> Model:
     shown = states.reported(K, potentials)
     averages = _by_series(K, shown) if rule is None else _on_nodes(K, shown, rule)
 
+    @reads_only()
     @reparametrize(
         ("q", *(f"c{m}" for m in shown)),
         lambda initial, _: {"odds": initial["q"] / (1 - initial["q"])} if "q" in initial else {},

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax import Max, Model, Options, model
-from statmech_jax.extend import Rule, as_integer, reparametrize
+from statmech_jax.extend import Rule, as_integer, reads_only, reparametrize
 from statmech_jax.perceptrons import states
 from statmech_jax.perceptrons.forward import Saturated
 from statmech_jax.perceptrons.rays import require_rule
@@ -58,6 +58,7 @@ def _symmetric(K: int, potentials: Orders, rule: Rule | None) -> Model:
     rows = np.array([shown.index(m) for m in (1, *potentials)])
     terms = states.multiplicities(K, (1, *potentials))
 
+    @reads_only()
     @reparametrize(
         ("x", "g", *(f"c{m}" for m in shown)),
         lambda initial, _: {"y": 0.5 / initial["x"]} if "x" in initial else {},

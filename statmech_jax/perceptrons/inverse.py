@@ -10,7 +10,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from statmech_jax import Max, Model, Options, model
-from statmech_jax.extend import Rule, as_integer, reparametrize
+from statmech_jax.extend import Rule, as_integer, reads_only, reparametrize
 from statmech_jax.perceptrons import envelope, states
 from statmech_jax.perceptrons.inverse_family import family_capacity
 from statmech_jax.perceptrons.rays import rays, require_rule
@@ -71,6 +71,7 @@ def _dual(K: int, orders: Orders, rule: Rule | None) -> Model:
         origin = jnp.all(c == 0)
         return jnp.where(origin, 0.25 * pure[:, 0], c), origin
 
+    @reads_only()
     @reparametrize(
         ("alpha_c", *(f"c{m}" for m in shown if m not in orders)),
         lambda initial, controls: {},

@@ -17,7 +17,7 @@ from jax.lax import erf_inv, stop_gradient
 from jax.scipy.special import erf, erfc
 
 from statmech_jax import Max, Model, Options, model
-from statmech_jax.extend import preserve_custom_jvp, reparametrize
+from statmech_jax.extend import preserve_custom_jvp, reads_only, reparametrize
 from statmech_jax.perceptrons import family, states
 from statmech_jax.perceptrons.family import FAR, Thresholds
 from statmech_jax.perceptrons.region import EDGE, region
@@ -133,6 +133,7 @@ def family_capacity(K: int, orders: Orders) -> Model:
     feasible, shown = region(K, orders), states.reported(K)
     coupled = K > 1 and K in orders
 
+    @reads_only()
     @reparametrize(
         ("alpha_c", *(f"c{m}" for m in shown if m not in orders)),
         lambda initial, controls: {},

@@ -15,7 +15,7 @@ from jax.lax import stop_gradient
 from jax.scipy.special import erf
 
 from statmech_jax import Control, Max, Min, Model, Options, model
-from statmech_jax.extend import declare_average, reparametrize
+from statmech_jax.extend import declare_average, reads_only, reparametrize
 from statmech_jax.perceptrons import cells, pivots, states
 from statmech_jax.perceptrons.decoders import Accepted, lone_gaps, wide_gaps
 from statmech_jax.perceptrons.quadrature import panels
@@ -50,6 +50,7 @@ _shown = reparametrize(("alpha_c", "c"))
 _CLUSTERS: dict[str, Any] = {"w": Min(0, start=20.0), "q0": Min(0, 1, start=0.6)}
 
 
+@reads_only()
 @_shown
 @model(
     **_CLUSTERS,
@@ -67,6 +68,7 @@ def _pivoted(w: Array, q0: Array, K: Array, roles: Array, pure: Array) -> Any:
 
 @cache
 def _gridded(K: int) -> Model:
+    @reads_only()
     @_shown
     @model(**_CLUSTERS, costs=Control(shape=K + 1), options=_MACHINE)
     def machine(w: Array, q0: Array, costs: Array) -> Any:
@@ -77,6 +79,7 @@ def _gridded(K: int) -> Model:
     return machine
 
 
+@reads_only()
 @reparametrize(("alpha_c",))
 @model(w=Min(0, start=lambda K: 10 * K**2), options=Options(starts=1))
 def _parity(w: Array, K: Array) -> Any:
@@ -143,6 +146,7 @@ def broken_ground_state(K: int, potentials: Orders) -> Model:
             {"y": 0.5 / initial["x"]} if "x" in initial else {}
         )
 
+    @reads_only()
     @reparametrize(("x", "g", "q0", *(f"c{m}" for m in shown)), seed, free_energy="g")
     @model(
         y=Max(0, start=lambda alpha: 1 + K * alpha),

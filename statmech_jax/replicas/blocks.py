@@ -26,7 +26,7 @@ def map_blocks(function: Callable[[Any], Array], blocks: Any) -> Array:
     unravel = ravel_pytree(jax.tree.map(lambda a: a[0], blocks))[1]
     # A derivative rule may close over no traced value, so all of them become arguments.
     traced = jax.make_jaxpr(lambda x: function(unravel(x)))(rows[0])
-    closed = lambda x, shared: eval_jaxpr(traced.jaxpr, shared, x)[0]
+    closed = lambda x, shared: eval_jaxpr(traced, shared, x)[0]  # type: ignore
     return preserve_custom_jvp(partial(_values, closed))(rows, list(traced.consts))
 
 

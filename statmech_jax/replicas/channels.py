@@ -48,6 +48,9 @@ def channel(phi: Callable[[Array], Array] | Site, covariance: Matrix) -> Array:
     else:
         top = _Top(lambda y: phi.step(y, last), lambda _: phi.bend(jnp.ones(()), last), t, m)
 
+    if not shared.points:  # for `Statement.at_one_step`
+        return top.phi(t).sum()
+
     probe = declare_average(cost=shared.points**2).probe > 0
     reach = _reach(top, t[-1] + (0 if is_frozen else last)) * jnp.where(probe, PROBE_REACH, 1)
     grid = Grid.around(stop_gradient(top.bend(reach)), reach, shared.points)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from statmech_jax import Control, Max, Min, Model, Options
 from statmech_jax import model as ordinary_model
-from statmech_jax.extend import as_integer, suggest
+from statmech_jax.extend import as_integer, reads_only, suggest
 from statmech_jax.replicas.ansatz import RESULTS
 from statmech_jax.replicas.finite import finite_model
 from statmech_jax.replicas.franz_parisi import franz_parisi_model
@@ -60,7 +60,8 @@ class Factory:
             )
         key = build, points | 1, *arguments  # an odd grid has a point at its centre
         if key not in self._models:
-            self._models[key] = build(self._statement, *key[1:])
+            built = build(self._statement, *key[1:])
+            self._models[key] = reads_only(self._statement.at_one_step())(built)
         return self._models[key]
 
 

@@ -61,7 +61,7 @@ class Hierarchy(NamedTuple):
             conjugate.
         weights: The k values of m.
         susceptibility: The limit of (1 - q_k)/T at T = 0, and else `None`.
-        points: The size of a channel's grid.
+        points: The size of a channel's grid, or 0 if a channel should only show what it is given.
     """
 
     levels: Array

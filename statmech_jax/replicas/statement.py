@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -79,6 +79,15 @@ class Statement:
             for part in (getattr(self.checked.variables[name], part) for part in BOUNDS):
                 if callable(part) and {self.overlap, *self.conjugates} & set(arguments(part)):
                     refuse(f"a bound or a start of {name} that depends on a matrix")
+
+    def at_one_step(self) -> Model:
+        """A model that is quick to trace, and reads from outside all that the statement does."""
+
+        def function(**values: Array) -> tuple[Array, Values]:
+            levels = jnp.stack([values.pop(name) for name in (self.overlap, *self.conjugates)])
+            return self.evaluate(values, 0, jnp.stack([levels, levels]), levels[:1], None)
+
+        return replace(self.checked, function=function)
 
     def evaluate(
         self, given: Values, points: int, levels: Array, weights: Array, sources: Sources | None

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 
 from statmech_jax import ConvergenceWarning, Model
-from statmech_jax.extend import as_float, is_traced, snapshot, suggest
+from statmech_jax.extend import as_float, is_traced, reads_only, snapshot, suggest
 from statmech_jax.scm import kernels
-from statmech_jax.scm.functions import FunctionKernel
+from statmech_jax.scm.functions import FunctionKernel, of_one_number
 from statmech_jax.scm.kernels import Kernel
 
 ActivationLike = str | Callable[..., Any]
@@ -41,14 +41,15 @@ class Activation:
     def of(function: Callable[..., Any]) -> "Activation":
         """That of a JAX function."""
         kernel = FunctionKernel(function)
-        return Activation(kernel, kernel.parameters, snapshot(function))
+        return Activation(kernel, kernel.parameters, snapshot(of_one_number(function)))
 
     @property
     def is_current(self) -> bool:
         """Whether no value that its function reads has changed."""
         if not isinstance(self.kernel, FunctionKernel):
             return True
-        return self.reading is not None and self.reading == snapshot(self.kernel.function)
+        now = snapshot(of_one_number(self.kernel.function))
+        return now is not None and now == self.reading
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.kernel, FunctionKernel):
@@ -105,7 +106,9 @@ def model_for(build: Callable[[Activation], Model], activation: ActivationLike) 
     """`build(activation)`, made once so that it compiles once."""
     resolved = resolve(activation)
     if build not in resolved.models:
-        resolved.models[build] = build(resolved)
+        kernel = resolved.kernel
+        functions = [of_one_number(kernel.function)] if isinstance(kernel, FunctionKernel) else []
+        resolved.models[build] = reads_only(*functions)(build(resolved))
     return resolved.models[build]
 
 

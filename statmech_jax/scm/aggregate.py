@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax import Control, Max, Model, Options, model
-from statmech_jax.extend import reparametrize
+from statmech_jax.extend import reads_only, reparametrize
 from statmech_jax.scm import kernels
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for
 from statmech_jax.scm.kernels import Kernel
@@ -50,9 +50,10 @@ def realizable() -> Model:
     Controls: `alpha`, `K` and `gamma`, which is at most 1 − 1/K. Results: `Q`, `R`, `r`, `eps_g`.
     """
     share = Control(0, _largest_gamma, reason="above 1 - 1/K, Eq. 17 has no minimum")
-    return _declare(
+    declared = _declare(
         _realizable, _realizable_start, "realizable", valid=finite_load_and_units, gamma=share
     )
+    return reads_only()(declared)
 
 
 @cache
@@ -61,7 +62,8 @@ def full_rank() -> Model:
 
     Controls: `alpha` and `K`. Results: `Q`, `R`, `r` (which is 1) and `eps_g`.
     """
-    return _declare(_full_rank, _full_rank_start, "full_rank", valid=finite_load_and_units)
+    declared = _declare(_full_rank, _full_rank_start, "full_rank", valid=finite_load_and_units)
+    return reads_only()(declared)
 
 
 class _Sectors(NamedTuple):

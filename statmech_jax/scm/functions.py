@@ -221,6 +221,12 @@ def _in_blocks(g: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], 
     return mapped
 
 
+def of_one_number(function: Callable[..., Any]) -> Callable[[Array], Any]:
+    """`function` with each of its parameters moving with x, for a `snapshot` of it."""
+    names = [*_parameters(function)]
+    return lambda x: function(x, **{name: x + i for i, name in enumerate(names)})
+
+
 def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
     """The arguments after the first that hold a number, with their defaults."""
     try:

@@ -3,14 +3,15 @@
 import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
-from statmech_jax._jax.arrays import is_traced
+from statmech_jax._jax.arrays import is_traced, without_derivatives
 from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
+from statmech_jax.core.problem import Values
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
+from statmech_jax.solver.diagnosis import why_nan
 
 
 def report(model: Model, solution: Solution) -> None:
@@ -21,14 +22,29 @@ def report(model: Model, solution: Solution) -> None:
     if not status.size or status.max() <= Status.CRITICAL:
         return
     if (status == Status.INVALID).all():
-        first = (0,) * status.ndim
-        point = jax.lax.stop_gradient({n: solution[n][first] for n in model.controls})
-        raise ValueError(why_invalid(model, jax.tree.map(np.asarray, point)))
-    warn_unconverged(model, np.bincount(status.ravel(), minlength=len(Status)), stacklevel=4)
+        raise ValueError(why_invalid(model, _first(model, solution, Status.INVALID)))
+    counts = np.bincount(status.ravel(), minlength=len(Status))
+    failed = _first(model, solution, Status.FAILED) if counts[Status.FAILED] else None
+    warn_unconverged(model, counts, failed, stacklevel=4)
 
 
-def warn_unconverged(model: Model, counts: Any, stacklevel: int = 3) -> None:
-    """Warn once, if any point did not converge. `counts[status]` is the number of points."""
+def _first(model: Model, solution: Solution, status: Status) -> Values:
+    """The controls at the first point with this status."""
+    index = tuple(np.argwhere(np.asarray(solution.status) == status)[0])
+    return without_derivatives({name: solution[name][index] for name in model.controls})
+
+
+def warn_unconverged(
+    model: Model, counts: Any, failed: Values | None = None, stacklevel: int = 3
+) -> None:
+    """Warn once, if any point did not converge.
+
+    Args:
+        model: The model.
+        counts: `counts[status]` is the number of points.
+        failed: The controls at a `FAILED` point, whose cause is looked for.
+        stacklevel: As for `warnings.warn`.
+    """
     total = sum(int(counts[status]) for status in Status)
     advice = {
         Status.FAILED: "no admissible state was found, and values are NaN. Check the domains and "
@@ -52,6 +68,8 @@ def warn_unconverged(model: Model, counts: Any, stacklevel: int = 3) -> None:
         for kind, text in advice.items()
         if (n := int(counts[kind]))
     ]
+    if failed is not None and (cause := why_nan(model, failed)):
+        lines.append(f"At one that failed, {cause}.")
     if counts[Status.FAILED]:
         lines += [f"Note that {text}." for text in trace(model)[0].averages.hazards]
     if lines:

@@ -16,7 +16,7 @@ from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
-from statmech_jax.core.problem import Problem
+from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.progress import progress_bar
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import Status
@@ -97,7 +97,7 @@ def sweep(
 
     if out is None:
         target, counts = _InMemory(points, tiling, columns, record), np.zeros(len(Status), np.int64)
-        _fill(target, set(), counts, problem, job, select, executor, progress)
+        failed = _fill(target, set(), counts, problem, job, select, executor, progress)
         dataset = target.dataset()
     else:
         from statmech_jax.studies.folder import Folder
@@ -111,14 +111,14 @@ def sweep(
             done, counts = verified_chunks(store, job, select, executor, progress)
             store.adopt(done)
             try:
-                _fill(store, done, counts, problem, job, select, executor, progress)
+                failed = _fill(store, done, counts, problem, job, select, executor, progress)
             except (TypeError, ValueError, MemoryError):
                 # A store with no result would only stand in the way of the corrected call.
                 if store.is_new and counts.sum() == counts[Status.INVALID]:
                     folder.clear()
                 raise
             dataset = store.dataset()
-    warn_unconverged(model, counts)
+    warn_unconverged(model, counts, failed)
     return dataset
 
 
@@ -131,9 +131,13 @@ def _fill(
     select: Selector,
     executor: Any,
     progress: bool | None,
-) -> None:
-    """Solve and write the chunks that are not `done`, and add their statuses to `counts`."""
-    grid = target.grid
+) -> Values | None:
+    """Solve and write the chunks that are not `done`, and add their statuses to `counts`.
+
+    Returns:
+        The controls at a point that failed, if one did.
+    """
+    grid, failed = target.grid, None
     tasks = ((c, select(target.tiling.index(c))) for c in target.tiling if c not in done)
     with (
         interruptible(),
@@ -149,9 +153,13 @@ def _fill(
             written = writer.submit(target.write, position, contents)
             counts += np.bincount(contents["status"].ravel(), minlength=len(Status))
             bar.update(contents["status"].size)
+            if len(offsets := np.argwhere(contents["status"] == Status.FAILED)):
+                corner = [part.start for part in target.tiling.region(position)]
+                failed = grid.at(tuple(corner + offsets[0]))
         written.result()
     if grid.size and counts[Status.INVALID] == grid.size:
         raise ValueError(why_invalid(job.model, grid.at((0,) * len(grid.axes))))
+    return failed
 
 
 def _require_unchanged(problem: Problem) -> None:

@@ -80,6 +80,15 @@ def a_table():
     return lambda: table["k"].item(), lambda k: table.iloc.__setitem__((0, 0), k)
 
 
+def an_attribute_added_to_a_table():
+    table = pd.DataFrame({"x": [1.0]})
+    return lambda: table.k, lambda k: setattr(table, "k", k)
+
+
+def an_attribute_added_to_a_library():
+    return lambda: np.linalg.stiffness, lambda k: setattr(np.linalg, "stiffness", k)
+
+
 def a_jitted_method():
     class Law:
         @jax.jit(static_argnums=0)
@@ -116,6 +125,7 @@ WAYS = [
     *(a_module_that_is_passed_on, an_array_in_place, beside_what_cannot_be_pickled),
     *(an_attribute_that_pickles_leave_out, a_table, by_a_computed_name),
     *(a_jitted_method, the_environment),
+    *(an_attribute_added_to_a_table, an_attribute_added_to_a_library),
 ]
 
 
@@ -205,6 +215,72 @@ def test_it_is_seen_in_a_file_and_in_a_jitted_helper_of_a_rule(tmp_path):
     for k in (2.0, 2.5, 3.0):
         np.array([k]).tofile(file)
         assert_allclose(sm.solve(model)["x"], 3 / k, rtol=1e-12)
+
+
+def test_it_is_seen_in_the_rule_of_an_average_and_in_a_loss():
+    given = {"rule": sm.GaussHermite(2), "corner": 0.5}
+    loss = lambda z: abs(z - given["corner"])
+    target = lambda: sm.expect(lambda y: y**4, rule=given["rule"]) + sm.prox(loss, 0.0, 9.0)
+    model = sm.model(x=sm.Min(), options=LOCAL)(lambda x: x**2 / 2 - target() * x)
+    records = [sm.extend.snapshot(model), sm.extend.snapshot(model)]
+    for change in ({"rule": sm.GaussHermite(3)}, {"corner": 1.5}):
+        given |= change
+        records.append(sm.extend.snapshot(model))
+    assert records[0] == records[1] != records[2] != records[3]
+    assert_allclose(sm.solve(model)["x"], 4.5, rtol=1e-12)
+
+
+def test_it_is_seen_in_the_second_derivative_of_a_rule_and_in_a_reverse_rule():
+    given = {"curvature": 1.0, "slope": 1.0}
+    energy, slope = jax.custom_jvp(lambda x: x**2 / 2), jax.custom_jvp(lambda x: x)
+    energy.defjvps(lambda dot, _, x: slope(x) * dot)
+    slope.defjvps(lambda dot, *_: given["curvature"] * dot)
+    reverse = jax.custom_vjp(lambda x: x)
+    reverse.defvjp(lambda x: (x, None), lambda _, dot: (given["slope"] * dot,))
+    for name, function in (("curvature", energy), ("slope", reverse)):
+        before = sm.extend.snapshot(function, 1.0)
+        assert before is not None and before == sm.extend.snapshot(function, 1.0)
+        given[name] = 2.0
+        assert before != sm.extend.snapshot(function, 1.0)
+
+
+def test_a_callback_counts_by_what_it_closes_over():
+    given = {"k": 2.0}
+
+    def function(x):
+        k = given["k"]
+        return jax.pure_callback(lambda x: k * x, jax.ShapeDtypeStruct((), float), x)
+
+    before = sm.extend.snapshot(function)
+    assert before is not None and before == sm.extend.snapshot(function)
+    given["k"] = 3.0
+    assert before != sm.extend.snapshot(function)
+
+
+def test_it_is_seen_in_a_replicated_free_energy():
+    given, rp = {"J": 1.0, "h": 0.0, "upper": 1.0}, sm.replicas
+
+    @rp.model(m=sm.Min(0, lambda: given["upper"]), q=rp.Overlap())
+    def glass(m, q, T):
+        site = rp.channel(lambda y: sm.special.log2cosh(y + m + given["h"]), q / T**2)
+        return given["J"] * rp.pairs(q**2) / (4 * T) - T * site
+
+    records = [sm.extend.snapshot(glass(rsb=1)), sm.extend.snapshot(glass(rsb=1))]
+    assert records[0] is not None and records[0] == records[1]
+    for name in given:
+        given[name] += 1
+        records.append(sm.extend.snapshot(glass(rsb=1)))
+    assert len(set(records)) == 4
+
+
+def test_a_family_may_say_through_which_functions_it_reads():
+    given, traces = {"k": 2.0}, []
+    stiffness = lambda: given["k"]
+    model = sm.extend.reads_only(stiffness)(spring(lambda: traces.append(1) or stiffness()))
+    assert_allclose([sm.solve(model)["x"] for _ in range(3)], 1.5, rtol=1e-12)
+    assert len(traces) == 1
+    given["k"] = 6.0
+    assert_allclose(sm.solve(model)["x"], 0.5, rtol=1e-12)
 
 
 def test_a_variable_may_have_the_name_of_a_function_that_reads():

@@ -64,3 +64,38 @@ def test_integers_and_lists_are_real_numbers():
 def test_the_derivatives_of_an_entropy_do_not_overflow_in_a_tail():
     found = derivatives(lambda t: sm.special.xlogx(jnp.exp(t)), 3, [-500.0]).ravel()
     assert_allclose(found, (np.arange(4) - 500) * np.exp(-500), rtol=1e-13)
+
+
+@pytest.mark.parametrize("order", range(5))
+def test_erfcx_and_its_derivatives_hold_on_both_sides(order):
+    x = np.array([-20, -3, 0, 0.7, 2, 3.6, 8, 26.55, 26.6, 26.64, 1e3, 1e6])
+    slope = sm.special.erfcx
+    for _ in range(order):
+        slope = jax.grad(slope)
+    with mp.workdps(120):
+        exact = lambda x: mp.exp(x * x) * mp.erfc(x)
+        expected = [float(mp.diff(exact, mp.mpf(one), order)) for one in x]
+    assert_allclose(jax.vmap(slope)(x), expected, rtol=1e-12)
+
+
+def test_erfcx_has_its_limits():
+    assert sm.special.erfcx([-np.inf, -30, np.inf]).tolist() == [np.inf, np.inf, 0]
+
+
+@pytest.mark.parametrize("erfcx", [sm.special.erfcx, jax.scipy.special.erfcx])
+def test_a_siegert_rate_counts_the_range_in_which_erfc_underflows(erfcx):
+    nodes, weights = np.polynomial.legendre.leggauss(200)
+
+    @sm.equations(rate=sm.Unknown(0), options=sm.Options(starts=1))
+    def neuron(rate, middle):
+        return {"rate": 1 / (np.sqrt(np.pi) * weights @ erfcx(middle + nodes))}
+
+    exact = mp.quad(lambda x: mp.exp(x * x) * mp.erfc(x), [25.6, 27.6])
+    expected = 1 / float(mp.sqrt(mp.pi) * exact)
+    assert_allclose(sm.solve(neuron, middle=26.6)["rate"], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("b", [0.3, 0.6])
+def test_the_average_of_erfcx_counts_its_growth(b):
+    average = sm.expect(lambda x: sm.special.erfcx(b * x))
+    assert_allclose(average, (1 - 2 * b * b) ** -0.5, rtol=1e-10)

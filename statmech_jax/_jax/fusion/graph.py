@@ -8,11 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-# fmt: off
-_CALLS = {
-    "jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2",
-}
-# fmt: on
+from statmech_jax._jax.programs import Program, is_call, subprograms, trace_program
 
 
 @dataclass(eq=False)
@@ -62,7 +58,7 @@ class Graph(NamedTuple):
 
 def flatten(function: Callable[..., Any], *example: Any) -> Graph:
     """The graph of `function` for arguments like `example`. It has lost its derivative rules."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    traced, shapes = trace_program(function, *example)
     arguments = [Operation(moving=True) for _ in jax.tree.leaves(example)]
     nodes: dict[Hashable, Operation] = {}
     outputs = _inline(traced, [(node, 0) for node in arguments], nodes)
@@ -81,15 +77,14 @@ def needed(order: Iterable[Operation], targets: list[Operation]) -> list[Operati
     return kept[::-1]
 
 
-def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Operation]) -> list[Value]:
+def _inline(program: Program, inputs: list[Value], nodes: dict[Hashable, Operation]) -> list[Value]:
     """Add a program's equations to `nodes`, and return its outputs."""
-    jaxpr = getattr(program, "jaxpr", program)
     identify = lambda c: (
         id(c) if isinstance(c, jax.Array) else (jax.typeof(c), np.asarray(c).tobytes())
     )
     known = lambda c: (nodes.setdefault(identify(c), Operation(known=[c])), 0)
-    constants = [known(c) for c in getattr(program, "consts", ())]
-    scope = dict(zip((*jaxpr.constvars, *jaxpr.invars), constants + inputs, strict=True))
+    constants = [known(value) for value in program.constants.values()]
+    scope = dict(zip(program.opened().invars, constants + inputs, strict=True))
 
     def read(atom: Any) -> Value:
         if not isinstance(atom, Literal):
@@ -97,10 +92,11 @@ def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Operation])
         key = (atom.aval, np.asarray(atom.val).tobytes())
         return nodes.setdefault(key, Operation(known=[atom.val])), 0
 
-    for equation in jaxpr.eqns:
+    for equation in program.eqns:
         operands, params = [read(atom) for atom in equation.invars], equation.params
-        if equation.primitive.name in _CALLS:
-            results = _inline(params.get("jaxpr") or params["call_jaxpr"], operands, nodes)
+        if is_call(equation):
+            (inner,) = subprograms(equation).values()
+            results = _inline(inner, operands, nodes)
         else:
             moving = bool(equation.effects) or any(node.moving for node, _ in operands)
             node = Operation(equation, tuple(operands), moving)
@@ -111,4 +107,4 @@ def _inline(program: Any, inputs: list[Value], nodes: dict[Hashable, Operation])
                 nodes[node] = node
             results = [(node, i) for i in range(len(equation.outvars))]
         scope.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+    return [read(atom) for atom in program.outvars]

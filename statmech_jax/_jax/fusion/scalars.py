@@ -14,7 +14,7 @@ from jax.core import Tracer
 from jax.extend.core import Primitive
 
 from statmech_jax._jax.fusion.graph import Graph, Operation
-from statmech_jax._jax.programs import product_parameters
+from statmech_jax._jax.lifting import product_parameters
 
 MOST = 8000  # operations; beyond that, arrays compile faster
 LARGEST = 256  # numbers in the result of one operation, likewise

@@ -1,7 +1,7 @@
 """A user's loss, traced once, and the places at which to look at it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax._jax.fusion.graph import Operation, flatten
-from statmech_jax._jax.programs import simplified
+from statmech_jax._jax.programs import trace_program
 from statmech_jax.gaussian.bends import degree_of
 from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, trace_integrand
 from statmech_jax.gaussian.switches import LOOPED, SMOOTH, Switch, find_switches
@@ -123,14 +123,14 @@ def _degree(f: Integrand, closed: Closed) -> float:
 
 
 def _landmarks(f: Integrand, closed: Closed) -> list[Switch]:
-    flat = simplified(lambda closed, z: f.function(z, closed), closed, 0.0)
-    program = jax.make_jaxpr(flat)(closed, 0.0)
+    flat = lambda closed, z: f.function(z, closed)
+    program = trace_program(flat, closed, 0.0)[0].inlined().pruned()
     # Equality is no switch, so it is read as an ordering that the program may not otherwise use.
     eqns = [
         e.replace(primitive=lax.le_to_p) if e.primitive in (lax.eq_p, lax.ne_p) else e
         for e in program.eqns
     ]
-    switches = find_switches(program.replace(jaxpr=program.jaxpr.replace(eqns=eqns)))
+    switches = find_switches(replace(program, eqns=eqns))
     names = ("square", "integer_pow", "le_to")
     return [s for s in switches if s.equation.primitive.name in names and f.arity in s.inputs]
 

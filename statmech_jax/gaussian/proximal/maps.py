@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from statmech_jax._jax.arrays import is_traced, without_derivatives
 from statmech_jax._jax.compilation import Kernel, Optimization
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import declare_hazard
-from statmech_jax.core.snapshot import snapshot
+from statmech_jax.core.refinement import declare_hazard, is_abridged
+from statmech_jax.core.snapshot import NUMBER, snapshot
 from statmech_jax.gaussian.integrand import Closed
 from statmech_jax.gaussian.proximal.kinks import usual_room
 from statmech_jax.gaussian.proximal.loss import Loss, trace_loss
@@ -92,6 +92,8 @@ def _solve(function: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> M
     if not callable(function):
         raise TypeError(f"loss = {function!r} must be a function, as in sm.prox(jnp.abs, x, 1.0).")
     x, step = _checked(x, step)
+    if is_abridged():
+        return Minimum(*[jnp.asarray(function(jnp.sum(x)) * x * step)] * len(Minimum._fields))
     closed, outline, traced, concrete = _prepare(function)
     arguments = closed, outline, x, step
     found = (traced if is_traced(arguments) else concrete)(*arguments)
@@ -132,7 +134,7 @@ def _require_roots(x: np.ndarray, step: np.ndarray, z: np.ndarray) -> None:
 
 def _prepare(function: Callable[[Array], Any]) -> _Prepared:
     """The loss and its outline, which are kept while nothing that the function reads changes."""
-    record = snapshot(function)
+    record = snapshot(function, NUMBER)
     kept = _kept(record) if record else []
     if kept:
         return kept[0]
@@ -169,5 +171,5 @@ def _outline(loss: Loss, closed: Closed) -> Outline:
     find = partial(find_outline, loss, RUNGS, room and room + SPARE_ROOM)
     outline = jax.tree.map(np.asarray, Kernel(find, Optimization.NONE)(fixed))
     if outline.fault:
-        raise ValueError(_FAULTS[Fault(outline.fault)].format(outline.fault_at))
+        raise ValueError(_FAULTS[Fault(int(outline.fault))].format(outline.fault_at))
     return outline.trimmed()

@@ -7,14 +7,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, is_traced
-from statmech_jax._jax.derivatives import (
-    preserve_custom_jvp,
-)
+from statmech_jax._jax.derivatives import nan_tangent, preserve_custom_jvp
 from statmech_jax.core.problem import Problem, Values
+from statmech_jax.solver.implicit.degeneracy import warn_if_degenerate
 from statmech_jax.solver.implicit.eager import eager_tangents
-from statmech_jax.solver.implicit.response import (
-    perturbed,
-)
+from statmech_jax.solver.implicit.response import perturbed
 from statmech_jax.solver.implicit.traced import traced_tangents
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.search.search import Equilibria
@@ -27,7 +24,9 @@ FEW_POINTS = 2**14  # up to so many, quickly compiled code is done before optimi
 def differentiable(problem: Problem, request: Request, found: Equilibria) -> tuple[Array, Values]:
     """f and the values of `found`, as functions of the request's controls."""
     attach = problem.cached(differentiable, lambda: _attacher(problem))
-    return attach(request.points.controls, request.shared, found)
+    controls = request.points.controls, request.shared
+    f, values = attach(*controls, found)
+    return f if problem.has_free_energy else nan_tangent(np.ones(f.shape, bool), controls), values
 
 
 def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
@@ -42,6 +41,7 @@ def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
         return (preserve_custom_jvp(values) if is_traced(found) else values)(varying, shared, found)
 
     def rule(primals: PyTree, dots: PyTree) -> tuple[PyTree, PyTree]:
+        warn_if_degenerate(problem, *primals)
         varying, shared = perturbed(dots[0]), perturbed(dots[1])
         if not is_traced(primals) and _is_simple(primals[2], varying, shared):
             return attach(*primals), eager_tangents(problem, *primals, dots=varying | shared)

@@ -28,6 +28,7 @@ from statmech_jax.solver.inputs import Call
 from statmech_jax.solver.search.starts import declared_start
 
 BLOCK, NUMBERS = 2**13, 2**16  # the most points in one call, and the most numbers in an array
+FIELDS = (-1.9, 0.7, 2.3)  # in standard deviations: where an integrand is watched
 FIRST_POSITION, POSITION_STEP = 1.2, 1 / 7  # where no symmetry of a model makes a term vanish
 BREAK = 1.0  # a change that no cell may hold
 UNEVEN = 0.5  # the share by which one step of a smooth value may differ from the next
@@ -87,7 +88,7 @@ def _sketch(problem: Problem) -> Problem | None:
     if not problem.averages.present:
         return problem
     return (
-        trace_afresh(problem.model, sketched=True)[0]
+        trace_afresh(problem.model, sketched=FIELDS)[0]
         if trace(problem.model) == (problem, {})
         else None
     )

@@ -1,0 +1,57 @@
+"""Turns JAX's errors in tracing a user's function into advice on what to write instead."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jax import errors
+
+# For the parts of SciPy that run a function of the user's, and have no twin in `jax.scipy`.
+_IN_PLACE_OF = {
+    "scipy.integrate": "Write a Gaussian average with sm.expect, and another integral as a sum "
+    "over fixed nodes, such as those of np.polynomial.legendre.leggauss.",
+    "scipy.optimize": "Declare its unknown as a variable of the model, or use sm.prox.",
+}
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Explain the errors of tracing in this block. `what` names the function."""
+    try:
+        yield
+    except (errors.JAXTypeError, errors.NonConcreteBooleanIndexError) as error:
+        if not (advice := _advice(error)):
+            raise
+        raise TypeError(f"{what} {advice}") from error
+
+
+def _advice(error: Exception) -> str | None:
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = ".".join(frame.f_globals.get("__name__", "").split(".")[:2])
+        if package in _IN_PLACE_OF:
+            called = f"{package}.{frame.f_code.co_name}"
+            return f"calls {called}, which JAX cannot trace. {_IN_PLACE_OF[package]}"
+    match error:
+        case errors.NonConcreteBooleanIndexError():
+            return (
+                "picks entries by a traced condition, as e[e < 0] does, so the size of the result "
+                "is not known. Keep the shape, as in jnp.where(e < 0, e, 0).sum() or "
+                "jnp.mean(e, where=e < 0)."
+            )
+        case errors.TracerBoolConversionError():
+            return (
+                "uses `if`, `and`, `or`, `min` or `max` on a traced value. Write "
+                "jnp.where(condition, a, b), `&`, `|`, jnp.minimum or jnp.maximum instead."
+            )
+        case errors.TracerArrayConversionError():
+            return (
+                "calls numpy or scipy on a traced value. Use jax.numpy and jax.scipy instead: "
+                "jnp.log for np.log."
+            )
+        case errors.ConcretizationTypeError() | errors.TracerIntegerConversionError():
+            return (
+                "needs a Python number from a traced value, as `math`, `float` and `range` do. "
+                "Use jax.numpy instead: jnp.log for math.log. A count or a size cannot be a "
+                "control: make the model inside a function that takes it."
+            )
+    return None
