@@ -1,6 +1,7 @@
 """The calls whose results are on record. `python -m tests.recorded.cases` prints them anew.
 
-The record is that of commit 3efe701. Change an entry only with a test that shows it to be wrong.
+The record is that of commit 3efe701, and from "sk_rs" on that of 63022e5, with NaN as the slope of
+a free energy that equations lack. Change an entry only with a test that shows it to be wrong.
 """
 
 import json
@@ -12,6 +13,7 @@ import numpy as np
 
 import statmech_jax as sm
 from tests.phases import models as phases
+from tests.recorded import models as printed
 from tests.solver import models as hard
 
 line, decades = np.linspace, np.geomspace
@@ -105,6 +107,27 @@ CASES = {
     "ledge": (hard.ledge, {"at": decades(1e6, 1e10, 4)}),
     "clamped": (phases.clamped, {"a": column(-1, 0.5, 2), "c": [-0.5, 0.5, 1.5]}),
     "potts_simplex": (phases.potts_simplex, {"T": [0.1, 0.35, 0.37, 1]}),
+    "sk_rs": (classics.ising_glass, {"T": [1.5, 0.8, 0.5], "h": [0, 0, 0.3]}),
+    "sk_rsb": (partial(classics.ising_glass, rsb=1), {"T": [0.8, 0.5], "h": [0, 0.3]}),
+    "spherical_rsb": (
+        partial(classics.spherical_glass, 3, rsb=1),
+        {"T": [0.2, 0.4, 0.8], "h": 0.2},
+    ),
+    "ridge_extr": (classics.ridge, {"alpha": column(0.5, 1, 2), "lam": [1, 1e-4]}),
+    "logistic": (classics.classification, {"alpha": [0.5, 2, 8], "lam": [1, 1e-3, 1e-3]}),
+    "hinge": (
+        partial(classics.classification, "hinge"),
+        {"alpha": [0.5, 2, 8], "lam": [1, 1e-3, 1e-3]},
+    ),
+    "lasso": (classics.lasso, {"alpha": [0.3, 2], "lam": [0.5, 0.1], "rho": 0.2, "noise": 0.05}),
+    "bayes_spherical": (classics.bayes_perceptron, {"alpha": [0.1, 1, 30]}),
+    "bayes_binary": (partial(classics.bayes_perceptron, "binary"), {"alpha": [0.5, 1, 1.24]}),
+    "magnet": (printed.magnet, {"h": [-0.1, 0.02, 0.3], "T": column(0.5, 1.5)}),
+    "toggle": (printed.toggle, {"a": [1, 4, 0.5, 4], "b": [1, 0.5, 3, 4]}),
+    "sk_overlap": (printed.sk_overlap, {"T": [1.5, 0.8, 0.5, 0.1], "h": [0, 0, 0.3, 0.3]}),
+    "conjugated": (printed.conjugated, {"T": [0.1, 0.5, 1.5], "h": -0.1}),
+    "spiked_matrix": (classics.spiked_matrix, {"lam": [0.3, 1, 8], "S": printed.SPIKES}),
+    "state_evolution": (printed.state_evolution, {"lam": [1, 3, 8]}),
 }
 
 
