@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import tomllib
 from operator import attrgetter
 from pathlib import Path
 
@@ -39,3 +40,9 @@ def test_a_main_verb_has_an_example_that_holds(name):
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted > 0 == failed
     assert any(example.want for example in examples.examples)
+
+
+def test_the_changelog_and_the_citation_have_the_version_of_the_package():
+    version = tomllib.loads(text(ROOT / "pyproject.toml"))["project"]["version"]
+    assert re.findall(r"^## (.+)$", text(ROOT / "CHANGELOG.md"), re.MULTILINE)[0] == version
+    assert f"\nversion: {version}\n" in text(ROOT / "CITATION.cff")
