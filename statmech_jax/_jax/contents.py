@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -15,78 +14,95 @@ import numpy as np
 from jax.core import Tracer
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from statmech_jax._jax.programs import Program, has_own_rule, subprograms, trace_program
+from statmech_jax._jax.programs import Program, has_own_rule, is_users, subprograms, trace_program
 
-ORDERS = 4  # to which a derivative rule is followed: those of a state's second derivatives
-# The derivative rules that are written here read nothing from outside.
-_LIBRARIES = (
-    Path(__file__).parents[1],
-    *(
-        Path(jax.__file__).parent / "_src" / name
-        for name in ("numpy", "nn", "scipy", "lax/other.py")
-    ),
-)
+ORDERS = 3  # to which a user's derivative rule is followed
+# The rules in these files of JAX run the user's: those of `defjvps`, and of `custom_root`.
+_WRAPPERS = ("custom_derivatives.py", "solves.py")
 
 
-def contents(program: Program, orders: int = ORDERS) -> Hashable:
-    """Its operations, its numbers and its derivative rules. A traced value counts by its type."""
+def contents(program: Program, within: tuple[Hashable, ...] = ()) -> Hashable:
+    """Its operations, its numbers and its derivative rules. A traced value counts by its type.
+
+    Args:
+        program: The program.
+        within: The functions in whose derivative rules it lies.
+    """
     names: dict[Var, Hashable] = {v: i for i, v in enumerate(program.opened().invars)}
-    read = lambda atoms: tuple(names[a] if isinstance(a, Var) else _value(a, orders) for a in atoms)
-    steps: list[Hashable] = [tuple(v.aval for v in names), _value([*program.constants.values()], 0)]
+    read = lambda atoms: tuple(names[a] if isinstance(a, Var) else _value(a) for a in atoms)
+    steps: list[Hashable] = [tuple(v.aval for v in names), _value([*program.constants.values()])]
     for eqn in program.eqns:
-        params = _with_rule(eqn, orders) if has_own_rule(eqn) else _value(eqn.params, orders)
-        steps.append((eqn.primitive, read(eqn.invars), params))
+        inner = tuple(contents(part, within) for part in subprograms(eqn).values())
+        rest = _rule(eqn, inner, within) if has_own_rule(eqn) else _parameters(eqn)
+        steps.append((eqn.primitive, read(eqn.invars), inner, rest))
         names.update((variable, (len(steps), i)) for i, variable in enumerate(eqn.outvars))
     return *steps, read(program.outvars)
 
 
-def _with_rule(eqn: JaxprEqn, orders: int) -> Hashable:
-    """A function and its derivative rule, which JAX traces only when it is asked to apply it."""
-    (function,) = subprograms(eqn).values()
-    rule = eqn.params.get("jvp_jaxpr_fun")
-    source = Path((rule and rule.debug_info.func_filename) or "")
-    if not orders or any(map(source.is_relative_to, _LIBRARIES)):
-        return contents(function, orders)
+def _parameters(eqn: JaxprEqn) -> Hashable:
+    """Those that are no programs. Beside a program, a function is only what it was traced from."""
+    if not (programs := {name for name, _ in subprograms(eqn)}):
+        return _value(eqn.params)
+    return _value({n: v for n, v in eqn.params.items() if n not in programs and not callable(v)})
+
+
+def _rule(eqn: JaxprEqn, function: Hashable, within: tuple[Hashable, ...]) -> Hashable:
+    """A user's derivative rule, which JAX traces only when it is asked to apply it."""
+    is_forward = "jvp_jaxpr_fun" in eqn.params
+    source = eqn.params["jvp_jaxpr_fun" if is_forward else "bwd"].debug_info
+    is_fixed = not is_users(source) and Path(source.func_filename).name not in _WRAPPERS
+    if is_fixed or (source.func_src_info, function) in within or len(within) == ORDERS:
+        return None
     inputs = [Var(atom.aval) for atom in eqn.invars]
-    call = replace(function, constants={}, invars=inputs, outvars=eqn.outvars)
-    call = replace(call, eqns=[eqn.replace(invars=[*inputs])])
+    call = Program({}, inputs, [eqn.replace(invars=[*inputs])], eqn.outvars, source)
 
     def derivatives(closed: list[Any], operands: list[Any]) -> Any:
-        at = lambda operands: [a for a in call(*closed, *operands) if a.dtype.kind in "fc"]
-        values, pull = jax.vjp(at, operands)
+        floats = lambda values: {i: a for i, a in enumerate(values) if a.dtype.kind in "fc"}
+        at = lambda moving: floats(call(*closed, *(moving.get(*a) for a in enumerate(operands))))
+        if is_forward:
+            return jax.jvp(at, (floats(operands),), (floats(operands),))
+        values, pull = jax.vjp(at, floats(operands))
         return values, pull(values)
 
     avals, count = [variable.aval for variable in inputs], eqn.params["num_consts"]
-    return contents(trace_program(derivatives, avals[:count], avals[count:])[0], orders - 1)
+    program = trace_program(derivatives, avals[:count], avals[count:])[0]
+    return contents(program, (*within, (source.func_src_info, function)))
 
 
-def _value(value: Any, orders: int) -> Hashable:
+def _value(value: Any) -> Hashable:
     """A constant, or a parameter of an operation."""
-    inner = partial(_value, orders=orders)
     match value:
         case Tracer():
             return jax.typeof(value)
         case Literal():
             return value.aval, np.asarray(value.val).tobytes()
         case jax.Array() if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-            return value.dtype, inner(jax.random.key_data(value))
-        case _ if hasattr(value, "eqns"):
-            return contents(Program.of(value), orders)
+            return value.dtype, _value(jax.random.key_data(value))
         case _ if hasattr(value, "__array__") and not isinstance(value, type):
             array = np.asarray(value)
             return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
         case tuple() | list():
-            return tuple(map(inner, value))
+            return tuple(map(_value, value))
         case Mapping():
-            return inner([*value.items()])
+            return _value([*value.items()])
+        case _ if hasattr(value, "eqns"):
+            return contents(Program.of(value))
+        case _ if isinstance(getattr(value, "params", None), dict):  # an operation, in later JAX
+            return type(value), *map(_traced_already, value.params.values())
         # A callback reads its globals when it runs, but keeps what it has closed over.
         case FunctionType():
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            return value.__code__, inner([cells, value.__defaults__, value.__kwdefaults__])
+            return value.__code__, _value([cells, value.__defaults__, value.__kwdefaults__])
         case MethodType():
-            return inner([value.__func__, value.__self__])
+            return _value([value.__func__, value.__self__])
         case partial():
-            return inner([value.func, value.args, value.keywords])
-        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return type(value), inner([getattr(value, f.name) for f in dataclasses.fields(value)])
+            return _value([value.func, value.args, value.keywords])
+        case _ if callable(value) and dataclasses.is_dataclass(type(value)):
+            return type(value), _value(vars(value))
     return type(value), value
+
+
+def _traced_already(part: Any) -> Hashable:
+    """A part of an operation. A user's function, which JAX may trace later, equals nothing."""
+    is_unseen = callable(part) and not getattr(part, "__module__", "").startswith("jax.")
+    return object() if is_unseen else _value(part)

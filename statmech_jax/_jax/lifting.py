@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal, Var
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array
-from statmech_jax._jax.programs import Atom, Program, trace_program
+from statmech_jax._jax.programs import Atom, Program, is_users, subprograms, trace_program
 
 # XLA runs a program in one thread only if no array exceeds 512 bytes, and for a single point
 # handing its operations to other threads takes ten times as long as they do.
@@ -39,8 +40,26 @@ class Lifted:
         values = list(constants[: len(self.arrays)])
         for vector in constants[len(self.arrays) :]:
             values += list(vector) if isinstance(vector, np.ndarray) else jnp.unstack(vector)
-        outputs = self.program(*values, *jax.tree.leaves(arguments))
+        values += jax.tree.leaves(arguments)
+        outputs = _batched(self.program, values) if self._has_branches else self.program(*values)
         return jax.tree.structure(self.shapes).unflatten(outputs)
+
+    @cached_property
+    def _has_branches(self) -> bool:
+        inner = (subprograms(eqn).values() for eqn in self.program.differentiated("cond"))
+        return any(is_users(branch.source) for branches in inner for branch in branches)
+
+
+def _batched(program: Program, values: list[Any]) -> list[Array]:
+    """`program` on a batch of one, in which a `cond` on a float becomes a `where`.
+
+    JAX cannot transpose the derivative of a `cond` that is batched afterwards, as ours are over the
+    points. This way too, no NaN comes from the branch that is not taken.
+    """
+    arrays = enumerate(map(jnp.asarray, values))
+    floats = {i: a[None] for i, a in arrays if jnp.issubdtype(a.dtype, jnp.inexact)}
+    run = lambda floats: program(*(floats.get(*item) for item in enumerate(values)))
+    return [output[0] for output in jax.vmap(run, axis_size=1)(floats)]
 
 
 def lift_constants(function: Callable[..., PyTree], *example: PyTree) -> tuple[Lifted, list[Array]]:

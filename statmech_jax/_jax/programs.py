@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import PyTree
 
 Atom = Var | Literal
 _CALLS = ("jit", "closed_call", "eval_jaxpr", "checkpoint", "remat2")
+_LIBRARIES = (Path(jax.__file__).parent, Path(__file__).parents[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +75,10 @@ class Program:
             for inner in subprograms(equation).values() if enters(equation) else ():
                 yield from inner.walk(enters)
 
-    def differentiates(self, primitive: str) -> bool:
-        """Whether it has this operation outside the functions with a derivative rule."""
+    def differentiated(self, primitive: str) -> list[JaxprEqn]:
+        """Its operations of one kind, outside the functions with a derivative rule."""
         equations = self.walk(lambda call: not has_own_rule(call))
-        return any(equation.primitive.name == primitive for equation in equations)
+        return [equation for equation in equations if equation.primitive.name == primitive]
 
 
 def trace_program(function: Callable[..., PyTree], *example: PyTree) -> tuple[Program, PyTree]:
@@ -110,6 +112,11 @@ def is_call(equation: JaxprEqn) -> bool:
     return equation.primitive.name in _CALLS or has_own_rule(equation)
 
 
+def is_users(source: DebugInfo) -> bool:
+    """Whether a function was written neither in JAX nor in this package."""
+    return not any(map(Path(source.func_filename or "").is_relative_to, _LIBRARIES))
+
+
 def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:
     """`function` for arguments like `example`, as one flat list of the operations that it needs.
 
@@ -125,6 +132,15 @@ def array_sizes(program: Program, nested: bool) -> Iterator[int]:
     """The size of each array that it computes; in loops and derivative rules if `nested`."""
     for equation in program.walk(lambda call: nested or call.primitive.name == "jit"):
         yield from (math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
+
+
+def repeated_operations(program: Program) -> float:
+    """About how many operations its loops run, which for a `while` is taken to be infinite."""
+    loops = [eqn for eqn in program.walk() if eqn.primitive.name in ("scan", "while")]
+    body = lambda loop: sum(
+        len([*inner.walk()]) + repeated_operations(inner) for inner in subprograms(loop).values()
+    )
+    return sum(loop.params.get("length", math.inf) * body(loop) for loop in loops)
 
 
 def _inline(program: Program, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> list[Atom]:

@@ -12,6 +12,11 @@ _IN_PLACE_OF = {
     "over fixed nodes, such as those of np.polynomial.legendre.leggauss.",
     "scipy.optimize": "Declare its unknown as a variable of the model, or use sm.prox.",
 }
+_MASK = (
+    "picks entries by a traced condition, as e[e < 0] does, or hands one to numpy. The size of the "
+    "result is then not known. Keep the shape, as in jnp.where(e < 0, e, 0).sum() or "
+    "jnp.mean(e, where=e < 0)."
+)
 
 
 @contextmanager
@@ -33,11 +38,11 @@ def _advice(error: Exception) -> str | None:
             return f"calls {called}, which JAX cannot trace. {_IN_PLACE_OF[package]}"
     match error:
         case errors.NonConcreteBooleanIndexError():
-            return (
-                "picks entries by a traced condition, as e[e < 0] does, so the size of the result "
-                "is not known. Keep the shape, as in jnp.where(e < 0, e, 0).sum() or "
-                "jnp.mean(e, where=e < 0)."
-            )
+            return _MASK
+        case errors.TracerArrayConversionError() if "shape bool[" in str(error):
+            return _MASK
+        case errors.ConcretizationTypeError() if "size argument" in str(error):
+            return _MASK
         case errors.TracerBoolConversionError():
             return (
                 "uses `if`, `and`, `or`, `min` or `max` on a traced value. Write "

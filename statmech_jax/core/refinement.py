@@ -7,7 +7,7 @@ tolerance it raises `level`, as far as the averages allow.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,7 +43,6 @@ class QuadratureSpec:
         lean: Whether the trace leaves out the levels that need more code: see `is_traced_for`.
         continued: See `is_continued`.
         sketched: See `sketched_at`.
-        abridged: See `is_abridged`.
         grows_at: The first such level, if there is one.
         hazards: See `declare_hazard`.
     """
@@ -57,7 +56,6 @@ class QuadratureSpec:
     grows_at: int | None = None
     continued: bool = False
     sketched: tuple[float, ...] = ()
-    abridged: bool = False
     hazards: tuple[str, ...] = ()
 
     @property
@@ -73,15 +71,23 @@ _spec = jax.make_user_context(None)
 
 @contextmanager
 def tracing(
-    quadrature: QuadratureLevel, lean: bool = False, **modes: Any
+    quadrature: QuadratureLevel,
+    lean: bool = False,
+    continued: bool = False,
+    sketched: tuple[float, ...] = (),
 ) -> Iterator[QuadratureSpec]:
     """Hand `quadrature` to every average traced in this block, and collect what they declare."""
-    spec = QuadratureSpec(quadrature, lean=lean, **modes)
+    spec = QuadratureSpec(quadrature, lean=lean, continued=continued, sketched=sketched)
     try:
         with _spec(spec):
             yield spec
     finally:
         spec.quadrature = None  # the caches keep the QuadratureSpec, and must not keep its tracers
+
+
+def outside_any_model() -> AbstractContextManager[None]:
+    """A block that no enclosing `tracing` reaches."""
+    return _spec(None)
 
 
 def declare_average(
@@ -158,14 +164,6 @@ def sketched_at() -> tuple[float, ...]:
     Such a trace has no loop, and is never solved. It lays open the values inside an integrand.
     """
     return () if _spec.value is None else _spec.value.sketched
-
-
-def is_abridged() -> bool:
-    """Whether an average or a proximal map should only trace the user's function, once.
-
-    Such a trace is never run. It is a `snapshot`, and so must show all that they were given.
-    """
-    return _spec.value is not None and _spec.value.abridged
 
 
 def is_traced_for(level: int) -> bool:

@@ -1,7 +1,7 @@
 """A record of what a function computes now, to tell whether a value that it reads has changed.
 
 The record is the function's traced program, so no way of reading a value can escape it. It is
-quick to take, since an average or a proximal map in it traces only the user's function.
+quick to take, since it is `abridged`.
 """
 
 import inspect
@@ -15,7 +15,8 @@ import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.contents import contents
-from statmech_jax._jax.programs import trace_program
+from statmech_jax._jax.programs import repeated_operations, trace_program
+from statmech_jax.core.abridged import abridging
 from statmech_jax.core.model import Model, require_model
 from statmech_jax.core.problem import Values, shapes_of, value_of
 from statmech_jax.core.refinement import CHEAPEST, tracing
@@ -23,6 +24,7 @@ from statmech_jax.core.returned import from_model
 
 Subject = Model | Callable[..., Any]
 NUMBER = jax.ShapeDtypeStruct((), np.float64)
+MOST_UNROLLED = 500  # operations that loops may be written out to
 
 
 class Snapshot(NamedTuple):
@@ -72,13 +74,20 @@ def take_snapshot(subject: Subject, *example: Any) -> Snapshot | None:
         is_whole = len(parts) == len(subject.reads)
         return Snapshot((*parts,), any(part.is_traced for part in parts)) if is_whole else None
     try:
-        # This context is a new key for JAX's caches, so a jitted helper reads its globals again.
-        with tracing(CHEAPEST, abridged=True) as averages:
-            program, shapes = trace_program(*_with_arguments(subject, example))
-            whole = contents(program), jax.tree.structure(shapes), *vars(averages).values()
-        hash(whole)
+        return _traced(*_with_arguments(subject, example))
     except Exception:  # a user's function may fail in any way; its real use will say how
         return None
+
+
+def _traced(function: Callable[..., Any], *example: Any) -> Snapshot:
+    # A jitted helper reads its globals again only under a new key, and JAX never drops what it has
+    # cached under one. With `jit` off it caches next to nothing, but it writes out every loop.
+    with abridging("for its size"):
+        is_long = repeated_operations(trace_program(function, *example)[0]) > MOST_UNROLLED
+    with abridging(object(), jit=is_long), tracing(CHEAPEST) as averages:
+        program, shapes = trace_program(function, *example)
+        whole = contents(program), jax.tree.structure(shapes), *vars(averages).values()
+    hash(whole)
     return Snapshot(whole, is_traced([*program.constants.values()]))
 
 

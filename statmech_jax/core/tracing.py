@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from jax.core import Tracer
 from statmech_jax._jax.compilation import rereading
 from statmech_jax._jax.lifting import Lifted, lift_constants
 from statmech_jax._jax.programs import array_sizes
+from statmech_jax.core.abridged import in_full
 from statmech_jax.core.advice import explained
 from statmech_jax.core.controls import matrix_bounds
 from statmech_jax.core.domains import Bound, arguments
@@ -29,7 +30,8 @@ from statmech_jax.core.returned import from_model
 def trace_afresh(model: Model, sketched: tuple[float, ...] = ()) -> tuple[Problem, Values]:
     """A new `Problem`, and the traced values that the model closes over. See `sketched_at`."""
     tracer = _Tracing(model)
-    return tracer.problem(sketched), tracer.closed
+    with in_full():
+        return tracer.problem(sketched), tracer.closed
 
 
 class _Tracing:
@@ -92,7 +94,7 @@ class _Tracing:
             is_valid=partial(ranges, {}),
             observables=observables,
             has_free_energy=given[0],
-            diagonalises=evaluate.lifted.program.differentiates("eigh"),
+            diagonalises=bool(evaluate.lifted.program.differentiated("eigh")),
             averages=averages,
             width=max(1, size**2 // 4, averages.cost, *sizes),
             _constants=self.constants,
@@ -144,15 +146,4 @@ class _Part:
     def __call__(self, x: Values, params: Values, *rest: object) -> Any:
         values = {n: jnp.asarray(x[n] if n in x else params[n], np.float64) for n in self.names}
         rest = jax.tree.map(lambda level: jnp.asarray(level, np.int32), rest)  # as it was traced
-        constants = [params.get(*item) for item in self.constants.items()]
-        run = lambda values: self.lifted(constants, values, *rest)
-        if not (self.has_branches and values):
-            return run(values)
-        # JAX cannot transpose the derivative of a `cond` that is batched later, as ours are over
-        # the points. In a batch of one it becomes a `where` now, with no NaN from the other branch.
-        batch = jax.vmap(run)(jax.tree.map(lambda value: value[None], values))
-        return jax.tree.map(lambda value: value[0], batch)
-
-    @cached_property
-    def has_branches(self) -> bool:
-        return self.lifted.program.differentiates("cond")
+        return self.lifted([params.get(*item) for item in self.constants.items()], values, *rest)

@@ -12,13 +12,13 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.typing import ArrayLike
 
+from statmech_jax.core.abridged import is_abridged, omitted
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import (
     SAFETY,
     QuadratureLevel,
     QuadratureSpec,
     declare_average,
-    is_abridged,
     is_refining,
     sketched_at,
     tracing,
@@ -103,7 +103,7 @@ def expect(
 def _abridged(fn: Callable[[Array], Any], mean: Array, var: Array, rule: Rule | None) -> Any:
     """Something of the average's shape, in which `fn`, the moments and the rule all show."""
     x = mean + jnp.sum(var) + sum(map(jnp.sum, rule.nodes(mean.size) if rule else ()))
-    return jax.tree.map(lambda value: jnp.asarray(value) * np.float64(1), fn(x))
+    return jax.tree.map(lambda value: omitted("average") * value, fn(x))
 
 
 def _sketch(fn: Callable[[Array], Any], mean: Array, var: Array) -> Any:

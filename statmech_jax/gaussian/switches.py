@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,6 +22,7 @@ from statmech_jax._jax.programs import (
     Program,
     has_own_rule,
     is_call,
+    is_users,
     subprograms,
     trace_program,
     variables,
@@ -103,7 +103,6 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
 }
 _AVERAGES = ("_moments", "_price", "_orthant")  # they restate their integrand's switches
 _ROOT = "_custom_root"  # its derivative comes from the equation, and not from the loop
-_KNOWN_SOURCES = (Path(jax.__file__).parent, Path(__file__).parent)
 LINEAR = (
     *("add", "sub", "neg", "mul", "div", "dot_general", "reduce_sum", "cumsum", "copy", "slice"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
@@ -189,8 +188,7 @@ def _label(eqn: JaxprEqn) -> str:
     if not has_own_rule(eqn):
         return eqn.primitive.name
     source = _programs(eqn)[0].source
-    is_known = any(map(Path(source.func_filename or "").is_relative_to, _KNOWN_SOURCES))
-    return source.func_name if is_known else "custom"
+    return "custom" if is_users(source) else source.func_name
 
 
 def _stops(eqn: JaxprEqn) -> bool:

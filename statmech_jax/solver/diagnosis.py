@@ -59,7 +59,8 @@ def why_nan(model: Model, controls: Values) -> str | None:
         # The loops of an average hide its integrand, which a sketch writes out.
         chain = _chain(tracing.trace_afresh(model, sketched=FIELDS)[0], params, here) or chain
     found = f"the model or its derivatives are NaN at {is_nan.sum()} of {POSITIONS} trial states"
-    return f"{found}: {_blame(chain)}" if chain else found
+    is_meant = chain and chain[-1].name == "select_n"  # as in where(is_valid, value, nan)
+    return f"{found}: {_blame(chain)}" if chain and not is_meant else found
 
 
 def _chain(problem: Problem, params: Values, r: PerScalar) -> list[Operation]:

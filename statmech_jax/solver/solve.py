@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.devices import on_accelerator
 from statmech_jax._jax.interrupts import interruptible
+from statmech_jax.core.abridged import in_full
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.progress import showing_progress
@@ -51,7 +52,7 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
         [0.957504 0.52543 ] [ True  True]
     """
     call = prepare(model, options, controls)
-    with interruptible(), showing_progress("points", call.request.count):
+    with in_full(), interruptible(), showing_progress("points", call.request.count):
         solution = solve_quietly(call)
     report(model, solution)
     return solution

@@ -28,7 +28,7 @@ def test_what_stands_behind_a_stop_is_computed_once_for_all_arguments():
     table = np.array([1.0, 2.0])
     fn = lambda x: lax.stop_gradient(jnp.sin(3.0 * jnp.asarray(table))).sum() * x + 0.5
     lifted, constants = hoisted(*lift_constants(fn, 0.0))
-    assert not lifted.program.differentiates("sin")
+    assert not lifted.program.differentiated("sin")
     assert_allclose(lifted(constants, 2.0), fn(2.0), rtol=1e-15)
 
 
@@ -50,6 +50,22 @@ def test_a_model_with_branches_has_a_gradient_under_jit(site):
     assert_allclose(jax.jit(jax.grad(total))(np.full(2, 0.1)), [0, chi], atol=1e-10)
 
 
+@pytest.mark.parametrize("where", ["closed over", "in an integrand"])
+def test_so_it_has_in_a_value_that_chooses_the_branch(where):
+    def m(T):
+        site = lambda m: by_cond(m, T, 0.1)
+        mean = site if where == "closed over" else lambda m: sm.expect(site, m, 0.2)
+        return sm.solve(sm.model(m=sm.Min(), options=LOCAL)(lambda m: m**2 / 2 - mean(m)))["m"]
+
+    def exact(T):
+        z, w = np.polynomial.hermite_e.hermegauss(100)
+        z = z * np.sqrt(0.2) * (where != "closed over")
+        return brentq(lambda m: m - w @ np.tanh((m + 0.1 + z) / T) / w.sum(), 0, 1, xtol=1e-15)
+
+    slope = (exact(1.5 + 1e-5) - exact(1.5 - 1e-5)) / 2e-5
+    assert_allclose(jax.jit(jax.grad(m))(1.5), slope, rtol=1e-8)
+
+
 def test_a_free_energy_that_is_absent_has_no_derivative():
     model = sm.equations(m=sm.Unknown(0, 1), options=LOCAL)(lambda m, a: {"m": a * (1 - m)})
     f = lambda a: sm.solve(model, a=a).free_energy
@@ -60,12 +76,13 @@ def test_a_free_energy_that_is_absent_has_no_derivative():
 
 HOPPING = -np.roll(np.eye(8), 1, 0) - np.roll(np.eye(8), -1, 0)
 STAGGERED = np.diag((-1.0) ** np.arange(8))
+RESPONSES = [0.430306, 0.569094, 0.549822]  # of d to U, at U = 2, 3 and 6
 
 
-def ring(splitting):
+def ring(splitting, eigvalsh=jnp.linalg.eigvalsh):
     @sm.model(d=sm.Min(0), options=LOCAL)
     def ring(d, U, T=0.1):
-        levels = jnp.linalg.eigvalsh(HOPPING + d * STAGGERED + splitting * np.diag(np.arange(8)))
+        levels = eigvalsh(HOPPING + d * STAGGERED + splitting * np.diag(np.arange(8)))
         return d**2 / U - 2 * T * jnp.logaddexp(0, -levels / T).mean()
 
     return lambda U: sm.solve(ring, U=U)["d"].sum()
@@ -76,6 +93,15 @@ def test_a_derivative_at_equal_eigenvalues_warns_of_them():
         jax.grad(ring(0))(np.array([2.0, 3.0, 6.0]))
 
 
+def test_with_the_matrix_in_a_loop_it_is_right_or_warns():
+    """Which of the two depends on whether the levels round to the very same number."""
+    in_a_loop = lambda matrix: lax.map(jnp.linalg.eigvalsh, matrix[None])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        slopes = jax.grad(ring(0, in_a_loop))(np.array([2.0, 3.0, 6.0]))
+    has_warned = any("equal eigenvalues" in str(warning.message) for warning in caught)
+    assert has_warned or np.allclose(slopes, RESPONSES, atol=1e-6, rtol=0)
+
+
 def test_it_warns_under_jit_too():
     with pytest.warns(sm.ConvergenceWarning, match="equal eigenvalues"):
         jax.jit(jax.grad(ring(0)))(2.0)
@@ -84,7 +110,7 @@ def test_it_warns_under_jit_too():
 
 def test_levels_that_are_split_as_advised_give_the_derivative():
     slopes = jax.grad(ring(1e-8))(np.array([2.0, 3.0, 6.0]))
-    assert_allclose(slopes, [0.430306, 0.569094, 0.549822], atol=1e-6)
+    assert_allclose(slopes, RESPONSES, atol=1e-6)
 
 
 BAND = np.linspace(-1, 1, 41)
@@ -144,6 +170,8 @@ def test_a_point_that_has_no_state_blames_no_operation():
         (lambda x: quad(math.cos, 0, x)[0], "scipy.integrate.quad, .*leggauss"),
         (lambda x: brentq(lambda t: t - x, 0, 1), "scipy.optimize.brentq, .*variable"),
         (lambda x: (e := BAND + x)[e < 0].sum(), r"e\[e < 0\].*jnp.where"),
+        (lambda x: BAND[x > BAND].sum(), r"e\[e < 0\].*jnp.where"),
+        (lambda x: jnp.where(x > BAND)[0].sum(), r"e\[e < 0\].*jnp.where"),
         (lambda x: 1 / (1j - x), "complex x.*imaginary part as two"),
     ],
 )

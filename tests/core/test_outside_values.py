@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import gc
 import os
 import sys
 import threading
+import tracemalloc
 import types
 
 import jax
@@ -242,6 +244,65 @@ def test_it_is_seen_in_the_second_derivative_of_a_rule_and_in_a_reverse_rule():
         assert before is not None and before == sm.extend.snapshot(function, 1.0)
         given[name] = 2.0
         assert before != sm.extend.snapshot(function, 1.0)
+
+
+def test_a_proximal_map_is_not_taken_for_its_envelope():
+    given = {}
+    model = sm.model(x=sm.Min(), options=LOCAL)(lambda x, h: x**2 / 2 - x * given["op"](abs, h, 1))
+    for given["op"], expected in ((sm.prox, 2), (sm.moreau, 2.5)):
+        assert_allclose(sm.solve(model, h=3.0)["x"], expected, rtol=1e-12)
+
+
+def test_what_is_first_computed_in_a_model_and_then_kept_is_real():
+    threshold = functools.cache(lambda: float(sm.prox(abs, 3.0, 1.0)))
+    half, unit = lambda x: sm.prox(jnp.square, x, 0.5), np.eye(2)
+    error = lambda r: sm.scm.generalization_error(unit, r * unit, unit, half)
+    model = sm.model(x=sm.Min(), options=LOCAL)(lambda x, r: (x - error(r) - threshold()) ** 2)
+    assert_allclose([sm.solve(model, r=0.5)["x"], error(0.5)], [2.125, 0.125], rtol=1e-10)
+
+
+def test_it_is_seen_in_a_model_that_a_model_solves():
+    given = {"k": 2.0}
+    inner = spring(lambda: given["k"])
+    outer = lambda F: sm.solve(inner, F=F)["x"]
+    before = sm.extend.snapshot(outer)
+    assert before is not None and before == sm.extend.snapshot(outer)
+    given["k"] = 6.0
+    assert before != sm.extend.snapshot(outer)
+
+
+@pytest.mark.parametrize("turns", [2, 1000])
+def test_it_is_seen_in_the_body_of_a_loop(turns):
+    given = {"k": 2.0}
+    body = lambda _, x: given["k"] * x
+    loop = lambda x: jax.lax.fori_loop(0, turns, body, x)
+    before = sm.extend.snapshot(loop)
+    assert before is not None and before == sm.extend.snapshot(loop)
+    given["k"] = 6.0
+    assert before != sm.extend.snapshot(loop)
+
+
+def test_it_is_seen_in_the_equation_of_a_root():
+    given = {"k": 2.0}
+    linear = lambda g, y: y / g(1.0)
+    root = lambda x: jax.lax.custom_root(lambda y: given["k"] * y - x, 0.0, lambda *_: x, linear)
+    before = sm.extend.snapshot(root)
+    assert before is not None and before == sm.extend.snapshot(root)
+    given["k"] = 6.0
+    assert before != sm.extend.snapshot(root)
+
+
+def test_a_jitted_helper_leaves_nothing_behind_at_each_call():
+    helper = jax.jit(lambda x: jnp.tanh(x + np.linspace(0, 1, 10**5)).mean())
+    model = spring(lambda: helper(1.0))
+    trace(model)
+    tracemalloc.start()
+    for _ in range(50):
+        trace(model)
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 8 * 10**5
 
 
 def test_a_callback_counts_by_what_it_closes_over():

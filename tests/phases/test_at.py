@@ -19,6 +19,11 @@ def test_a_fold_is_followed_up_to_its_critical_point():
     np.testing.assert_allclose(spinodal().at(T=T), m - T * np.arctanh(m), rtol=1e-9)
 
 
+def test_a_grid_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(MemoryError, match=r"\.at\(\) on 1,000,000,000,000 points"):
+        spinodal().at(T=np.broadcast_to(0.5, (10**6, 10**6)))
+
+
 def test_it_composes_with_jit_vmap_and_second_derivatives():
     # dh/dT = -artanh(m) with m² = 1 - T, so the second derivative is 1/(2mT).
     curvature = jax.jit(jax.vmap(jax.hessian(lambda T: spinodal().at(T=T))))

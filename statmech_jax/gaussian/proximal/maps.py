@@ -12,8 +12,9 @@ from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import is_traced, without_derivatives
 from statmech_jax._jax.compilation import Kernel, Optimization
+from statmech_jax.core.abridged import in_full, is_abridged, omitted
 from statmech_jax.core.precision import require_float64
-from statmech_jax.core.refinement import declare_hazard, is_abridged
+from statmech_jax.core.refinement import declare_hazard
 from statmech_jax.core.snapshot import NUMBER, snapshot
 from statmech_jax.gaussian.integrand import Closed
 from statmech_jax.gaussian.proximal.kinks import usual_room
@@ -92,11 +93,13 @@ def _solve(function: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> M
     if not callable(function):
         raise TypeError(f"loss = {function!r} must be a function, as in sm.prox(jnp.abs, x, 1.0).")
     x, step = _checked(x, step)
-    if is_abridged():
-        return Minimum(*[jnp.asarray(function(jnp.sum(x)) * x * step)] * len(Minimum._fields))
-    closed, outline, traced, concrete = _prepare(function)
-    arguments = closed, outline, x, step
-    found = (traced if is_traced(arguments) else concrete)(*arguments)
+    if is_abridged() and (is_traced((x, step)) or not snapshot(function, NUMBER)):
+        given = function(jnp.sum(x)) * x * step
+        return Minimum(*(omitted(name) * given for name in Minimum._fields))
+    with in_full():
+        closed, outline, traced, concrete = _prepare(function)
+        arguments = closed, outline, x, step
+        found = (traced if is_traced(arguments) else concrete)(*arguments)
     if not is_traced(plain := without_derivatives((arguments, found.z))):
         _require_roots(*np.broadcast_arrays(*plain[0][2:], plain[1]))
     return found

@@ -16,6 +16,7 @@ from statmech_jax._jax.blocks import take_rows
 from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
 from statmech_jax.core.labels import align
+from statmech_jax.core.memory import require_memory
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import ConvergenceWarning
@@ -49,6 +50,8 @@ def follow(potential: Potential, event: Event, target: float, controls: Values) 
     count = math.prod(shape)
     if not count:
         return jnp.zeros(shape)
+    numbers = sum(math.prod(dims[n]) for n in values) + problem.size
+    require_memory(8 * count * numbers, f".at() on {count:,} points", "Take fewer at a time.")
     goals = {n: flattened(value, shape, dims[n]) for n, value in values.items()}
     frozen = {n: without_derivatives(value) for n, value in goals.items()}
 

@@ -32,7 +32,10 @@ def warn_if_degenerate(
         return
     varying, shared, found = without_derivatives((varying, shared, found))
     landscape = Landscape(problem, lanes_last(varying), shared | problem.constants, CHEAPEST)
-    is_degenerate = landscape.map(_is_degenerate, split(problem, found.state.states.r))
+    r = found.state.states.r
+    is_degenerate = landscape.map(_is_degenerate, split(problem, r))
+    for part in jax.tree.leaves(landscape.expansion(r).hessian):  # shows one in a loop too
+        is_degenerate = is_degenerate | (part != part).reshape(-1, r.shape[-1]).any(0)
     count = (is_degenerate & has_state(found.status)).sum()
     warn = partial(_warn, problem.model.name)
     jax.debug.callback(warn, count) if is_traced(count) else warn(count)
@@ -41,7 +44,7 @@ def warn_if_degenerate(
 def _is_degenerate(
     problem: Problem, params: Values, quadrature: QuadratureLevel, r: Values
 ) -> Array:
-    """Whether a matrix that moves with the order parameters has two equal eigenvalues."""
+    """Whether a matrix that moves with the state, outside any loop, has equal eigenvalues."""
     x = place(problem, r, params)
     program = trace_program(lambda x: problem.evaluate(x, params, quadrature), x)[0]
     program = program.inlined().pruned()
