@@ -97,8 +97,8 @@ def _value(value: Any) -> Hashable:
             return _value([value.__func__, value.__self__])
         case partial():
             return _value([value.func, value.args, value.keywords])
-        case _ if callable(value) and dataclasses.is_dataclass(type(value)):
-            return type(value), _value(vars(value))
+        case _ if dataclasses.is_dataclass(kind := type(value)) and callable(value):
+            return kind, _value([getattr(value, field.name) for field in dataclasses.fields(kind)])
     return type(value), value
 
 
