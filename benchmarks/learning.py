@@ -1,6 +1,7 @@
 """A learning curve of logistic regression, beside the usual damped iteration in NumPy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ ALPHAS, LAM = np.linspace(0.1, 10, 200), 0.1
 ACCURACY = 1e-10  # relative, in m, q and V: the default tolerance of a solve
 # The quickest settings of a scan that keep this accuracy.
 NODES, DAMPING, TOLERANCE = 160, 0.1, 1e-11
+KINKED = {"hinge": partial(sm.classics.classification, "hinge"), "LASSO": sm.classics.lasso}
 
 
 def iterate(nodes: int, damping: float, tolerance: float) -> np.ndarray:
@@ -64,4 +66,10 @@ def run(quick: bool) -> list[Row]:
         rows.append(
             Row(f"logistic curve, {name}", peer.warm / ours.warm, at_least=20, detail=detail)
         )
-    return rows
+    return rows + [_with_a_kink(*item) for item in KINKED.items() if not quick]
+
+
+def _with_a_kink(name: str, make: Callable[[], sm.Model]) -> Row:
+    ours = timed(lambda: sm.solve(make(), alpha=ALPHAS, lam=LAM), repeats=1)
+    detail = f"{ours.warm:.2f} s warm, {int(ours.result.converged.sum())} points converged"
+    return Row(f"{name} curve, first call", ours.first, "s", detail=detail)
