@@ -50,7 +50,7 @@ def _rule(eqn: JaxprEqn, function: Hashable, within: tuple[Hashable, ...]) -> Ha
     """A user's derivative rule, which JAX traces only when it is asked to apply it."""
     is_forward = "jvp_jaxpr_fun" in eqn.params
     source = eqn.params["jvp_jaxpr_fun" if is_forward else "bwd"].debug_info
-    is_fixed = not is_users(source) and Path(source.func_filename).name not in _WRAPPERS
+    is_fixed = not is_users(file := source.func_filename) and Path(file).name not in _WRAPPERS
     if is_fixed or (source.func_src_info, function) in within or len(within) == ORDERS:
         return None
     inputs = [Var(atom.aval) for atom in eqn.invars]

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal, Var
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array
-from statmech_jax._jax.programs import Atom, Program, is_users, subprograms, trace_program
+from statmech_jax._jax.programs import Atom, Program, is_ours, subprograms, trace_program
 
 # XLA runs a program in one thread only if no array exceeds 512 bytes, and for a single point
 # handing its operations to other threads takes ten times as long as they do.
@@ -47,7 +47,7 @@ class Lifted:
     @cached_property
     def _has_branches(self) -> bool:
         inner = (subprograms(eqn).values() for eqn in self.program.differentiated("cond"))
-        return any(is_users(branch.source) for branches in inner for branch in branches)
+        return not all(is_ours(b.source.func_filename) for branches in inner for b in branches)
 
 
 def _batched(program: Program, values: list[Any]) -> list[Array]:

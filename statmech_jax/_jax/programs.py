@@ -14,7 +14,6 @@ from jaxtyping import PyTree
 
 Atom = Var | Literal
 _CALLS = ("jit", "closed_call", "eval_jaxpr", "checkpoint", "remat2")
-_LIBRARIES = (Path(jax.__file__).parent, Path(__file__).parents[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +111,14 @@ def is_call(equation: JaxprEqn) -> bool:
     return equation.primitive.name in _CALLS or has_own_rule(equation)
 
 
-def is_users(source: DebugInfo) -> bool:
-    """Whether a function was written neither in JAX nor in this package."""
-    return not any(map(Path(source.func_filename or "").is_relative_to, _LIBRARIES))
+def is_ours(file: str | None) -> bool:
+    """Whether a source file belongs to this package."""
+    return Path(file or "").is_relative_to(Path(__file__).parents[1])
+
+
+def is_users(file: str | None) -> bool:
+    """Whether a source file belongs neither to this package nor to JAX."""
+    return not (is_ours(file) or Path(file or "").is_relative_to(Path(jax.__file__).parent))
 
 
 def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:

@@ -188,7 +188,7 @@ def _label(eqn: JaxprEqn) -> str:
     if not has_own_rule(eqn):
         return eqn.primitive.name
     source = _programs(eqn)[0].source
-    return "custom" if is_users(source) else source.func_name
+    return "custom" if is_users(source.func_filename) else source.func_name
 
 
 def _stops(eqn: JaxprEqn) -> bool:

@@ -2,7 +2,6 @@
 
 import linecache
 from itertools import takewhile
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +11,16 @@ from jaxtyping import Bool
 from statmech_jax._jax.arrays import Array, is_traced, without_derivatives
 from statmech_jax._jax.compilation import Kernel, Optimization
 from statmech_jax._jax.fusion.graph import Operation, Value, flatten
-from statmech_jax._jax.programs import subprograms
+from statmech_jax._jax.programs import is_users, subprograms
 from statmech_jax.core import tracing
-from statmech_jax.core.model import Model
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST
-from statmech_jax.core.retracing import trace
 from statmech_jax.solver.chart import PerScalar, split
 from statmech_jax.solver.landscape import Landscape, expand
 from statmech_jax.solver.search.starts import moderate_positions
 
 POSITIONS = 16
 FIELDS = (-12.0, -1.9, 0.7, 2.3, 12.0)  # of an average, in standard deviations
-_OURS = (Path(jax.__file__).parent, Path(__file__).parents[1])
 
 EQUAL_EIGENVALUES = (
     "JAX's derivatives of eigenvectors, and its second ones of eigenvalues, divide by the gaps, "
@@ -39,9 +35,8 @@ _OVERFLOWS = {
 _OVERFLOWS |= {"expm1": _OVERFLOWS["exp"], "sinh": _OVERFLOWS["cosh"]}
 
 
-def why_nan(model: Model, controls: Values) -> str | None:
+def why_nan(problem: Problem, closed: Values, controls: Values) -> str | None:
     """What makes f or its first two derivatives NaN at one point, if they are in its domain."""
-    problem, closed = trace(model)
     if is_traced(params := without_derivatives(controls | closed)):
         return None
     r = moderate_positions(POSITIONS, problem.size)
@@ -57,7 +52,8 @@ def why_nan(model: Model, controls: Values) -> str | None:
     chain = _chain(problem.for_level(0), params, here)
     if chain and subprograms(chain[-1].equation) and problem.averages.present and not closed:
         # The loops of an average hide its integrand, which a sketch writes out.
-        chain = _chain(tracing.trace_afresh(model, sketched=FIELDS)[0], params, here) or chain
+        sketch = tracing.trace_afresh(problem.model, sketched=FIELDS)[0]
+        chain = _chain(sketch, params, here) or chain
     found = f"the model or its derivatives are NaN at {is_nan.sum()} of {POSITIONS} trial states"
     is_meant = chain and chain[-1].name == "select_n"  # as in where(is_valid, value, nan)
     return f"{found}: {_blame(chain)}" if chain and not is_meant else found
@@ -112,7 +108,7 @@ def _source(operation: Operation) -> str:
     """The line of the user's that an operation stems from."""
     frames = operation.equation.source_info.traceback.frames
     for frame in takewhile(lambda frame: frame.file_name != tracing.__file__, frames):
-        if not any(map(Path(frame.file_name).is_relative_to, _OURS)):
+        if is_users(frame.file_name):
             line = linecache.getline(frame.file_name, frame.line_num).strip()
             return f" in `{line}`" if line else f" in {frame.function_name}, line {frame.line_num}"
     return ""

@@ -68,9 +68,10 @@ def warn_unconverged(
         for kind, text in advice.items()
         if (n := int(counts[kind]))
     ]
-    if failed is not None and (cause := why_nan(model, failed)):
-        lines.append(f"At one that failed, {cause}.")
     if counts[Status.FAILED]:
-        lines += [f"Note that {text}." for text in trace(model)[0].averages.hazards]
+        problem, closed = trace(model)
+        if failed is not None and (cause := why_nan(problem, closed, failed)):
+            lines.append(f"At one that failed, {cause}.")
+        lines += [f"Note that {text}." for text in problem.averages.hazards]
     if lines:
         warnings.warn(f"{model.name}: {' '.join(lines)}", ConvergenceWarning, stacklevel=stacklevel)

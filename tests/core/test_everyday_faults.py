@@ -66,6 +66,13 @@ def test_so_it_has_in_a_value_that_chooses_the_branch(where):
     assert_allclose(jax.jit(jax.grad(m))(1.5), slope, rtol=1e-8)
 
 
+def test_so_it_has_if_the_branches_are_functions_of_jax():
+    energy = lambda x, h: x**2 / 2 - x * lax.cond(h > 0, jnp.tanh, jnp.sin, h)
+    model = sm.model(x=sm.Min(), options=LOCAL)(energy)
+    slopes = jax.jit(jax.grad(lambda h: sm.solve(model, h=h)["x"].sum()))(np.array([0.5, -0.5]))
+    assert_allclose(slopes, [np.cosh(0.5) ** -2, np.cos(0.5)], rtol=1e-12)
+
+
 def test_a_free_energy_that_is_absent_has_no_derivative():
     model = sm.equations(m=sm.Unknown(0, 1), options=LOCAL)(lambda m, a: {"m": a * (1 - m)})
     f = lambda a: sm.solve(model, a=a).free_energy
