@@ -15,6 +15,7 @@ SHARE = {
     "conjugate": 100,
     "narrow-peak": 20,
     "far-weight": 20,
+    "integrands": 100,
     "crossing": 100,
     "ridge": 200,
     "potts": 100,

@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "statmech_jax"
 LAYERS = [
     "_jax",
     "core",
+    "bounds",
     "solver",
     "gaussian special extend",
     "phases",

@@ -5,6 +5,7 @@ from benchmarks.correctness.box import BOX
 from benchmarks.correctness.conjugate import CONJUGATE
 from benchmarks.correctness.crossing import CROSSING
 from benchmarks.correctness.extr import EXTR_CONJUGATE, EXTR_RIDGE, EXTR_SPHERE
+from benchmarks.correctness.integrands import INTEGRANDS
 from benchmarks.correctness.magnets import MAGNETS_6, MAGNETS_8, MAGNETS_30
 from benchmarks.correctness.matrices import NEAREST, SPIKED, STATE_EVOLUTION
 from benchmarks.correctness.moving_bounds import MOVING_BOUNDS
@@ -25,6 +26,7 @@ FAMILIES = {
         CONJUGATE,
         NARROW_PEAK,
         FAR_WEIGHT,
+        INTEGRANDS,
         CROSSING,
         RIDGE,
         PLANE_WELLS,

@@ -37,7 +37,8 @@ class Family:
 
     Attributes:
         name: What the command line calls it.
-        model: The free energy.
+        model: The free energy, or a function that gives it for each whole number of the control
+            "form".
         variables: Its order parameters, in their declared order.
         draw: The controls of so many random points.
         truth: The `Truth` at some controls, which it gets in extended precision. A truth that is
@@ -49,7 +50,7 @@ class Family:
     """
 
     name: str
-    model: sm.Model
+    model: sm.Model | Callable[[int], sm.Model]
     variables: tuple[str, ...]
     draw: Callable[[np.random.Generator, int], Controls]
     truth: Callable[..., Truth]

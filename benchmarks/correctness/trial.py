@@ -3,8 +3,8 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -99,6 +99,8 @@ def grid(family: Family, random: np.random.Generator, shape: tuple[int, ...]) ->
 
 def solve(family: Family, controls: Controls, shape: tuple[int, ...]) -> Answers:
     """One call of `sm.solve` on a grid of this shape, with the default options."""
+    if not isinstance(family.model, sm.Model):
+        return solve_each_form(family, family.model, controls)
     shaped = {name: value.reshape(shape + value.shape[1:]) for name, value in controls.items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sm.ConvergenceWarning)  # the statuses are counted
@@ -111,6 +113,15 @@ def solve(family: Family, controls: Controls, shape: tuple[int, ...]) -> Answers
         converged=np.ravel(solution.converged),
         status=np.array([status.name for status in sm.Status])[np.ravel(solution.status)],
     )
+
+
+def solve_each_form(family: Family, model: Callable[[int], sm.Model], controls: Controls) -> Answers:
+    """One call for each run of points that share a model."""
+    forms, parts = controls["form"].astype(int), []
+    for run in np.split(np.arange(len(forms)), 1 + np.flatnonzero(np.diff(forms))):
+        some = {name: value[run] for name, value in controls.items() if name != "form"}
+        parts.append(solve(replace(family, model=model(int(forms[run[0]]))), some, run.shape))
+    return Answers._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def blocks(controls: Controls) -> Iterator[slice]:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from statmech_jax._jax.arrays import Tree
+
 
 def preserve_custom_jvp(function: Callable[..., Any]) -> Callable[..., Any]:
     """A `custom_jvp` function whose rule still holds for second derivatives inside a loop.
@@ -19,11 +21,11 @@ def preserve_custom_jvp(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.checkpoint(function, policy=keep_all, prevent_cse=False)
 
 
-def batch_like(value: Array, *inputs: Any) -> Array:
+def batch_like(value: Tree, *inputs: Any) -> Tree:
     """`value`, batched wherever an input is, as JAX assumes of a `custom_jvp` and its tangent."""
     is_key = lambda leaf: jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.extended)
     anything = sum(jnp.sum(leaf != 0) for leaf in jax.tree.leaves(inputs) if not is_key(leaf))
-    return jnp.where(anything >= 0, value, value)
+    return jax.tree.map(lambda leaf: jnp.where(anything >= 0, leaf, leaf), value)
 
 
 @jax.custom_jvp

@@ -25,10 +25,9 @@ def hoisted(lifted: Lifted, constants: list[Array]) -> tuple[Lifted, list[Array]
     before = replace(program, invars=given, eqns=steady, outvars=stops).pruned()
     values = replace(lifted, program=before, shapes=[v.aval for v in stops])(constants)
 
-    # Other dead code stays, since it may mark a switch for an average.
-    done, needed, kept = set(map(id, before.eqns)), variables(program.outvars), []
+    needed, kept = variables(program.outvars), []
     for eqn in reversed(program.eqns):
-        if id(eqn) not in done or needed.intersection(eqn.outvars).difference(stops):
+        if eqn.effects or needed.intersection(eqn.outvars).difference(stops):
             kept.append(eqn)
             needed |= variables(eqn.invars)
     used = {v: value for v, value in zip(stops, values, strict=True) if v in needed}

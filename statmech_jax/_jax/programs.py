@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax.core import eval_jaxpr
@@ -13,7 +14,11 @@ from jax.extend.core import DebugInfo, Jaxpr, JaxprEqn, Literal, Var
 from jaxtyping import PyTree
 
 Atom = Var | Literal
+Axes = Sequence[tuple[str, int]]
+"""The names and lengths of the `vmap` axes inside which a program will run."""
+_Item = TypeVar("_Item")
 _CALLS = ("jit", "closed_call", "eval_jaxpr", "checkpoint", "remat2")
+_NO_SOURCE = DebugInfo("one equation", "apply", None, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +53,20 @@ class Program:
         inputs, source = [*self.constants, *self.invars], self.source.with_unknown_names()
         return Jaxpr((), inputs, self.outvars, self.eqns, debug_info=source)
 
+    @property
+    def example(self) -> list[jax.ShapeDtypeStruct]:
+        """Stand-ins for its arguments."""
+        return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in self.invars]  # type: ignore
+
     def opened(self) -> "Program":
         """The program that takes its constants as its first arguments."""
         return replace(self, constants={}, invars=[*self.constants, *self.invars])
 
-    def pruned(self) -> "Program":
-        """The program without the equations that neither its outputs nor an effect need."""
+    def pruned(self, effects: bool = True) -> "Program":
+        """The program without the equations that neither its outputs nor its `effects` need."""
         needed, kept = variables(self.outvars), []
         for equation in reversed(self.eqns):
-            if equation.effects or needed.intersection(equation.outvars):
+            if (effects and equation.effects) or needed.intersection(equation.outvars):
                 kept.append(equation)
                 needed |= variables(equation.invars)
         return replace(self, eqns=kept[::-1])
@@ -66,6 +76,14 @@ class Program:
         equations: list[JaxprEqn] = []
         outputs = _inline(self, {v: v for v in (*self.constants, *self.invars)}, equations)
         return replace(self, eqns=equations, outvars=outputs)
+
+    def reached(self, inputs: Sequence[bool]) -> list[bool]:
+        """Which outputs depend on the marked inputs."""
+        marked = set(compress(self.invars, inputs))
+        for equation in self.eqns:
+            if marked & variables(equation.invars):
+                marked.update(equation.outvars)
+        return [isinstance(atom, Var) and atom in marked for atom in self.outvars]
 
     def walk(self, enters: Callable[[JaxprEqn], bool] = lambda _: True) -> Iterator[JaxprEqn]:
         """Its equations, and those inside each call, loop or branch that it `enters`."""
@@ -80,9 +98,9 @@ class Program:
         return [equation for equation in equations if equation.primitive.name == primitive]
 
 
-def trace_program(function: Callable[..., PyTree], *example: PyTree) -> tuple[Program, PyTree]:
+def trace_program(function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()) -> tuple[Program, PyTree]:
     """`function` on the leaves of arguments like `example`, and the shapes that it returns."""
-    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    jaxpr, shapes = jax.make_jaxpr(function, axis_env=axes, return_shape=True)(*example)
     return Program.of(jaxpr), shapes
 
 
@@ -94,6 +112,41 @@ def subprograms(equation: JaxprEqn) -> dict[tuple[str, int], Program]:
         for place, part in enumerate(value if isinstance(value, tuple) else (value,))
         if hasattr(part, "eqns")
     }
+
+
+def apply(equation: JaxprEqn, *operands: Any) -> list[Any]:
+    """The results of one equation."""
+    inputs = [Var(atom.aval) for atom in equation.invars]
+    alone = equation.replace(invars=inputs)
+    return Program({}, inputs, [alone], equation.outvars, _NO_SOURCE)(*operands)
+
+
+def label(equation: JaxprEqn) -> str:
+    """The name of an operation, or of a function of JAX or of ours with its own derivative rule.
+
+    A user's function may have any name, so it is known only by its program.
+    """
+    if not has_own_rule(equation):
+        return equation.primitive.name
+    source = next(iter(subprograms(equation).values())).source
+    return "custom" if is_users(source.func_filename) else source.func_name
+
+
+def scan_parts(scan: JaxprEqn, operands: list[_Item]) -> tuple[list[_Item], ...]:
+    """The operands of a `scan`: those that stay fixed, its first carry, and its rows."""
+    (body,) = subprograms(scan).values()
+    alike = lambda ours, its: sum(a.aval.ndim == b.aval.ndim for a, b in zip(ours, its, strict=True))
+    whole, carried = alike(scan.invars, body.invars), alike(scan.outvars, body.outvars)
+    return operands[: whole - carried], operands[whole - carried : whole], operands[whole:]
+
+
+def carried(scan: JaxprEqn, operands: list[bool]) -> list[bool]:
+    """Which entries of a `scan`'s carry come to depend on the marked operands."""
+    (body,) = subprograms(scan).values()
+    fixed, carry, rows = scan_parts(scan, operands)
+    for _ in carry:
+        carry = [*map(max, carry, body.reached([*fixed, *carry, *rows]))]
+    return carry
 
 
 def variables(atoms: Sequence[Atom]) -> set[Var]:
@@ -111,6 +164,11 @@ def is_call(equation: JaxprEqn) -> bool:
     return equation.primitive.name in _CALLS or has_own_rule(equation)
 
 
+def is_within(equation: JaxprEqn, scope: str) -> bool:
+    """Whether it was traced in a `jax.named_scope`, or is a derivative of something that was."""
+    return scope in str(equation.source_info.name_stack)
+
+
 def is_ours(file: str | None) -> bool:
     """Whether a source file belongs to this package."""
     return Path(file or "").is_relative_to(Path(__file__).parents[1])
@@ -121,13 +179,13 @@ def is_users(file: str | None) -> bool:
     return not (is_ours(file) or Path(file or "").is_relative_to(Path(jax.__file__).parent))
 
 
-def simplified(function: Callable[..., PyTree], *example: PyTree) -> Callable[..., PyTree]:
+def simplified(function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()) -> Callable[..., PyTree]:
     """`function` for arguments like `example`, as one flat list of the operations that it needs.
 
     Most functions of `jax.numpy` are jitted, and JAX takes ten times as long to differentiate such
     a call as the operations in it. Custom derivative rules are kept.
     """
-    program, shapes = trace_program(function, *example)
+    program, shapes = trace_program(function, *example, axes=axes)
     flat, unflatten = program.inlined().pruned(), jax.tree.structure(shapes).unflatten
     return lambda *given: unflatten(flat(*jax.tree.leaves(given)))
 
@@ -147,6 +205,13 @@ def repeated_operations(program: Program) -> float:
     return sum(loop.params.get("length", math.inf) * body(loop) for loop in loops)
 
 
+def _within(call: JaxprEqn, equation: JaxprEqn) -> JaxprEqn:
+    """An equation from inside a call, in the call's named scopes."""
+    info = equation.source_info
+    scopes = call.source_info.name_stack + info.name_stack
+    return equation.replace(source_info=info.replace(name_stack=scopes))
+
+
 def _inline(program: Program, scope: dict[Var, Atom], equations: list[JaxprEqn]) -> list[Atom]:
     """Append the equations of `program` with its jitted calls written out, and give its outputs."""
     read = lambda atoms: [scope[a] if isinstance(a, Var) else a for a in atoms]
@@ -154,7 +219,10 @@ def _inline(program: Program, scope: dict[Var, Atom], equations: list[JaxprEqn])
         inputs = read(equation.invars)
         inner = Program.of(equation.params["jaxpr"]) if equation.primitive.name == "jit" else None
         if inner and not inner.constants:
+            first = len(equations)
             outputs = _inline(inner, dict(zip(inner.invars, inputs, strict=True)), equations)
+            if equation.source_info.name_stack:
+                equations[first:] = [_within(equation, e) for e in equations[first:]]
         else:
             outputs = [Var(variable.aval) for variable in equation.outvars]
             equations.append(equation.replace(invars=inputs, outvars=outputs))

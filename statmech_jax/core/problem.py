@@ -60,6 +60,7 @@ class Problem:
         observables: Their shapes, in the order in which the model gives them.
         has_free_energy: False for equations that give none. `evaluate` then returns f = 0.
         diagonalises: Whether its derivatives pass through those of eigenvalues.
+        has_quadrature: Whether it holds an average of `expect`, which is slow to compile.
         averages: What the model's averages have declared.
         folded: The matrices that are in their folded form: see `core.matrices`.
         width: The size of the largest array in one evaluation, which sets how many run together.
@@ -74,6 +75,7 @@ class Problem:
     observables: Mapping[str, tuple[int, ...]]
     has_free_energy: bool
     diagonalises: bool
+    has_quadrature: bool
     averages: QuadratureSpec
     width: int
     _constants: Values

@@ -95,6 +95,7 @@ class _Tracing:
             observables=observables,
             has_free_energy=given[0],
             diagonalises=bool(evaluate.lifted.program.differentiated("eigh")),
+            has_quadrature=bool(evaluate.lifted.program.differentiated("normal_moments")),
             averages=averages,
             width=max(1, size**2 // 4, averages.cost, *sizes),
             _constants=self.constants,

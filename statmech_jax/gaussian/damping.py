@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Var
 
-from statmech_jax._jax.programs import Program
+from statmech_jax._jax.programs import Program, variables
 
-Damped = Callable[[Sequence[Array], Array], Array]
-"""Of a program's arguments and a number d ≥ 0: its result times exp(-d)."""
+Damped = Callable[[Sequence[Array], Array], list[Array]]
+"""Of a program's arguments and a number d ≥ 0: its results times exp(-d)."""
 
 
 def _sinh(d: Array, u: Array) -> Array:
@@ -35,8 +35,7 @@ _HOMOGENEOUS = (
 
 
 def damped(program: Program) -> Damped | None:
-    """The damped form of a program whose result holds exponentials of its last argument."""
-    (result,) = program.outvars
+    """The damped form of a program whose results hold exponentials of its last argument."""
     varying = {program.invars[-1]}
     steps: dict[Var, tuple[JaxprEqn, list[int]]] = {}
     for eqn in program.pruned().eqns:
@@ -44,11 +43,12 @@ def damped(program: Program) -> Damped | None:
             varying.update(eqn.outvars)
             if (carriers := _carriers(eqn, _among(eqn, steps))) is not None:
                 steps[eqn.outvars[0]] = eqn, carriers
-    if not isinstance(result, Var) or result not in steps:
+    if variables(program.outvars).isdisjoint(steps):
         return None
-    operands = replace(program, outvars=[v for eqn, _ in steps.values() for v in eqn.invars])
+    read = [v for eqn, _ in steps.values() for v in eqn.invars]
+    operands = replace(program, outvars=[*read, *program.outvars])
 
-    def evaluate(arguments: Sequence[Array], d: Array) -> Array:
+    def evaluate(arguments: Sequence[Array], d: Array) -> list[Array]:
         plain, scaled = iter(operands.pruned()(*arguments)), {}
         for variable, (eqn, carriers) in steps.items():
             given, ready = [next(plain) for _ in eqn.invars], _among(eqn, scaled)
@@ -58,7 +58,8 @@ def damped(program: Program) -> Damped | None:
                 scaled[variable] = exponential(d, *given)
             else:
                 scaled[variable] = eqn.primitive.bind(*given, **eqn.params)
-        return scaled[result]
+        results = zip(program.outvars, plain, strict=True)
+        return [scaled[v] if isinstance(v, Var) and v in scaled else a * jnp.exp(-d) for v, a in results]
 
     return evaluate
 

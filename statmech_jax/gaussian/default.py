@@ -1,67 +1,51 @@
-"""The default rule in any dimension: its own rules up to four, and fixed ones above."""
+"""Which rule an average gets: the user's, our own up to four dimensions, and a fixed one above."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from statmech_jax.core.refinement import QuadratureLevel, declare_average, is_traced_for
+from statmech_jax.core.refinement import QuadratureLevel, declare_average
+from statmech_jax.gaussian.enclosure import WIDE
 from statmech_jax.gaussian.fixed import average_on_rule
-from statmech_jax.gaussian.integrand import Closed, Integrand, trace_integrand
-from statmech_jax.gaussian.joint import NESTED, average_jointly, is_smooth
+from statmech_jax.gaussian.joint import ADAPTIVE, NESTED, average_jointly
 from statmech_jax.gaussian.line import average_on_line
-from statmech_jax.gaussian.mesh import ORDER
-from statmech_jax.gaussian.nodes import ADAPTIVE, ADAPTIVE_NESTED
-from statmech_jax.gaussian.rules import GaussHermite, Sobol
+from statmech_jax.gaussian.nested import depth, nestable
+from statmech_jax.gaussian.panels import LAST_LEVEL, ORDER
+from statmech_jax.gaussian.rules import GaussHermite, Rule, Sobol
+from statmech_jax.gaussian.switches import SHARP
 from statmech_jax.gaussian.tensor_grids import SPACINGS
 
 _GRIDS = {4: 16, 5: 9, 6: 6}  # Gauss–Hermite nodes along each axis, by dimension
-# For each average whose integrand is being traced, whether another has turned up inside it.
-_enclosing = ContextVar[tuple[list[bool], ...]]("enclosing", default=())
 
 
-def average_by_default(
-    fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
+def average_by(
+    rule: Rule | None,
+    fn: Callable[[Array], Any],
+    mean: Array,
+    var: Array,
+    quadrature: QuadratureLevel,
 ) -> Any:
-    """The average at this quadrature. A negative probe stands for the positive one."""
-    if mean.size == 1:
-        return _on_line(
-            lambda x: fn(x.reshape(mean.shape)), mean.reshape(()), var.reshape(()), quadrature
-        )
-    if mean.size in SPACINGS:
-        f, closed, _ = _traced(fn, mean)
-        if mean.size <= NESTED or is_smooth(f):
+    """The average at this quadrature. Only a rule that we chose takes a negative probe."""
+    dim, is_line = mean.size, mean.size == 1 and rule is None
+    cov = var if var.ndim == 2 else jnp.diag(var.ravel())
+
+    def average(f: Any, closed: Any) -> tuple[Array, Array]:
+        if is_line:
+            declare_average(max_level=LAST_LEVEL)
+            return average_on_line(f, mean.reshape(()), var.reshape(()), closed, quadrature)
+        if rule is None and dim in SPACINGS and (dim <= NESTED or not f.has(*SHARP)):
             declare_average(max_level=ADAPTIVE)
-            f.restate(mean, closed)
-            cov = var if var.ndim == 2 else jnp.diag(var)
-            return f.unflatten(average_jointly(f, mean, cov, closed, quadrature))
-    rule = GaussHermite(_GRIDS[mean.size]) if mean.size in _GRIDS else Sobol(2**14)
-    declare_average(probes=rule.probes)
-    return average_on_rule(fn, mean, var, rule, jnp.abs(quadrature.probe))
+            return average_jointly(f, mean, cov, closed, quadrature)
+        fixed, probe = rule, quadrature.probe
+        if fixed is None:
+            fixed, probe = GaussHermite(_GRIDS[dim]) if dim in _GRIDS else Sobol(2**14), abs(probe)
+            declare_average(probes=fixed.probes)
+        return average_on_rule(f, mean.ravel(), cov, closed, fixed, probe), jnp.array(WIDE)
 
-
-def _on_line(
-    fn: Callable[[Array], Any], mean: Array, var: Array, quadrature: QuadratureLevel
-) -> Any:
-    declare_average(max_level=ADAPTIVE)
-    f, closed, is_nested = _traced(fn, mean)
-    level = ADAPTIVE_NESTED if is_nested else ADAPTIVE
-    f = replace(f, adaptive_from=level if is_traced_for(level) else None)
-    f.restate(mean, closed)
-    return f.unflatten(average_on_line(f, mean, var, closed, quadrature))
-
-
-def _traced(fn: Callable[[Array], Any], mean: Array) -> tuple[Integrand, Closed, bool]:
-    """`trace_integrand`, and whether the average lies inside another or holds one."""
-    enclosing, inner = _enclosing.get(), []
-    declare_average(cost=ORDER * (4 * ORDER) ** (len(enclosing) + mean.size - 1))
-    for marks in enclosing:
-        marks.append(True)
-    token = _enclosing.set((*enclosing, inner))
-    try:
-        return *trace_integrand(fn, mean.shape), bool(enclosing or inner)
-    finally:
-        _enclosing.reset(token)
+    if rule is None and dim <= max(SPACINGS):
+        declare_average(cost=ORDER * (4 * ORDER) ** (depth() + dim - 1))
+    shape = () if is_line else (dim,)
+    moments = mean.reshape(shape), jnp.diag(cov).reshape(shape)
+    return nestable(average, lambda x: fn(x.reshape(mean.shape)), *moments)

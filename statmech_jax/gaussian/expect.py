@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.typing import ArrayLike
 
+from statmech_jax._jax.batches import largest
 from statmech_jax.core.abridged import is_abridged, omitted
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import (
@@ -25,11 +26,9 @@ from statmech_jax.core.refinement import (
 )
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.covariance import checked_moments
-from statmech_jax.gaussian.default import average_by_default
-from statmech_jax.gaussian.fixed import average_on_rule
-from statmech_jax.gaussian.integrand import largest, trace_integrand
-from statmech_jax.gaussian.joint import NESTED
-from statmech_jax.gaussian.nodes import ADAPTIVE
+from statmech_jax.gaussian.default import average_by
+from statmech_jax.gaussian.integrand import trace_integrand
+from statmech_jax.gaussian.joint import ADAPTIVE, NESTED
 from statmech_jax.gaussian.rules import Rule
 
 _TOLERANCE = 1e-10
@@ -81,11 +80,7 @@ def expect(
     if sketched_at():
         return _sketch(fn, m, v)
 
-    def average(quadrature: QuadratureLevel) -> Any:
-        if rule is None:
-            return average_by_default(fn, m, v, quadrature)
-        return average_on_rule(fn, m, v, rule, quadrature.probe)
-
+    average = partial(average_by, rule, fn, m, v)
     if rule is None:
         quadrature = declare_average(cost=1)
     else:
@@ -96,7 +91,7 @@ def expect(
         with tracing(_quadrature(0, 0)) as inside:
             jax.eval_shape(lambda: trace_integrand(fn, m.shape)[1])
         if not inside.cost:  # no default rule is nested in it, so there is nothing to check
-            return average_on_rule(fn, m, v, rule, None)
+            return average(QuadratureLevel(0, None))
     return _checked(average, fn, m, v)
 
 

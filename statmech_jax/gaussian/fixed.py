@@ -1,5 +1,6 @@
 """An average on the nodes of a fixed rule, in any dimension, with its derivatives."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,41 +8,32 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
+from statmech_jax._jax.batches import in_lanes, largest
+from statmech_jax._jax.derivatives import batch_like
+from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.covariance import factor
-from statmech_jax.gaussian.integrand import (
-    SHARP,
-    Closed,
-    Function,
-    Integrand,
-    by_closed,
-    largest,
-    trace_integrand,
-    trusted,
-)
+from statmech_jax.gaussian.enclosure import WIDE
+from statmech_jax.gaussian.integrand import Closed, Function, Integrand
+from statmech_jax.gaussian.moments import Moments, Wanted, average, by_closed
 from statmech_jax.gaussian.rules import Rule
-from statmech_jax.gaussian.switches import LOOPED, Kind
+from statmech_jax.gaussian.switches import SHARP, Kind
 
 _SMALL = 1e-4  # below this variance, derivatives through its root lose digits
 _CHUNK = 4096
 
 
 def average_on_rule(
-    fn: Callable[[Array], Any], mean: Array, var: Array, rule: Rule, probe: ArrayLike | None
-) -> Any:
-    """The average by `rule`, or by one of its comparison rules."""
-    f, closed = trace_integrand(lambda x: fn(x.reshape(mean.shape)), (mean.size,))
+    f: Integrand, mean: Array, cov: Array, closed: Closed, rule: Rule, probe: ArrayLike | None
+) -> Array:
+    """The average over a vector by `rule`, or by one of its comparison rules."""
     if probe is None:
         z, w = map(jnp.asarray, rule.nodes(mean.size))
     else:
         z, w = (jnp.asarray(a)[jnp.clip(probe, 0, rule.probes)] for a in rule.stacked(mean.size))
-    f.restate(mean.ravel(), closed)
-    cov = var if var.ndim == 2 else jnp.diag(var.ravel())
-    return f.unflatten(_on_nodes(f, mean.ravel(), cov, closed, z, w))
+    return _on_nodes(f, mean, cov, closed, z, w)
 
 
 def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w: Array) -> Array:
@@ -51,10 +43,9 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
     kink or a jump the weights are differentiated in place of the nodes, and at a small variance
     Price's theorem takes the place of its root.
     """
-    advice = "Use the default rule, which follows it, or move the value into mean= or var=."
     jumps, kinks = f.movers(Kind.JUMP, Kind.STAIRS, Kind.HIDDEN), f.movers(Kind.KINK)
     closed = tuple(
-        trusted(0 if i in jumps else 1, advice, c) if i in jumps | kinks else c
+        _trusted(0 if i in jumps else 1, c) if i in jumps | kinks else c
         for i, c in enumerate(closed)
     )
     mean0, cov0, closed0 = lax.stop_gradient((mean, cov, closed))
@@ -62,13 +53,13 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
     x0 = mean0 + (z * jnp.sqrt(pivots0)) @ lower0.T
     small = (pivots0 < _SMALL).any()
     rough = jnp.array(False)
-    if switches := f.along_x(*SHARP):
-        labels = jax.vmap(lambda x: f.labels(switches, x, closed0))(x0)
+    if f.has(*SHARP):
+        labels = jax.vmap(lambda x: f.labels(x, closed0))(x0)
         rough = (labels != labels[0]).any()
-    if f.along_x(*LOOPED):
+    if f.has(Kind.HIDDEN):
         rough |= (pivots0 > 0).all()
 
-    if f.along_x(*SHARP, *LOOPED):
+    if f.kinds:
         check = lambda: _is_smooth(lambda x: f.function(x, closed0), x0)
         rough &= ~(small & lax.cond(largest(small & rough), check, lambda: jnp.array(False)))
 
@@ -88,11 +79,12 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
         total = _sum(f.function, x0 + slip, weights / weights.sum(), closed)
         return total + _zero_unless(spread, pivots).sum()
 
+    of_derivatives = lambda f, wanted, *lanes: in_lanes(partial(_price, f, wanted), *lanes)
     forms = [
         moving_nodes,
-        lambda *args: preserve_custom_jvp(partial(_price, f.function))(*args, z, w),
+        lambda *arguments: average(of_derivatives, f, *arguments, (z, w))[0],
     ]
-    forms += [moving_weights] if f.along_x(*SHARP, *LOOPED) else []
+    forms += [moving_weights] if f.kinds else []
     index = jnp.where(rough, 2, small.astype(int))
     zero = jnp.zeros(jax.eval_shape(f.function, mean, closed).shape)
     parts = (_only_if(index == i, form, zero, mean, cov, closed) for i, form in enumerate(forms))
@@ -156,26 +148,39 @@ def _sum(function: Function, x: Array, w: Array, closed: Closed) -> Array:
     return lax.map(lambda pair: jax.checkpoint(block)(*pair), (x, w)).sum(axis=0)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _price(
-    function: Function, mean: Array, cov: Array, closed: Closed, z: Array, w: Array
-) -> Array:
-    lower, pivots = factor(cov)
-    total = _sum(function, mean + (z * jnp.sqrt(pivots)) @ lower.T, w, closed)
-    return batch_like(total, mean, cov, closed)
+    f: Integrand, wanted: Wanted, mean: Array, cov: Array, closed: Closed, nodes: tuple
+) -> tuple[Moments, Array]:
+    """A `Quadrature` for one lane, which sums the derivatives of `f`."""
+    (z, w), (lower, pivots) = nodes, factor(cov)
+    x = mean + (z * jnp.sqrt(pivots)) @ lower.T
+
+    def moment(depth: int, order: int) -> Array:
+        some = wanted._replace(orders=wanted.orders[: depth + 1])
+        function = lambda x, closed: by_closed(partial(f.function, x), some, closed)[depth]
+        for _ in range(order):
+            function = jax.jacfwd(function)
+        return _sum(function, x, w, closed)
+
+    found = [[moment(n, k) for k in range(order + 1)] for n, order in enumerate(wanted.orders)]
+    return found, jnp.array(WIDE)
 
 
-@partial(_price.defjvp, symbolic_zeros=True)
-def _price_jvp(function: Function, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    slope = jax.jacfwd(function)
-    half_curvature = lambda x, closed: jax.jacfwd(slope)(x, closed) / 2
-    parts = [(slope, tangents[0]), (half_curvature, tangents[1])]
-    parts += [(by_closed(function, i), t) for i, t in enumerate(tangents[2])]
-    value = preserve_custom_jvp(partial(_price, function))(*primals)
-    change = jnp.zeros_like(value)
-    for derivative, t in parts:
-        if not isinstance(t, SymbolicZero):
-            change += jnp.tensordot(
-                preserve_custom_jvp(partial(_price, derivative))(*primals), t, t.ndim
-            )
-    return value, change
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _trusted(orders: int, value: Array) -> Array:
+    """`value`, with a warning once it is differentiated more than `orders` times."""
+    return value
+
+
+@_trusted.defjvp
+def _trusted_jvp(orders: int, x: tuple[Array], dx: tuple[Array]) -> tuple[Array, Array]:
+    if orders > 0:
+        return _trusted(orders - 1, *x), dx[0]
+    warnings.warn(
+        "The integrand of sm.expect may have a kink or a jump that moves with a value it closes "
+        "over, and derivatives in that value miss what the movement adds. Use the default rule, "
+        "which follows it, or move the value into mean= or var=.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return x[0], dx[0]

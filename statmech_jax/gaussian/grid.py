@@ -1,6 +1,6 @@
 """The average of a smooth function on a Gauss–Hermite grid, with its derivatives."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -10,101 +10,93 @@ import numpy as np
 from jax import Array
 
 from statmech_jax._jax.arrays import select
+from statmech_jax._jax.batches import zeros_unless
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.hermite import (
-    By,
-    Derivatives,
-    Orders,
-    by_values,
-    counts,
-    partials,
-    polynomials,
-    tensors,
-)
-from statmech_jax.gaussian.integrand import Closed, Integrand, if_any
+from statmech_jax.gaussian.hermite import Derivatives, counts, partials, tensors
+from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.moments import Wanted, by_closed
+from statmech_jax.gaussian.normal import BULK, polynomials
 from statmech_jax.gaussian.tensor_grids import over_chunks, over_tiles
 
-_BULK = 9.0  # in standard deviations; beyond it a formula may overflow
 # Below this variance, or this share of f in its second and third moments, the Hermite
 # polynomials would lose more than three digits of a slope in the covariance.
 _NARROW = 1e-3
 
 
 def on_grid(
-    f: Integrand, orders: Orders, normal: Normal, closed: Closed, grid: Array
+    f: Integrand, wanted: Wanted, normal: Normal, closed: Closed, grid: Array
 ) -> Derivatives:
     """The derivatives by Hermite polynomials, or from those of f where they would lose digits."""
 
-    def functions(wanted: Collection[By], x: Array) -> dict[By, Array]:
-        at = lambda x: by_values(lambda closed: (f.function(x, closed), None), wanted, closed)[0]
-        return jax.vmap(at, -1, -1)(x)
+    def functions(depth: int, x: Array) -> list[Array]:
+        some = wanted._replace(orders=wanted.orders[: depth + 1])
+        return jax.vmap(lambda x: by_closed(partial(f.function, x), some, closed), -1, -1)(x)
 
-    least = normal.variances.min()
-    sums, share = if_any(least > _NARROW, lambda: _by_parts(functions, orders, normal, grid))
-    is_wide = (least > _NARROW) & (share * least / normal.variances.max() > _NARROW)
-    if not max(orders.values()):
-        is_wide = least > _NARROW
-    return select(is_wide, sums, if_any(~is_wide, lambda: _direct(functions, orders, normal, grid)))
+    least, arguments = normal.variances.min(), (functions, wanted.orders, normal, grid)
+    sums, share = zeros_unless(least > _NARROW, lambda: _by_parts(*arguments))
+    is_wide = least > _NARROW
+    if wanted.orders[0]:
+        is_wide &= share * least / normal.variances.max() > _NARROW
+    return select(is_wide, sums, zeros_unless(~is_wide, lambda: _direct(*arguments)))
 
 
-_Functions = Callable[[Collection[By], Array], dict[By, Array]]  # with the points last
+_Functions = Callable[[int, Array], list[Array]]  # up to a depth, with the points last
 
 
 def _by_parts(
-    functions: _Functions, orders: Orders, normal: Normal, grid: Array
+    functions: _Functions, orders: tuple[int, ...], normal: Normal, grid: Array
 ) -> tuple[Derivatives, Array]:
     """The sums, and the least share of an output that lies in its second and third moments."""
-    dim, top = len(normal.mean), max(3, *orders.values())
+    dim, top = len(normal.mean), max(3, *orders)
 
     def tile(x: Array, z: Array, w: Array) -> Any:
-        bases = polynomials(z, top) * w
+        bases = jnp.stack(polynomials(z, top)) * w
         weights = reduce(lambda a, b: (a[:, None] * b).ravel(), w)
         squares = reduce(lambda a, b: (a[:, None] + b).ravel(), z * z)
 
-        def moments(by: By, values: Array) -> tuple[Array, Array]:
+        def moments(order: int, values: Array) -> tuple[Array, Array]:
             values = _finite_far_out(values, squares)
             total = values.reshape(*values.shape[:-1], *z.shape[1:] * dim)
             for axis in range(dim):
-                basis = bases[: 1 + (orders[by] if by else top), axis]
-                total = jnp.tensordot(total, basis, (total.ndim - dim, 1))
+                total = jnp.tensordot(total, bases[: 1 + order, axis], (total.ndim - dim, 1))
             return total, (jnp.abs(values) * weights).sum(axis=-1)
 
-        return {by: moments(by, values) for by, values in functions(orders, x).items()}
+        return [*map(moments, (top, *orders[1:]), functions(len(orders) - 1, x))]
 
     totals, sd = over_tiles(tile, normal, grid), jnp.sqrt(normal.variances)
-    inverse, values, sizes = jnp.linalg.inv(normal.axes * sd), {}, {}
-    for by, (total, mass) in totals.items():
-        values[by] = tensors(total[..., *counts(dim, orders[by])], dim, orders[by], inverse)
-        sizes[by] = [mass / sd.min() ** k for k in range(orders[by] + 1)]
-    total, mass = totals[()]
+    inverse, values, sizes = jnp.linalg.inv(normal.axes * sd), [], []
+    for order, (total, mass) in zip(orders, totals, strict=True):
+        values.append(tensors(total[..., *counts(dim, order)], dim, order, inverse))
+        sizes.append([mass / sd.min() ** k for k in range(order + 1)])
+    total, mass = totals[0]
     curved = jnp.abs(total[..., *counts(dim, 3)[:, 1 + dim :]]).max(axis=-1)
     return Derivatives(values, sizes, jnp.array(True)), jnp.where(mass == 0, 1, curved / mass).min()
 
 
-def _direct(functions: _Functions, orders: Orders, normal: Normal, grid: Array) -> Derivatives:
+def _direct(
+    functions: _Functions, orders: tuple[int, ...], normal: Normal, grid: Array
+) -> Derivatives:
     """The averages of the derivatives of f, which hold for a singular covariance too."""
     dim = len(normal.mean)
 
     def chunk(x: Array, weights: Array, squares: Array) -> Any:
-        values = {}
-        for order in set(orders.values()):
-            wanted = [by for by in orders if orders[by] == order]
-            found = _partials(partial(functions, wanted), x, order)
-            values |= {by: [each[by] for each in found] for by in wanted}
+        deepest = {order: depth for depth, order in enumerate(orders)}
+        found = {k: _partials(partial(functions, depth), x, k) for k, depth in deepest.items()}
+        values = [[each[depth] for each in found[k]] for depth, k in enumerate(orders)]
         values = jax.tree.map(partial(_finite_far_out, squares=squares), values)
         total = lambda v: ((v * weights).sum(axis=-1), jnp.abs(v * weights).sum(axis=-1))
-        return {by: list(map(total, each)) for by, each in values.items()}
+        return [[*map(total, each)] for each in values]
 
-    values, sizes = {}, {}
-    for by, totals in over_chunks(chunk, normal, grid).items():
-        values[by] = tensors(jnp.concatenate([v for v, _ in totals], axis=-1), dim, orders[by])
-        sizes[by] = [size.max(axis=-1) for _, size in totals]
+    values, sizes = [], []
+    for order, totals in zip(orders, over_chunks(chunk, normal, grid), strict=True):
+        values.append(tensors(jnp.concatenate([v for v, _ in totals], axis=-1), dim, order))
+        sizes.append([size.max(axis=-1) for _, size in totals])
     return Derivatives(values, sizes, jnp.array(True))
 
 
 def _finite_far_out(values: Array, squares: Array) -> Array:
     """The values at these squared distances, with 0 for an overflow where there is no weight."""
-    return jnp.where((squares > _BULK**2) & ~jnp.isfinite(values), 0, values)
+    return jnp.where((squares > BULK**2) & ~jnp.isfinite(values), 0, values)
 
 
 def _partials(function: Callable[[Array], Any], x: Array, order: int) -> list[Any]:

@@ -4,27 +4,15 @@ With x = mean + axes·u for independent u of deviations σ, the derivative of or
 means of u is the average of f He_k(u₀/σ₀) He_l(u₁/σ₁)…/σ₀ᵏσ₁ˡ…, for any f.
 """
 
-from collections.abc import Callable, Collection
 from functools import cache
 from itertools import combinations_with_replacement, product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax.gaussian.integrand import Closed
-
-_Aux = TypeVar("_Aux")
-By = tuple[int, ...]
-"""The closed-over values to differentiate in, sorted."""
-
-Orders = dict[By, int]
-"""The highest order in the mean that is wanted of each such derivative."""
-
-Tensors = dict[By, list[Array]]
-"""For each order in the mean from 0 on, the derivative, with as many axes at its end."""
+from statmech_jax.gaussian.moments import Moments
 
 
 class Derivatives(NamedTuple):
@@ -35,41 +23,9 @@ class Derivatives(NamedTuple):
         complete: Whether the rule has found all kinks and jumps.
     """
 
-    values: Tensors
-    sizes: Tensors
+    values: Moments
+    sizes: Moments
     complete: Array
-
-
-def by_values(
-    function: Callable[[Closed], tuple[Array, _Aux]], wanted: Collection[By], closed: Closed
-) -> tuple[dict[By, Array], _Aux]:
-    """Derivatives of the first result in closed-over values, along new last axes, in one pass."""
-    live = sorted({i for by in wanted for i in by})
-    ends = np.cumsum([0, *(closed[i].size for i in live)])
-    span = {i: slice(ends[n], ends[n + 1]) for n, i in enumerate(live)}
-
-    def up_to(depth: int, joined: Array) -> tuple[list[Array], _Aux]:
-        if not depth:
-            value, aux = function(
-                tuple(joined[span[i]] if i in span else c for i, c in enumerate(closed))
-            )
-            return [value], aux
-        last = lambda joined: ((found := up_to(depth - 1, joined))[0][-1], found)
-        slopes, (lower, aux) = jax.jacfwd(last, has_aux=True)(joined)
-        return [*lower, slopes], aux
-
-    found, aux = up_to(
-        max(map(len, wanted)), jnp.concatenate([jnp.zeros(0), *(closed[i] for i in live)])
-    )
-    return {by: found[len(by)][..., *(span[i] for i in by)] for by in wanted}, aux
-
-
-def polynomials(z: Array, order: int) -> Array:
-    """He_0(z) to He_order(z), along a new first axis."""
-    he = [jnp.ones_like(z), z]
-    for k in range(1, order):
-        he.append(z * he[k] - k * he[k - 1])
-    return jnp.stack(he[: order + 1])
 
 
 @cache

@@ -1,132 +1,135 @@
 """A user's function of x, traced once, with the values that it closes over made explicit."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
-from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.hoisting import hoisted
 from statmech_jax._jax.lifting import lift_constants
-from statmech_jax._jax.programs import trace_program
+from statmech_jax._jax.programs import Program, trace_program
+from statmech_jax.bounds.rules import LINEAR, MOVES, PRODUCTS
 from statmech_jax.core.advice import explained
-from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.gaussian.bends import with_plain_bends
-from statmech_jax.gaussian.damping import Damped, damped
-from statmech_jax.gaussian.switches import LOOPED, Kind, Switch, find_switches
+from statmech_jax.gaussian.enclosure import Enclosure
+from statmech_jax.gaussian.switches import SHARP, Kind, find_switches, joined
 
 Closed = tuple[Any, ...]  # arrays of JAX or of NumPy
 """The constants of an integrand and the traced values that it closes over, as real vectors."""
 
 Function = Callable[[Array, Closed], Array]
-_Record = TypeVar("_Record")
-
-SHARP = (Kind.KINK, Kind.JUMP, Kind.STAIRS)
-REACH = 37.5  # in standard deviations; the density underflows beyond
-_DAMPED_REACH = 52.0  # past the whole bulk of any exp(b x) whose average is finite in float64
-_UNDAMPED = 12.5  # up to here, which holds the trapezoid rules, a function is taken as written
-
-
-def density(z: Array, damping: ArrayLike = 0.0) -> Array:
-    """The standard normal density, times exp(damping)."""
-    return jnp.exp(damping - z * z / 2) / math.sqrt(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """A pure function of `(x, closed)`.
+    """A pure function of `(x, closed)`, whose outputs are joined in one vector.
 
     Attributes:
-        function: Its outputs, joined in one vector.
+        program: Its arguments are `(*closed, x)`, and its results the parts of that vector.
         unflatten: Turns such a vector back into what the user's function returns.
-        switches: Where it may be rough. Their arguments are `(*closed, x)`.
-        arity: The length of `closed`.
-        adaptive_from: The level from which the default rule takes adaptive panels, or `None` if
-            this trace serves only lower ones.
-        damped_form: Its program for places far out, if it has exponentials that could overflow.
     """
 
-    function: Function
+    program: Program
     unflatten: Callable[[Array], Any]
-    switches: Sequence[Switch]
-    arity: int
-    adaptive_from: int | None = None
-    damped_form: Damped | None = None
+
+    @cached_property
+    def _switches(self) -> tuple[list[Kind], Program]:
+        """The kind of each switch, and the program of their values."""
+        kinds: list[Kind] = []
+
+        def values(*arguments: Array) -> list[Array]:
+            found = find_switches(self.program, arguments)
+            kinds.extend(kind for kind, _ in found)
+            return [value for _, value in found]
+
+        return kinds, trace_program(values, *self.program.example)[0].inlined()
 
     @property
-    def is_damped(self) -> bool:
-        """Whether it takes a part of the density's exponent."""
-        return self.damped_form is not None
+    def kinds(self) -> list[Kind]:
+        """Those of its switches."""
+        return self._switches[0]
+
+    def function(self, x: Array, closed: Closed) -> Array:
+        """Its value."""
+        return jnp.concatenate(self.program(*closed, x))
 
     @property
-    def reach(self) -> float:
-        """How many standard deviations out its weight can be computed."""
-        return _DAMPED_REACH if self.is_damped else REACH
+    def outputs(self) -> int:
+        """The length of that vector."""
+        return sum(v.aval.size for v in self.program.outvars)  # type: ignore
 
-    def damping(self, z: Array) -> Array:
-        """The part of the density's exponent that `damped` takes at these places."""
-        if not self.is_damped:
-            return jnp.zeros_like(z)
-        return jnp.where(jnp.abs(z) > _UNDAMPED, z * z / 2, 0)
-
-    def damped(self, x: Array, closed: Closed) -> Array:
-        """`function` times exp(-d), where the `damping` d is one more entry of `closed`."""
-        *values, d = closed
-        if self.damped_form is None:
-            return self.function(x, tuple(values))
-        return self.damped_form([*values, x], d)
-
-    def weighted(
-        self, function: Function, mean: Array, sd: Array, closed: Closed
-    ) -> Callable[[Array], Array]:
-        """`damped` or a derivative of it, times the density, as a function of z."""
-
-        def at(z: Array) -> Array:
-            damping = self.damping(z)
-            return function(mean + sd * z, (*closed, damping)) * density(z, damping)
-
-        return at
-
-    def along_x(self, *kinds: Kind) -> list[Switch]:
-        """The switches of these kinds that depend on x."""
-        return [s for s in self.switches if s.kind in kinds and self.arity in s.inputs]
+    def has(self, *kinds: Kind) -> bool:
+        """Whether it has a switch of one of these kinds."""
+        return any(kind in kinds for kind in self.kinds)
 
     def movers(self, *kinds: Kind) -> set[int]:
-        """The closed-over values that the switches of these kinds depend on, beside x."""
-        return {i for s in self.along_x(*kinds) for i in s.inputs} - {self.arity}
+        """The closed-over values whose derivatives reach the switches of these kinds."""
+        program = self._only(kinds)
+        eqns = [e for e in program.eqns if e.primitive.name != "stop_gradient"]
+        each = np.eye(len(program.invars), dtype=bool)[:-1]
+        return {i for i, one in enumerate(each) if any(replace(program, eqns=eqns).reached(one))}
 
-    def values(self, switches: Sequence[Switch], x: Array, closed: Closed) -> Array:
-        """The values of some switches, in one vector."""
-        return _joined([s.value((*closed, x)) for s in switches])
+    def values(self, x: Array, closed: Closed) -> Array:
+        """Those of its `SHARP` switches, in one vector."""
+        return joined(self._sharp(*closed, x))
 
-    def labels(self, switches: Sequence[Switch], x: Array, closed: Closed) -> Array:
+    def labels(self, x: Array, closed: Closed) -> Array:
         """Numbers that stay the same for as long as x passes none of these switches."""
-        values = [(s.kind, s.value((*closed, x))) for s in switches]
-        return _joined([jnp.floor(v) if kind is Kind.STAIRS else v > 0 for kind, v in values])
+        values = self.values(x, closed)
+        return jnp.where(self.is_stairs, jnp.floor(values), values > 0)
 
-    def restate(self, x: Array, closed: Closed) -> None:
-        """Repeat the switches as dead code, where an enclosing average will find them."""
-        marks = {Kind.KINK: jnp.abs, Kind.JUMP: jnp.sign, Kind.STAIRS: jnp.floor}
-        marks |= {Kind.BEND: jnp.tanh, Kind.EXPONENT: jnp.exp}
-        for s in self.switches:
-            if s.kind in LOOPED:
-                inputs = _joined([(*closed, x)[i] for i in s.inputs])
-                lax.map(jnp.sign, lax.stop_gradient(inputs) if s.kind is Kind.STOPPED else inputs)
-            else:
-                marks[s.kind](s.value((*closed, x)))
+    @cached_property
+    def is_stairs(self) -> np.ndarray:
+        """For each of the `values`, whether it marks a jump at every integer."""
+        kinds = np.array([kind for kind in self.kinds if kind in SHARP], int)
+        sizes = np.array([math.prod(v.aval.shape) for v in self._sharp.outvars], int)  # type: ignore
+        return np.repeat(kinds == Kind.STAIRS, sizes)
 
+    @cached_property
+    def enclosure(self) -> Enclosure:
+        """The bounds of `function`."""
+        return Enclosure.of(self.program)
 
-def _joined(parts: Sequence[Any]) -> Array:
-    return jnp.concatenate([jnp.ravel(p).astype(float) for p in parts] or [jnp.zeros(0)])
+    @cached_property
+    def switch_enclosure(self) -> Enclosure:
+        """The bounds of `values`, and of their slopes along a scalar x or each axis of a vector."""
+
+        def both(*arguments: Array) -> tuple[Array, Array]:
+            *closed, x = arguments
+            twice = lambda x: (self.values(x, tuple(closed)),) * 2
+            if x.ndim:
+                return jax.jacfwd(twice, has_aux=True)(x)[::-1]
+            return jax.jvp(twice, (x,), (jnp.ones_like(x),), has_aux=True)[:2]
+
+        return Enclosure.of(trace_program(both, *self.program.example)[0])
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether each of the `values` is affine in x, from one break to the next."""
+        return self.switch_enclosure.is_exact[1] and not self.switch_enclosure.gaps
+
+    @property
+    def is_pieced(self) -> bool:
+        """Whether a switch depends on which side of another x lies."""
+        inputs = [*[False] * (len(self._sharp.invars) - 1), True]
+        choices = [e for e in self._sharp.eqns if e.primitive.name not in (*LINEAR, *PRODUCTS, *MOVES)]
+        operands = [atom for eqn in choices for atom in eqn.invars]
+        return any(replace(self._sharp, outvars=operands).reached(inputs))
+
+    @cached_property
+    def _sharp(self) -> Program:
+        return self._only(SHARP)
+
+    def _only(self, kinds: Sequence[Kind]) -> Program:
+        own, program = self._switches
+        chosen = [value for kind, value in zip(own, program.outvars, strict=True) if kind in kinds]
+        return replace(program, outvars=chosen).pruned(effects=False)
 
 
 def _as_real(value: Any) -> Any:
@@ -162,9 +165,9 @@ def trace_integrand(
     closed = tuple(_as_real(c).ravel() for c in constants)
     kinds = [(c.shape, jnp.iscomplexobj(c)) for c in constants]
 
-    def function(x: Array, closed: Closed) -> Array:
+    def function(closed: Closed, x: Array) -> list[Array]:
         given = [_from_real(c, *kind) for c, kind in zip(closed, kinds, strict=True)]
-        return _joined(jax.tree.leaves(program(given, x)))
+        return [joined([leaf]) for leaf in jax.tree.leaves(program(given, x))]
 
     def unflatten(vector: Array) -> Any:
         ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
@@ -176,61 +179,4 @@ def trace_integrand(
             p[0] + 1j * p[1] if pair else p for p, pair in zip(parts, imaginary, strict=True)
         )
 
-    flat = lambda closed, x: function(x, closed)
-    traced = trace_program(flat, closed, x)[0]
-    switches = find_switches(traced)
-    if shape:
-        return Integrand(function, unflatten, switches, len(closed)), closed
-    f = Integrand(function, unflatten, [*with_plain_bends(traced, switches)], len(closed))
-    if f.along_x(Kind.EXPONENT):
-        f = replace(f, damped_form=damped(traced.inlined().pruned()))
-    return f, closed
-
-
-def by_closed(function: Function, index: int) -> Function:
-    """The Jacobian in one closed-over value, along a new last axis."""
-
-    def jacobian(x: Array, closed: Closed) -> Array:
-        of = lambda value: function(x, (*closed[:index], value, *closed[index + 1 :]))
-        at = closed[index]
-        if at.size == 1:
-            return jax.jvp(of, (at,), (jnp.ones_like(at),))[1][..., None]
-        return jax.jacfwd(of)(at)
-
-    return jacobian
-
-
-@custom_vmap
-def largest(value: Array) -> Array:
-    """A scalar, or under `vmap` the largest of the batch, on which `lax.cond` still branches."""
-    return value
-
-
-largest.def_vmap(lambda size, batched, value: (largest(value.max(initial=0)), False))
-
-
-def if_any(needed: Array, compute: Callable[[], _Record]) -> _Record:
-    """`compute()`, or zeros if no member of a batch needs it."""
-    once = jax.jit(compute)
-    return lax.cond(largest(needed), once, lambda: jax.tree.map(jnp.zeros_like, once.eval_shape()))
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def trusted(orders: int, advice: str, value: Array) -> Array:
-    """`value`, with a warning once it is differentiated more than `orders` times."""
-    return value
-
-
-@trusted.defjvp
-def _trusted_jvp(
-    orders: int, advice: str, x: tuple[Array], dx: tuple[Array]
-) -> tuple[Array, Array]:
-    if orders > 0:
-        return trusted(orders - 1, advice, *x), dx[0]
-    warnings.warn(
-        "The integrand of sm.expect may have a kink or a jump that moves with a value it closes "
-        f"over, and derivatives in that value miss what the movement adds. {advice}",
-        ConvergenceWarning,
-        stacklevel=2,
-    )
-    return x[0], dx[0]
+    return Integrand(trace_program(function, closed, x)[0].inlined().pruned(), unflatten), closed

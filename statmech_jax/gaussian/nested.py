@@ -1,8 +1,9 @@
-"""The average of any function of two or three variables, by the default rule on each line."""
+"""Averages inside averages, and that of any function of two or three variables as such."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,59 +12,82 @@ from jax import Array
 
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.hermite import Orders, Tensors, by_values
-from statmech_jax.gaussian.integrand import (
-    SHARP,
-    Closed,
-    Integrand,
-    trace_integrand,
-)
+from statmech_jax.gaussian.enclosure import witnessed
+from statmech_jax.gaussian.integrand import Closed, Integrand, trace_integrand
 from statmech_jax.gaussian.line import average_on_line
-from statmech_jax.gaussian.nodes import ADAPTIVE_NESTED
-from statmech_jax.gaussian.switches import LOOPED
+from statmech_jax.gaussian.moments import Moments, Wanted, by_closed
+from statmech_jax.gaussian.switches import Kind, without_switches
 from statmech_jax.gaussian.widening import Weighted, from_values
+
+_OFF_CENTRE = 0.318  # in standard deviations; the mean may be a singularity
+
+# As part of the key of JAX's caches, it reaches an average in a jitted helper too.
+_depth = jax.make_user_context(0)
+
+
+def depth() -> int:
+    """How many averages lie around what is being traced."""
+    return _depth.value
+
+
+def nestable(
+    average: Callable[[Integrand, Closed], tuple[Array, Array]],
+    fn: Callable[[Array], Any],
+    mean: Array,
+    variances: Array,
+) -> Any:
+    """`average` of `fn`. An average around it gets one value of `fn` as a witness."""
+    with _depth(depth() + 1):
+        f, closed = trace_integrand(fn, mean.shape)
+    if not depth():
+        return f.unflatten(average(f, closed)[0])
+    with without_switches():
+        value, finest = average(f, closed)
+    witness = f.function(mean + _OFF_CENTRE * jnp.sqrt(jax.lax.stop_gradient(variances)), closed)
+    return f.unflatten(witnessed(value, witness, finest))
 
 
 def on_lines(
-    f: Integrand, orders: Orders, normal: Normal, closed: Closed, quadrature: QuadratureLevel
-) -> Tensors:
-    """The derivatives that `orders` asks for."""
+    f: Integrand, wanted: Wanted, normal: Normal, closed: Closed, quadrature: QuadratureLevel
+) -> Moments:
+    """The moments, by the default rule on each line."""
 
     def lines(function: Weighted, root: Array, _: Closed, is_widened: Array) -> tuple[Array, Array]:
-        def given(*known: Array) -> Array:
-            if len(known) == len(root):
-                # The inner line smooths a kink, which would stay sharp if that axis were narrow.
-                z = jnp.where(is_widened, jnp.stack(known[::-1]), jnp.stack(known))
-                return function(z, is_widened)
-            g, inner = trace_integrand(partial(given, *known), ())
-            g, mean = replace(g, adaptive_from=ADAPTIVE_NESTED), jnp.zeros(())
-            g.restate(mean, inner)
-            return g.unflatten(average_on_line(g, mean, mean + 1, inner, quadrature))
+        zero, one = jnp.zeros(()), jnp.ones(())
+        line = lambda g, inner: average_on_line(g, zero, one, inner, quadrature)
 
-        return given(), jnp.zeros(())
+        def given(*known: Array) -> Array:
+            if len(known) < len(root):
+                return nestable(line, partial(given, *known), zero, one)
+            # The inner line smooths a kink, which would stay sharp if that axis were narrow.
+            z = jnp.where(is_widened, jnp.stack(known[::-1]), jnp.stack(known))
+            return function(z, is_widened)
+
+        with _depth(0):
+            return given(), zero
 
     average = partial(
         from_values,
         normal=normal,
         closed=closed,
-        quadrature=lines,
+        cubature=lines,
         is_probe=quadrature.probe != 0,
         is_guess=quadrature.level == 0,
     )
-    if moves_kinks(f, orders):
-        return average(f, orders).values
+    if moves_kinks(f, wanted):
+        return average(f.function, wanted).values
     # Derivatives of nested lines are slow to compile, so the others are taken of the integrand.
-    each = lambda x, closed: by_values(lambda c: (f.function(x, c), None), orders, closed)[0]
-    shapes = [s.shape for s in jax.tree.leaves(jax.eval_shape(each, normal.mean, closed))]
-    joined = lambda x, closed: jnp.concatenate([a.ravel() for a in each(x, closed).values()])
-    found = average(replace(f, function=joined), {(): max(orders.values())}).values[()]
+    each = lambda x, closed: by_closed(partial(f.function, x), wanted, closed)
+    shapes = [s.shape for s in jax.eval_shape(each, normal.mean, closed)]
+    together = lambda x, closed: jnp.concatenate([a.ravel() for a in each(x, closed)])
+    (found,) = average(together, Wanted((), wanted.orders[:1])).values
     ends = np.cumsum([0, *map(math.prod, shapes)])
-    return {
-        by: [t[ends[i] : ends[i + 1]].reshape(shapes[i] + t.shape[1:]) for t in found[: order + 1]]
-        for i, (by, order) in enumerate(orders.items())
-    }
+    return [
+        [t[ends[n] : ends[n + 1]].reshape(shapes[n] + t.shape[1:]) for t in found[: order + 1]]
+        for n, order in enumerate(wanted.orders)
+    ]
 
 
-def moves_kinks(f: Integrand, orders: Orders) -> bool:
+def moves_kinks(f: Integrand, wanted: Wanted) -> bool:
     """Whether a kink or a jump may move with a value in which a derivative is wanted."""
-    return not f.movers(*SHARP, *LOOPED).isdisjoint(i for by in orders for i in by)
+    return not f.movers(*Kind).isdisjoint(wanted.live)

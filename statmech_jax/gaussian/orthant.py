@@ -12,11 +12,14 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
+from statmech_jax.bounds.interpreter import vouched_for
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.covariance import ROUNDING, real_array, require_covariance
-from statmech_jax.gaussian.integrand import density
+from statmech_jax.gaussian.enclosure import WIDE, witnessed
+from statmech_jax.gaussian.normal import density
 from statmech_jax.gaussian.polyhedra import OTHERS, angle, corner, residual, wedge
 from statmech_jax.gaussian.special import UNDERFLOW, tail
+from statmech_jax.gaussian.switches import without_switches
 
 _CERTAIN = 1e100  # mean over deviation, for an entry that has no variance
 
@@ -59,9 +62,11 @@ def _of_moments(mean: Array, cov: Array) -> Array:
     i, j = (OTHERS if len(mean) == 3 else OTHERS[2:]).T
     cosines = (cov[i, j] + cov[j, i]) / (2 * sd[i] * sd[j])
     cosines *= jnp.where((is_certain[i] | is_certain[j]) & (cosines != 0), jnp.nan, 1)
-    # Dead code, which shows that average where the probability changes quickly.
-    jnp.tanh(_steep_directions(h, cosines))
-    return preserve_custom_jvp(partial(_orthant, True))(h, cosines)
+    with without_switches():
+        turns = jnp.tanh(_steep_directions(*lax.stop_gradient((h, cosines))) / 3)
+        with vouched_for():
+            value = preserve_custom_jvp(partial(_orthant, True))(h, cosines)
+        return witnessed(value, turns, jnp.array(WIDE))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -15,31 +15,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from statmech_jax._jax.programs import trace_program
-from statmech_jax.gaussian.integrand import REACH, Closed, Integrand, density
-from statmech_jax.gaussian.mesh import NODES, WEIGHTS
-from statmech_jax.gaussian.switches import LOOPED, Kind
+from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.normal import REACH, density
+from statmech_jax.gaussian.sums import NODES, WEIGHTS
+from statmech_jax.gaussian.switches import Kind
 from statmech_jax.gaussian.widening import Weighted
 
 # In standard deviations: a rule, its probe, the next rule.
 _WIDTHS = np.array([4.3, 3.2, 2.0, 1.5, 0.8, 0.55])
 _RADII = np.array([8.5, 9.0, 9.0, 9.5, 9.5, 10.0])
-SPACINGS = _WIDTHS * np.diff(NODES).max() / 2
+SPACINGS = _WIDTHS * np.diff(NODES).max()
 _FINER, _FURTHER = 0.6, 3.0  # for the polynomials of high degree that undo a widening
 _ROOM = {2: 12, 3: 6}  # planes, whose pairs and triples must stay few
 _TURNS = 64
 _SAME = 1e-12  # between the coefficients of two planes, or the values of a switch and its plane
 
 
-def has_planes(f: Integrand, x: Array, closed: Closed) -> bool:
+def has_planes(f: Integrand, dim: int) -> bool:
     """Whether a few switches make all its kinks and jumps, and each is affine in pieces."""
-    values = lambda x: f.values(f.along_x(Kind.KINK, Kind.JUMP), x, closed)
-    if f.along_x(Kind.STAIRS, *LOOPED) or jax.eval_shape(values, x).size > _ROOM[len(x)]:
-        return False
-    slope = lambda x, u: jax.jvp(values, (x,), (u,))[1]
-    curvature = lambda x, u, v: jax.jvp(lambda x: slope(x, u), (x,), (v,))[1]
-    program = trace_program(curvature, x, x, x)[0].inlined().pruned()
-    return not any(v is program.invars[-1] for eqn in program.eqns for v in eqn.invars)
+    return not f.has(Kind.STAIRS, Kind.HIDDEN) and len(f.is_stairs) <= _ROOM[dim] and f.is_straight
 
 
 def average_on_panels(
@@ -51,12 +45,11 @@ def average_on_panels(
     closed: Closed,
     is_widened: Array,
 ) -> tuple[Array, Array]:
-    """A `Quadrature`, once the first three arguments are given."""
-    dim, switches = len(mean), f.along_x(Kind.KINK, Kind.JUMP)
+    """A `Cubature`, once the first three arguments are given."""
+    dim, is_pieced = len(mean), f.is_pieced
     radius = jnp.asarray(_RADII)[grid] + _FURTHER * is_widened
     width = jnp.asarray(_WIDTHS)[grid] * jnp.where(is_widened, _FINER, 1)
-    values = lambda z: f.values(switches, mean + (root * z).sum(axis=1), closed)
-    is_pieced = any(f.arity in s.curved for s in switches)
+    values = lambda z: f.values(mean + (root * z).sum(axis=1), closed)
     samples = jnp.asarray(_samples(dim)[: None if is_pieced else 1])
     pieces = jax.vmap(partial(_tangent_planes, values))(samples)
     room = min(_ROOM[dim], pieces.shape[1] * (3 if is_pieced else 1))
@@ -100,8 +93,8 @@ def _between(function: Callable[[Array], tuple], edges: Array, width: Array) -> 
         here = (stops - count <= i) & (i < stops)
         of = lambda a: jnp.where(here, a, 0).sum()
         size = of(lengths) / jnp.maximum(of(count), 1)
-        u = of(edges[:-1]) + size * (i - of(stops - count) + (1 + NODES) / 2)
-        weights = size / 2 * WEIGHTS * density(u)
+        u = of(edges[:-1]) + size * (i - of(stops - count) + NODES)
+        weights = size * WEIGHTS * density(u)
         return jax.tree.map(lambda v: (v * weights).sum(axis=-1), jax.vmap(function, 0, -1)(u))
 
     zero = jax.tree.map(jnp.zeros_like, panel.eval_shape(stops[0]))

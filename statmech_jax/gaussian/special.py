@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -22,22 +21,22 @@ _Series = Callable[[Array, int], list[Array]]  # a function and its derivatives 
 
 def tail(x: ArrayLike) -> Array:
     """H(x), the probability that a standard normal variable exceeds x."""
-    return _derivatives(_tail, 0, _real(x))[0]
+    return _tail(_real(x), 0)[0]
 
 
 def log_tail(x: ArrayLike) -> Array:
     """ln H(x), with full relative accuracy for x of either sign and any size."""
-    return _derivatives(_log_tail, 0, _real(x))[0]
+    return _log_tail(_real(x), 0)[0]
 
 
 def erfcx(x: ArrayLike) -> Array:
     """exp(x²) erfc(x), which for large x falls only as 1/x."""
-    return _derivatives(_erfcx, 0, _real(x))[0]
+    return _erfcx(_real(x), 0)[0]
 
 
 def log2cosh(x: ArrayLike) -> Array:
     """ln(2 cosh x), without overflow."""
-    return _derivatives(_log2cosh, 0, _real(x))[0]
+    return _log2cosh(_real(x), 0)[0]
 
 
 def xlogx(x: ArrayLike) -> Array:
@@ -52,18 +51,16 @@ def _real(x: ArrayLike) -> Array:
     return x.astype(float)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _derivatives(series: _Series, order: int, x: Array) -> list[Array]:
-    """However often it is differentiated, this stays one call, which keeps programs small."""
-    return series(x, order)
+def _with_rule(series: _Series) -> _Series:
+    """However often it is differentiated, it stays one call, which keeps programs small."""
+    function = jax.custom_jvp(series, nondiff_argnums=(1,))
 
+    @function.defjvp
+    def _(order: int, x: tuple[Array], dx: tuple[Array]) -> tuple[list[Array], list[Array]]:
+        values = function(*x, order + 1)
+        return values[:-1], [slope * dx[0] for slope in values[1:]]
 
-@_derivatives.defjvp
-def _derivatives_jvp(
-    series: _Series, order: int, x: tuple[Array], dx: tuple[Array]
-) -> tuple[list[Array], list[Array]]:
-    values = _derivatives(series, order + 1, *x)
-    return values[:-1], [slope * dx[0] for slope in values[1:]]
+    return function
 
 
 def _leibniz(a: list[Array], b: list[Array], n: int) -> Array:
@@ -75,6 +72,7 @@ def _density(x: Array) -> Array:
     return jnp.exp(-x * x / 2 - _LOG_ROOT_2PI)
 
 
+@_with_rule
 def _tail(x: Array, order: int) -> list[Array]:
     near = jnp.clip(x, -UNDERFLOW, UNDERFLOW)  # at an infinite x the slopes would be inf * 0
     values = [erfc(x / math.sqrt(2)) / 2, -_density(near)]
@@ -102,6 +100,7 @@ def _excess(x: Array, order: int) -> list[Array]:
     return deeper
 
 
+@_with_rule
 def _log_tail(x: Array, order: int) -> list[Array]:
     far = x > _FAR
     near = jnp.where(far, _FAR, jnp.where(x < -UNDERFLOW, -UNDERFLOW, x))
@@ -121,6 +120,7 @@ def _log_tail(x: Array, order: int) -> list[Array]:
     return [value, *(-jnp.where(far, line[n] + excess[n], hazard[n]) for n in range(order))]
 
 
+@_with_rule
 def _erfcx(x: Array, order: int) -> list[Array]:
     far = math.sqrt(2) * x > _FAR
     small, large = jnp.where(far, 0, x), jnp.where(far, math.sqrt(2) * x, _FAR)
@@ -137,6 +137,7 @@ def _erfcx(x: Array, order: int) -> list[Array]:
     return [jnp.where(far, 2 ** (n / 2) * beyond[n], near[n]) for n in range(order + 1)]
 
 
+@_with_rule
 def _log2cosh(x: Array, order: int) -> list[Array]:
     decay = jnp.exp(-2 * jnp.abs(x))
     tanh = [jnp.tanh(x), 4 * decay / (1 + decay) ** 2]  # 1 - tanh² would be 0 from x = 19 on

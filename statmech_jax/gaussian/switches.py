@@ -1,66 +1,51 @@
-"""Reads from an integrand's program where it can have a kink, a jump or a narrow feature.
+"""Reads from an integrand's program where it can have a kink or a jump.
 
-Nodes can miss such a place, and autodiff does not see the delta function that it hides. But each
-lies where some intermediate value, a switch, passes zero: the argument of `abs`, or the
-difference of the two sides of a comparison.
+Each lies where a switching function passes zero: the argument of `abs`, or the difference of the
+two sides of a comparison. Autodiff does not see the delta function that it hides.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from enum import Enum, auto
-from itertools import combinations
+from enum import IntEnum, auto
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
 from statmech_jax._jax.programs import (
     Program,
-    has_own_rule,
+    apply,
+    carried,
     is_call,
-    is_users,
+    is_within,
+    label,
+    scan_parts,
     subprograms,
     trace_program,
     variables,
 )
+from statmech_jax.bounds.rules import RULES
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """What the integrand may do at a switch."""
 
     KINK = auto()
     JUMP = auto()
     STAIRS = auto()  # it jumps wherever the switch is an integer
-    BEND = auto()  # it is smooth, but perhaps on a very short scale
-    EXPONENT = auto()  # a bend from which it may also grow faster than any power
-    HIDDEN = auto()  # a kink or a jump inside a loop, which has no value to follow
-    STOPPED = auto()  # the same in a loop that no derivative passes through
+    HIDDEN = auto()  # it has a kink or a jump inside an iteration, of which this is an operand
 
 
-SMOOTH = (Kind.BEND, Kind.EXPONENT)
-LOOPED = (Kind.HIDDEN, Kind.STOPPED)
+SHARP = (Kind.KINK, Kind.JUMP, Kind.STAIRS)
+Switches = list[tuple[Kind, Array]]
 
-
-@dataclass(frozen=True)
-class Switch:
-    """One operation that may be rough.
-
-    Attributes:
-        inputs: The positions of the program's arguments that it depends on.
-        curved: Those of them in which it may not be affine.
-        value: Its value, from the program's arguments.
-        equation: The operation, or the call that holds it.
-    """
-
-    kind: Kind
-    inputs: frozenset[int]
-    curved: frozenset[int]
-    value: Callable[[Sequence[Any]], Array]
-    equation: JaxprEqn
+_MOST_NESTED = 6  # switches that each depend on the last; more are the steps of a root search
+_CONSTANT = -1  # in place of that count, for a value that does not depend on x
+_ROOTS = ("_custom_root", "call_hi_primitive")  # differentiated by their equation, not their loop
+_UNSWITCHED = "statmech_jax_without_switches"
 
 
 def _itself(eqn: JaxprEqn, *a: Array) -> Array:
@@ -81,11 +66,7 @@ def _pairs(eqn: JaxprEqn, *a: Array) -> Array:
 
 
 _ORDERINGS = ("reduce_max", "reduce_min", "sort", "top_k", "cummax", "cummin")
-_BENDS = (
-    *("tanh", "logistic", "erf", "erfc", "atan", "asinh", "square", "integer_pow"),
-    *("_derivatives", "log_ndtr"),
-)
-_RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
+_SWITCHES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     "abs": (Kind.KINK, _itself),
     "clamp": (Kind.KINK, lambda eqn, low, x, high: jnp.stack([x - low, x - high])),
     **dict.fromkeys(("max", "min"), (Kind.KINK, _gap)),
@@ -97,18 +78,7 @@ _RULES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     **dict.fromkeys(("floor", "ceil", "convert_element_type"), (Kind.STAIRS, _itself)),
     "round": (Kind.STAIRS, lambda eqn, x: x + 0.5),
     "rem": (Kind.STAIRS, lambda eqn, x, y: x / y),
-    **dict.fromkeys(_BENDS, (Kind.BEND, _itself)),
-    **dict.fromkeys(("exp", "exp2", "expm1", "cosh", "sinh", "pow"), (Kind.EXPONENT, _itself)),
-    **dict.fromkeys(("logaddexp", "_logaddexp"), (Kind.BEND, _gap)),
 }
-_AVERAGES = ("_moments", "_price", "_orthant")  # they restate their integrand's switches
-_ROOT = "_custom_root"  # its derivative comes from the equation, and not from the loop
-LINEAR = (
-    *("add", "sub", "neg", "mul", "div", "dot_general", "reduce_sum", "cumsum", "copy", "slice"),
-    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "concatenate", "stack", "unstack"),
-)
-_NONE = frozenset[int]()
-_UNSWITCHED = "statmech_jax_without_switches"
 
 
 def without_switches() -> AbstractContextManager[Any]:
@@ -116,37 +86,15 @@ def without_switches() -> AbstractContextManager[Any]:
     return jax.named_scope(_UNSWITCHED)
 
 
-def find_switches(program: Program) -> list[Switch]:
-    """The switches of a program, in the order in which it computes them."""
-    depends: dict[Any, frozenset[int]] = {v: frozenset([i]) for i, v in enumerate(program.invars)}
-    curves: dict[Any, frozenset[int]] = {}
-    found: list[Switch] = []
-    moves, behind = dict(depends), _behind_a_stop(program)
-    for position, eqn in enumerate(program.eqns):
-        each, bent, moved = (
-            [_NONE if isinstance(v, Literal) else known.get(v, _NONE) for v in eqn.invars]
-            for known in (depends, curves, moves)
-        )
-        depends.update(dict.fromkeys(eqn.outvars, _NONE.union(*each)))
-        curves.update(dict.fromkeys(eqn.outvars, _curved(eqn, each).union(*bent)))
-        moves.update(dict.fromkeys(eqn.outvars, _NONE if _stops(eqn) else _NONE.union(*moved)))
-        for s in _switches_of(eqn) if any(each) else ():
+def is_restated(eqn: JaxprEqn) -> bool:
+    """Whether it was traced `without_switches`."""
+    return is_within(eqn, _UNSWITCHED)
 
-            def value(args: Sequence[Any], inner: Switch = s, at: int = position) -> Array:
-                return inner.value(_operands(program, at, args))
 
-            inputs = _NONE.union(*(each[i] for i in s.inputs))
-            curved = _NONE.union(*(bent[i] for i in s.inputs), *(each[i] for i in s.curved))
-            if _label(eqn) not in _RULES:  # the operands of a call may multiply one another
-                curved = curved.union(*(each[i] & each[j] for i, j in combinations(s.inputs, 2)))
-            switch = Switch(s.kind, inputs, curved, value, eqn)
-            if s.kind is Kind.HIDDEN:
-                is_cut = position in behind or _label(eqn) == _ROOT
-                live = _NONE if is_cut else _NONE.union(*(moved[i] for i in s.inputs))
-                found += [replace(switch, inputs=live)] if live else []
-                found += [replace(switch, kind=Kind.STOPPED)] if live != inputs else []
-            else:
-                found.append(switch)
+def find_switches(program: Program, arguments: Sequence[Any]) -> Switches:
+    """The values of the switches that depend on the last argument, in the program's order."""
+    found: Switches = []
+    _run(program, arguments, [*[_CONSTANT] * (len(arguments) - 1), 0], found, False)
     return found
 
 
@@ -155,93 +103,107 @@ def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
 
     A kink or a jump lies where one of them is zero, so a rule of one's own can put an edge there.
     """
-    values = [jnp.zeros(0)]
-    for switch in find_switches(trace_program(function, x)[0]):
-        if switch.kind in (Kind.KINK, Kind.JUMP):
-            values.append(jnp.ravel(switch.value([x])))
-        elif switch.kind is Kind.STAIRS:
-            values.append(jnp.sin(np.pi * jnp.ravel(switch.value([x]))))
-    return jnp.concatenate(values)
+    found = find_switches(trace_program(function, x)[0], [x])
+    signed = lambda kind, value: jnp.sin(np.pi * value) if kind is Kind.STAIRS else value
+    return joined([signed(kind, value) for kind, value in found if kind in SHARP])
 
 
-def bends_at_zero(eqn: JaxprEqn) -> bool:
-    """Whether an operation is a smooth function with a switch on its first operand."""
-    kind, rule = _RULES.get(_label(eqn), (None, None))
-    return kind in SMOOTH and rule is _itself
+def joined(parts: Sequence[Any]) -> Array:
+    """The entries of some arrays, in one vector of floats."""
+    return jnp.concatenate([jnp.ravel(p).astype(float) for p in parts] or [jnp.zeros(0)])
 
 
-def _curved(eqn: JaxprEqn, each: list[frozenset[int]]) -> frozenset[int]:
-    """The arguments in which an operation on affine operands is not affine."""
+def _run(
+    program: Program, arguments: Sequence[Any], nestings: Sequence[int], found: Switches, is_stopped: bool
+) -> list[tuple[Any, int]]:
+    """Each result, with how many switches lie one behind another in it."""
+    known = {v: (value, _CONSTANT) for v, value in program.constants.items()}
+    known |= dict(zip(program.invars, zip(arguments, nestings, strict=True), strict=True))
+    read = lambda atoms: [(a.val, _CONSTANT) if isinstance(a, Literal) else known[a] for a in atoms]
+    program = program.pruned(effects=False)
+    stopped = _behind_a_stop(program)
+    for position, eqn in enumerate(program.eqns):
+        given = read(eqn.invars)
+        operands, each = [value for value, _ in given], [nesting for _, nesting in given]
+        results = _step(eqn, operands, each, found, is_stopped or position in stopped)
+        known.update(zip(eqn.outvars, results, strict=True))
+    return read(program.outvars)
+
+
+def _step(
+    eqn: JaxprEqn, operands: list[Any], each: list[int], found: Switches, is_stopped: bool
+) -> list[tuple[Any, int]]:
+    name, nesting, inner = label(eqn), max(each, default=_CONSTANT), subprograms(eqn).values()
+    is_stopped |= name in _ROOTS
+    if nesting == _CONSTANT or is_restated(eqn) or (inner and name in RULES):
+        pass
+    elif _is_switch(eqn) and nesting < _MOST_NESTED:
+        kind, rule = _SWITCHES[name]
+        found.append((kind, rule(eqn, *map(jnp.asarray, operands))))
+        nesting += 1
+    elif is_call(eqn):
+        return _run(*inner, operands, each, found, is_stopped)
+    elif name == "cond":
+        for branch in inner:
+            _run(branch, operands[1:], each[1:], found, is_stopped)
+    elif name == "scan":
+        _in_each_turn(eqn, operands, each, found, is_stopped)
+    elif _is_switch(eqn) or _holds_a_switch(eqn):
+        found += _hidden(operands, is_stopped)
+    return [(value, nesting) for value in apply(eqn, *operands)]
+
+
+def _hidden(operands: list[Any], is_stopped: bool) -> Switches:
+    floats = [a for a in operands if jnp.issubdtype(jnp.result_type(a), jnp.floating)]
+    return [(Kind.HIDDEN, lax.stop_gradient(joined(floats)) if is_stopped else joined(floats))]
+
+
+def _in_each_turn(
+    scan: JaxprEqn, operands: list[Any], each: list[int], found: Switches, is_stopped: bool
+) -> None:
+    """A float that is carried from turn to turn counts as an iteration. An index does not."""
+    (body,) = subprograms(scan).values()
+    (fixed, start, rows), (of_fixed, _, of_rows) = (scan_parts(scan, a) for a in (operands, each))
+    varies = carried(scan, [nesting > _CONSTANT for nesting in each])
+    of_carry = [
+        (_MOST_NESTED if jnp.issubdtype(jnp.result_type(a), jnp.inexact) else 0) if v else _CONSTANT
+        for a, v in zip(start, varies, strict=True)
+    ]
+
+    kinds: list[Kind] = []
+
+    def turn(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Array]]:
+        inside: Switches = []
+        nestings = [*of_fixed, *of_carry, *of_rows]
+        results = _run(body, [*fixed, *carry, *row], nestings, inside, is_stopped)
+        kinds[:] = [kind for kind, _ in inside]
+        return [value for value, _ in results[: len(carry)]], [value for _, value in inside]
+
+    length, reverse = scan.params["length"], scan.params["reverse"]
+    values = lax.scan(turn, start, rows, length=length, reverse=reverse)[1]
+    found += [switch for switch in zip(kinds, values, strict=True) if switch[0] in SHARP]
+    found += _hidden(operands, is_stopped) if Kind.HIDDEN in kinds else []
+
+
+def _is_switch(eqn: JaxprEqn) -> bool:
     name = eqn.primitive.name
-    if name in ("mul", "dot_general"):
-        return each[0] & each[1]
-    if name in LINEAR or (name == "convert_element_type" and _is(eqn.outvars[0], jnp.floating)):
-        return each[1] if name == "div" else _NONE
-    return _NONE.union(*each)
+    is_a = lambda atom, kind: jnp.issubdtype(atom.aval.dtype, kind)
+    truncates = name != "convert_element_type" or is_a(eqn.outvars[0], jnp.integer)
+    return name in _SWITCHES and truncates and is_a(eqn.invars[0], jnp.floating)
 
 
-def _label(eqn: JaxprEqn) -> str:
-    """The name of an operation, or of a function of JAX or of ours with its own derivative rule.
-
-    A user's function may have any name, so it is known only by its program.
-    """
-    if not has_own_rule(eqn):
-        return eqn.primitive.name
-    source = _programs(eqn)[0].source
-    return "custom" if is_users(source.func_filename) else source.func_name
-
-
-def _stops(eqn: JaxprEqn) -> bool:
-    return eqn.primitive.name == "stop_gradient"
+def _holds_a_switch(eqn: JaxprEqn) -> bool:
+    # A loop's stopping test is taken to be one of convergence.
+    inner = (part for (name, _), part in subprograms(eqn).items() if name != "cond_jaxpr")
+    return any(_is_switch(e) for part in inner for e in part.walk(lambda e: label(e) not in RULES))
 
 
 def _behind_a_stop(program: Program) -> set[int]:
-    """The positions of the operations that reach the outputs, but only through `stop_gradient`."""
-    used, followed, behind = variables(program.outvars), variables(program.outvars), set()
+    """The positions of the operations that reach the outputs only through `stop_gradient`."""
+    followed, behind = variables(program.outvars), set()
     for position, eqn in reversed(list(enumerate(program.eqns))):
-        if used.isdisjoint(eqn.outvars):
-            continue
-        used |= variables(eqn.invars)
         if followed.isdisjoint(eqn.outvars):
             behind.add(position)
-        elif not _stops(eqn):
+        elif eqn.primitive.name != "stop_gradient":
             followed |= variables(eqn.invars)
     return behind
-
-
-def _switches_of(eqn: JaxprEqn) -> Iterator[Switch]:
-    """The switches of one operation, in terms of its operands."""
-    name, label = eqn.primitive.name, _label(eqn)
-    everything = frozenset(range(len(eqn.invars)))
-    if _UNSWITCHED in str(eqn.source_info.name_stack):
-        return
-    if label in _RULES:
-        kind, rule = _RULES[label]
-        truncates = name != "convert_element_type" or _is(eqn.outvars[0], jnp.integer)
-        if _is(eqn.invars[0], jnp.floating) and truncates:
-            yield Switch(kind, everything, _NONE, lambda a: rule(eqn, *map(jnp.asarray, a)), eqn)
-    elif label not in _AVERAGES:
-        for program in _programs(eqn):
-            skip = len(eqn.invars) - len(program.invars)  # the index of a branch
-            for s in find_switches(program):
-                if is_call(eqn) or name == "cond":
-                    inputs, curved = (frozenset(i + skip for i in a) for a in (s.inputs, s.curved))
-                    yield Switch(s.kind, inputs, curved, lambda a, s=s, n=skip: s.value(a[n:]), eqn)
-                elif s.kind not in SMOOTH:
-                    kind = Kind.STOPPED if s.kind is Kind.STOPPED else Kind.HIDDEN
-                    yield Switch(kind, everything, everything, lambda a: jnp.zeros(0), eqn)
-
-
-def _is(variable: Any, kind: Any) -> bool:
-    return jnp.issubdtype(variable.aval.dtype, kind)
-
-
-def _programs(eqn: JaxprEqn) -> list[Program]:
-    # A loop's stopping test is taken to be one of convergence.
-    return [inner for (name, _), inner in subprograms(eqn).items() if name != "cond_jaxpr"]
-
-
-def _operands(program: Program, position: int, args: Sequence[Any]) -> list[Any]:
-    """The operands of one operation, computed with nothing that they do not need."""
-    before = replace(program, eqns=program.eqns[:position], outvars=program.eqns[position].invars)
-    return before.pruned()(*args)

@@ -15,14 +15,14 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial.hermite_e import hermeval
 
+from statmech_jax._jax.batches import zeros_unless
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.integrand import if_any
 from statmech_jax.gaussian.rules import Nodes, hermite
 
 # By dimension, the nodes along an axis before any are left out: a rule, its probe, the next rule.
 _SIZES = {
-    2: (16, 32, 192, 256, 768, 1024, 4096, 6144),
-    3: (16, 24, 72, 104, 640, 860),
+    2: (16, 32, 192, 256, 512, 704),
+    3: (16, 24, 72, 104, 200, 264),
     4: (12, 16, 28, 40, 64, 88, 128, 170),
 }
 SPACINGS = {dim: math.pi / np.sqrt(sizes) for dim, sizes in _SIZES.items()}
@@ -83,7 +83,7 @@ def over_chunks(chunk: Callable[..., Any], normal: Normal, grid: Array) -> Any:
         z, w = nodes[index], weights[index].prod(axis=0) * (node < counts.prod())
         squares = (z * z).sum(axis=0)
         is_inside = squares.min() < jnp.asarray(_RADII)[grid] ** 2
-        return if_any(is_inside, lambda: chunk(_places(normal, z), w, squares))
+        return zeros_unless(is_inside, lambda: chunk(_places(normal, z), w, squares))
 
     return _sum(term, 0 * first[0], -(-counts.prod() // _CHUNK))
 

@@ -19,15 +19,10 @@ from jax.typing import ArrayLike
 from statmech_jax._jax.arrays import select
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.hermite import (
-    Derivatives,
-    Orders,
-    by_values,
-    counts,
-    polynomials,
-    tensors,
-)
-from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.hermite import Derivatives, counts, tensors
+from statmech_jax.gaussian.integrand import Closed, Function
+from statmech_jax.gaussian.moments import Wanted, by_closed
+from statmech_jax.gaussian.normal import polynomials
 
 _NARROW = 1e-4  # a variance, over the largest or 1, that would cost more than four digits
 _WIDEST, _WIDEST_PROBE = 1e-2, 7e-3  # the first widened variance, in the same unit
@@ -39,8 +34,8 @@ _NEGLIGIBLE = 1e-13  # a probability, over the root mean square of an output
 Weighted = Callable[[Array, ArrayLike], Array]
 """Of a standard normal z, and of whether to add the squares that gauge the rounding."""
 
-Quadrature = Callable[[Weighted, Array, Closed, Array], tuple[Array, Array]]
-"""`quadrature(g, root, closed, is_widened)` is the average of g, and the probability of the pieces
+Cubature = Callable[[Weighted, Array, Closed, Array], tuple[Array, Array]]
+"""`cubature(g, root, closed, is_widened)` is the average of g, and the probability of the pieces
 of the integrand that it may have missed. The integrand's argument is mean + root·z."""
 
 
@@ -63,30 +58,31 @@ class _Descent(NamedTuple):
 
 
 def from_values(
-    f: Integrand,
-    orders: Orders,
+    function: Function,
+    wanted: Wanted,
     normal: Normal,
     closed: Closed,
-    quadrature: Quadrature,
+    cubature: Cubature,
     is_probe: Array,
     is_guess: Array,
 ) -> Derivatives:
-    """The derivatives that `orders` asks for. A guess takes the first width unchecked."""
-    dim, order, inverse = len(normal.mean), max(orders.values()), jnp.linalg.inv(normal.axes)
+    """The derivatives that are `wanted`. A guess takes the first width unchecked."""
+    dim, order, inverse = len(normal.mean), wanted.orders[0], jnp.linalg.inv(normal.axes)
 
-    def at(closed: Closed) -> tuple[Array, _Partials]:
-        at_width = jax.jit(partial(_widened, f, order, normal, closed, quadrature))
+    def at(closed: Closed) -> tuple[Array, Array, Array]:
+        at_width = jax.jit(partial(_widened, function, order, normal, closed, cubature))
         found = _descend(at_width, normal, is_probe, is_guess) if order else at_width(0.0)
-        return found.values, found
+        return found.values, found.sizes, 1.0 * found.complete
 
-    values, sizes, (found, plain) = {}, {}, by_values(at, orders, closed)
-    degree = counts(dim, order).sum(axis=0)
-    for by, highest in orders.items():
-        entries = jnp.moveaxis(found[by], 1, -1)
-        size = jnp.abs(entries) + jnp.expand_dims(plain.sizes, range(1, 1 + len(by)))
-        values[by] = tensors(entries, dim, highest, inverse)
-        sizes[by] = [size[..., degree == k].max(axis=-1) for k in range(highest + 1)]
-    return Derivatives(values, sizes, plain.complete)
+    found = by_closed(at, wanted, closed, lambda _, parts: parts[:1])
+    _, plain_sizes, complete = found[0]
+    values, sizes, degree = [], [], counts(dim, order).sum(axis=0)
+    for depth, highest in enumerate(wanted.orders):
+        entries = jnp.moveaxis(found[depth][0], 1, -1)
+        size = jnp.abs(entries) + jnp.expand_dims(plain_sizes, range(1, 1 + depth))
+        values.append(tensors(entries, dim, highest, inverse))
+        sizes.append([size[..., degree == k].max(axis=-1) for k in range(highest + 1)])
+    return Derivatives(values, sizes, complete > 0)
 
 
 def _descend(
@@ -114,7 +110,7 @@ def _descend(
 
 
 def _widened(
-    f: Integrand, order: int, normal: Normal, closed: Closed, quadrature: Quadrature, width: Array
+    function: Function, order: int, normal: Normal, closed: Closed, cubature: Cubature, width: Array
 ) -> _Partials:
     """The partial derivatives from variances of at least `width`."""
     variances = jnp.maximum(normal.variances, width)
@@ -125,17 +121,17 @@ def _widened(
     each, axis = counts(len(sd), order), np.arange(len(sd))[:, None]
 
     def weighted(z: Array, with_squares: ArrayLike) -> Array:
-        value = f.function(normal.mean + (root * z).sum(axis=1), closed)[:, None]
+        value = function(normal.mean + (root * z).sum(axis=1), closed)[:, None]
         size = jnp.where(with_squares, value, 0)
         if not order:
             return jnp.concatenate([value, size * size], axis=1)
-        he = polynomials(z, degrees.max())
+        he = jnp.stack(polynomials(z, degrees.max()))
         kernels = reduce(
             jnp.add, (he[row] * term for row, term in zip(degrees, series, strict=True))
         )
         return jnp.concatenate([value * math.prod(kernels[each, axis]), size * size], axis=1)
 
-    total, unseen = quadrature(weighted, root, closed, width > 0)
+    total, unseen = cubature(weighted, root, closed, width > 0)
     squares = np.vectorize(math.factorial, [float])(degrees).T @ series**2
     units = (sd[:, None] ** each).prod(axis=0)
     sizes = jnp.sqrt(lax.stop_gradient(total[:, -1:]) * squares[each, axis].prod(axis=0))

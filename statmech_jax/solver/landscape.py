@@ -56,8 +56,9 @@ def expand(
     quadrature: QuadratureLevel,
     r: Values,
     v: Values | None = None,
+    end: Values | None = None,
 ) -> Expansion:
-    """The expansion at one point, at the local coordinates `v` or at 0."""
+    """The expansion at one point, at the local coordinates `v` or at 0, or on some ends."""
     names, n = list(problem.variables), problem.size
     here = v or split(problem, np.zeros(n))
     if problem.is_equations:
@@ -66,7 +67,7 @@ def expand(
         (jacobian, f_gradient), (values, f) = jax.jacfwd(twice, has_aux=True)(join(problem, here))
         return Expansion(f, values, jacobian, f_gradient)
     energy = simplified(
-        lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0], here
+        lambda v: problem.evaluate(place(problem, r, params, v, end), params, quadrature)[0], here
     )
     if is_unrolled(problem) and not problem.averages.present:
         # One pass for each variable keeps the zeros of the other tangents symbolic, and XLA
@@ -134,7 +135,17 @@ class Landscape:
 
     def expansion(self, r: PerScalar) -> Expansion:
         """f and its derivatives at `r`."""
+        if self.shares_one_kernel(r):
+            return self.on_ends(r, np.zeros_like(r))
         return self.map(expand, split(self.problem, r))
+
+    def shares_one_kernel(self, r: PerScalar) -> bool:
+        """Whether f alone is better taken from `on_ends`, which spares a second compilation."""
+        return self.problem.has_quadrature and not self.problem.is_equations and namespace(r) is np
+
+    def on_ends(self, r: PerScalar, end: PerScalar) -> Expansion:
+        """The expansion with the variables that `end` marks exactly on their ends."""
+        return self.map(expand, split(self.problem, r), None, split(self.problem, end))
 
     def frame(self, r: PerScalar) -> Frame:
         """The chart at `r`."""

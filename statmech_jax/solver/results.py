@@ -66,6 +66,8 @@ def results_at(landscape: Landscape, r: PerScalar) -> Results:
 
 def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
     """f at `r`."""
+    if landscape.shares_one_kernel(r):
+        return landscape.on_ends(r, np.zeros_like(r)).f
     return results_at(landscape, r).f
 
 
@@ -76,7 +78,11 @@ def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
     if landscape.problem.has_derived_state:
         return landscape.map(_reparametrized, state.r, error, end)
     error = (landscape.frame(state.r).unit * error).max(0)
-    return Results(*landscape.map(_outputs_at, state.r, end), error=error)
+    if not landscape.shares_one_kernel(state.r):
+        return Results(*landscape.map(_outputs_at, state.r, end), error=error)
+    is_known = np.isfinite(state.f).all() and not np.any(state.end)
+    f = state.f if is_known else landscape.on_ends(state.r, end).f
+    return Results(f, landscape.map(_values_at, state.r, end), error)
 
 
 def _outputs_at(
@@ -84,6 +90,12 @@ def _outputs_at(
 ) -> tuple[Array, Values]:
     x = place(problem, split(problem, r), params, end=split(problem, end))
     return outputs(problem, x, params, quadrature)
+
+
+def _values_at(
+    problem: Problem, params: Values, quadrature: QuadratureLevel, r: PerScalar, end: PerScalar
+) -> Values:
+    return _outputs_at(problem, params, quadrature, r, end)[1]
 
 
 def _reparametrized(

@@ -71,15 +71,13 @@ def test_a_kink_and_a_jump_may_move_with_a_closed_over_value_even_in_a_loop():
     assert jax.jit(jax.grad(jax.grad(average)))(a) == pytest.approx(exact, rel=1e-11)
 
 
-def test_jumps_inside_a_loop_are_found_but_warn_if_they_move():
+def test_jumps_inside_a_loop_are_found_and_may_move():
     def average(m, a):
         signs = lambda x: jax.lax.map(lambda b: jnp.sign(x - a * b), jnp.arange(2.0)).sum()
         return sm.expect(signs, m)
 
-    exact = 2 * (norm.pdf(0) + norm.pdf(1))
-    assert jax.grad(average)(0.0, 1.0) == pytest.approx(exact, rel=1e-11)
-    with pytest.warns(sm.ConvergenceWarning, match="inside a loop"):
-        jax.eval_shape(jax.grad(average, 1), 0.0, 1.0)
+    exact = 2 * (norm.pdf(0) + norm.pdf(1)), -2 * norm.pdf(1)
+    assert_allclose(jax.jit(jax.grad(average, (0, 1)))(0.0, 1.0), exact, rtol=1e-11)
 
 
 def test_an_integrand_may_close_over_a_complex_value():

@@ -123,17 +123,13 @@ def mass_near(peak, centre, width):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        n if n in ("product", "hollow") else pytest.param(n, marks=pytest.mark.slow)
-        for n in PEAKS
-        if n != "cap"  # which lies between two kinks, so that every rule resolves it
-    ],
+    [n if n in ("product", "hollow") else pytest.param(n, marks=pytest.mark.slow) for n in PEAKS],
 )
-def test_the_cheapest_rule_knows_that_it_misses_a_peak_of_any_shape(name):
+def test_the_cheapest_rule_finds_a_peak_of_any_shape(name):
     site = lambda x: PEAKS[name]((x - 0.77) / 1e-3) + jnp.cos(x)
     value, error = jax.jit(lambda: with_quadrature_error(lambda: sm.expect(site)))()
     exact = np.exp(-0.5) + mass_near(PEAKS[name], 0.77, 1e-3)
-    assert 1e-8 < abs(value - exact) < error
+    assert abs(value - exact) < error + 2e-16 < 1e-8
 
 
 @pytest.mark.slow

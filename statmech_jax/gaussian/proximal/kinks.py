@@ -1,5 +1,6 @@
 """Where a loss changes its formula, anywhere on the real line and to the last bit."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.integrand import SHARP, Closed
+from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.proximal.loss import Loss
 from statmech_jax.gaussian.proximal.root import midpoint
 
@@ -36,12 +38,11 @@ class Kinks(NamedTuple):
         return self.z[:, None] + self.margin[:, None] * np.array([-1.0, 1.0])
 
 
-def usual_room(loss: Loss, closed: Closed) -> int:
-    """A straight switch flips once, and a curved one seldom more than twice."""
+def usual_room(loss: Loss) -> int:
+    """A straight switch flips once, and any other seldom more than twice."""
     f = loss.integrand
-    count = lambda switches: jax.eval_shape(lambda: f.values(switches, jnp.zeros(()), closed)).size
-    curved = count([s for s in f.along_x(*SHARP) if f.arity in s.curved])
-    return count(f.along_x(*SHARP)) + (curved + 2 if curved else 0)
+    count = len(f.is_stairs)
+    return count if not count or (f.is_straight and not f.is_pieced) else 2 * count + 2
 
 
 def find_kinks(
@@ -49,11 +50,11 @@ def find_kinks(
 ) -> tuple[Kinks, Array]:
     """The first `room` kinks, and whether those are all. Not differentiable."""
     kinks = Kinks(jnp.zeros(room), jnp.zeros(room), jnp.zeros(room, bool))
-    f, switches = loss.integrand, loss.integrand.along_x(*SHARP)
-    if not switches:
+    f = loss.integrand
+    if not f.kinds:
         return kinks, jnp.array(True)
-    values = jax.jit(lambda z: f.values(switches, z, closed))
-    labels = jax.jit(lambda z: jnp.nan_to_num(f.labels(switches, z, closed)))
+    values = jax.jit(lambda z: f.values(z, closed))
+    labels = jax.jit(lambda z: jnp.nan_to_num(f.labels(z, closed)))
     # A straight switch flips at a centre, so its bracket is closed from the start.
     beside = centres + np.array([[-1], [0], [1]]) * (2 * EPS * abs(centres) + _BESIDE_ZERO)
     grid = jnp.concatenate([samples.ravel(), beside.ravel(), _FAR])
@@ -98,3 +99,23 @@ def find_kinks(
         (kinks, *next_flip(grid.min())),
     )
     return kinks, jnp.isinf(following)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def displacement(f: Integrand, z: Array, margin: Array, closed: Closed) -> Array:
+    """How far the kink at z has moved with the closed-over values: 0, but with derivatives."""
+    return batch_like(jnp.zeros_like(z), z, margin, closed)
+
+
+@displacement.defjvp
+def _displacement_jvp(f: Integrand, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    z, margin, closed = primals
+    fixed = lax.stop_gradient(closed)
+    flipped = f.labels(z - margin, fixed) != f.labels(z + margin, fixed)
+    # Of several that flip together, the first in the program is the cause of the others.
+    cause = lambda z, closed: f.values(z, closed)[flipped.argmax()]
+    moved = preserve_custom_jvp(partial(displacement, f))(z, margin, closed)
+    slope = jax.jvp(lambda z: cause(z, closed), (z + moved,), (jnp.ones_like(z),))[1]
+    push = jax.jvp(lambda closed: cause(z + moved, closed), (closed,), (tangents[2],))[1]
+    moves = flipped.any() & (slope != 0)
+    return moved, jnp.where(moves, -push / jnp.where(moves, slope, 1), 0)

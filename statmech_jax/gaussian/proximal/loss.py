@@ -1,27 +1,23 @@
 """A user's loss, traced once, and the places at which to look at it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from statmech_jax._jax.fusion.graph import Operation, flatten
 from statmech_jax._jax.programs import trace_program
-from statmech_jax.gaussian.bends import degree_of
-from statmech_jax.gaussian.integrand import SHARP, Closed, Integrand, trace_integrand
-from statmech_jax.gaussian.switches import LOOPED, SMOOTH, Switch, find_switches
+from statmech_jax.bounds.rules import LINEAR, MOVES
+from statmech_jax.gaussian.enclosure import Enclosure
+from statmech_jax.gaussian.integrand import Closed, Integrand, trace_integrand
+from statmech_jax.gaussian.switches import Kind, joined
 
 # The distances from a centre at which a loss is sampled. Neither is round, so no sample is a kink.
 NEAREST, FARTHEST = 1.0137e-9, 1.0291e9
-_NEARBY = np.geomspace(NEAREST, 1, 48)  # the widths that a sharp turn is tried for
-_NOISE = 1e-10  # a relative change of the curvature that is put down to cancellation
-# Between kinks, these operations are constant, and the others return an operand or its negative.
-_CHOICES = ("lt", "le", "gt", "ge", "eq", "ne", "sign")
-_CHOSEN = ("abs", "max", "min", "clamp", "select_n", "reduce_max", "convert_element_type")
+_SWITCHED = ("abs", "sign", "max", "min", "lt", "le", "gt", "ge", "and", "or", "not")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +26,10 @@ class Loss:
 
     Attributes:
         integrand: The function, with its switches.
-        landmarks: Switches that an average may ignore, but at which a loss may fail to be convex:
-            those of low powers, and of tests for equality.
         is_quadratic: Whether it is a line or a parabola from each kink to the next.
     """
 
     integrand: Integrand
-    landmarks: Sequence[Switch]
     is_quadratic: bool
 
     def tangent(self, z: Array, closed: Closed) -> tuple[Array, Array]:
@@ -52,41 +45,15 @@ class Loss:
         """`tangent` at each entry of an array."""
         return jnp.vectorize(lambda z: self.tangent(z, closed))(z)
 
-    def bends(self, closed: Closed) -> Array:
-        """A row for each place where it turns smoothly: the place, and the turn's inverse width."""
-        places, slopes = self._zeros(self.integrand.along_x(*SMOOTH), closed)
-        if not self.is_quadratic:  # sqrt(z * z + a) turns at the origin, and has no switch
-            places, slopes = jnp.append(places, 0.0), jnp.append(slopes, 0.0)
-            slopes = jnp.maximum(abs(slopes), self._steepness(places, closed))
-        # A curved switch may be flat at the origin, and must still mark its place.
-        return jnp.stack([places, jnp.maximum(abs(slopes), 1)], axis=1)
-
-    def _steepness(self, places: Array, closed: Closed) -> Array:
-        """An inverse width of the curvature around each place, whatever the formula.
-
-        On each side it takes the distance at which the curvature has made half of its change.
-        """
-        offsets = np.outer([-1, 1], np.append(0, _NEARBY))
-        curvature = jnp.vectorize(lambda z: self.parabola(z, closed)[2])
-        both = curvature(places[:, None, None] + offsets)
-        centre, nearest, beside = both[..., :1], both[..., 1:2], both[..., 1:]
-        change = jnp.nan_to_num(abs(beside - nearest), posinf=0)
-        has_turned = change > change.max(axis=-1, keepdims=True) / 2 + _NOISE * abs(nearest)
-        # A pole, as in abs(z) ** 1.5 or a barrier, has no width. It lies on a kink.
-        is_pole = ~jnp.isfinite(centre) | ((2 * centre < nearest) & (nearest > beside[..., 1:2]))
-        return jnp.where(has_turned & ~is_pole, 0.5 / _NEARBY, 0).max(axis=(1, 2))
-
     def centres(self, closed: Closed) -> Array:
-        """The origin, and the places around which its formula is written."""
-        switches = [*self.integrand.along_x(*SHARP, *SMOOTH), *self.landmarks]
-        return jnp.append(self._zeros(switches, closed)[0], 0.0)
+        """The origin, and the places around which its formula is written.
 
-    def _zeros(self, switches: Sequence[Switch], closed: Closed) -> tuple[Array, Array]:
-        """One Newton step from the origin, which is exact for a straight switch, and the slopes."""
-        values = lambda z: self.integrand.values(switches, z, closed)
+        Each is one Newton step from the origin to a zero, which is exact for a straight argument.
+        """
+        f = self.integrand
+        values = lambda z: jnp.append(f.values(z, closed), _arguments(f, z, closed))
         value, slope = jax.jvp(values, (0.0,), (1.0,))
-        finite = lambda a: jnp.nan_to_num(a, posinf=0, neginf=0)
-        return finite(-value / slope), finite(slope)
+        return jnp.append(jnp.nan_to_num(-value / slope, posinf=0, neginf=0), 0.0)
 
 
 def trace_loss(loss: Callable[[Array], Any]) -> tuple[Loss, Closed]:
@@ -103,36 +70,26 @@ def trace_loss(loss: Callable[[Array], Any]) -> tuple[Loss, Closed]:
         return jnp.asarray(value, float)
 
     f, closed = trace_integrand(one_number, (), "The loss")
-    if f.along_x(*LOOPED):
+    if f.has(Kind.HIDDEN):
         raise TypeError(
-            "loss has a kink inside a loop or a table, where it cannot be located. Write it with "
+            "loss has a kink inside an iteration, where it cannot be located. Write it with "
             "jnp.abs, jnp.maximum or jnp.where."
         )
-    return Loss(f, _landmarks(f, closed), _degree(f, closed) <= 2), closed
+    curvature = lambda *given: Loss(f, False).parabola(given[-1], given[:-1])[2]
+    bounds = Enclosure.of(trace_program(curvature, *f.program.example)[0])
+    return Loss(f, bounds.is_exact[0] and not bounds.gaps), closed
 
 
-def _degree(f: Integrand, closed: Closed) -> float:
-    """The highest degree in z of its pieces, which is infinite unless all are polynomials."""
-    graph = flatten(f.function, 0.0, closed)
-    degrees: dict[Operation, float] = {graph.arguments[0]: 1}
-    for node in graph.order:
-        each = [degrees.get(source, 0) for source, _ in node.inputs]
-        if any(each) and node.name not in _CHOICES:
-            degrees[node] = max(each) if node.name in _CHOSEN else degree_of(node.equation, each)
-    return degrees.get(graph.outputs[0][0], 0)
-
-
-def _landmarks(f: Integrand, closed: Closed) -> list[Switch]:
-    flat = lambda closed, z: f.function(z, closed)
-    program = trace_program(flat, closed, 0.0)[0].inlined().pruned()
-    # Equality is no switch, so it is read as an ordering that the program may not otherwise use.
-    eqns = [
-        e.replace(primitive=lax.le_to_p) if e.primitive in (lax.eq_p, lax.ne_p) else e
-        for e in program.eqns
-    ]
-    switches = find_switches(replace(program, eqns=eqns))
-    names = ("square", "integer_pow", "le_to")
-    return [s for s in switches if s.equation.primitive.name in names and f.arity in s.inputs]
+def _arguments(f: Integrand, z: Array, closed: Closed) -> Array:
+    """Those of its smooth nonlinear functions of z, and the gaps in its tests for equality."""
+    program, found = f.program, []
+    for eqn in program.eqns:
+        name, given = eqn.primitive.name, replace(program, outvars=eqn.invars)
+        is_plain = name in (*LINEAR, *MOVES, *_SWITCHED, "mul", "div")
+        if not is_plain and any(given.reached([*[False] * len(closed), True])):
+            first, *others = given.pruned()(*closed, z)
+            found.append(first - others[0] if len(others) == 1 and name != "pow" else first)
+    return joined(found)
 
 
 def ladders(centres: Array, rungs: int) -> tuple[Array, np.ndarray]:

@@ -25,6 +25,7 @@ from statmech_jax.gaussian.switches import without_switches
 
 # Samples on each side of a centre. A fixed loss is examined once, and a traced one at each use.
 RUNGS, TRACED_RUNGS = 2000, 120
+PARABOLA_RUNGS = 4  # with straight switches, the sides of the kinks show all but the outer pieces
 SPARE_ROOM = 32  # for the kinks of a fixed loss, where room that stays empty costs nothing
 LOSSES_KEPT = 64
 
@@ -163,14 +164,14 @@ def _kept(record: object) -> list[_Prepared]:
 
 
 def _outline(loss: Loss, closed: Closed) -> Outline:
-    room, fixed = usual_room(loss, closed), without_derivatives(closed)
+    room, fixed = usual_room(loss), without_derivatives(closed)
     if is_traced(fixed):
         declare_hazard("sm.prox and sm.moreau are NaN where the loss is not convex")
         with without_switches():
             # An average computes what stands behind `stop_gradient` once for all its nodes.
-            return lax.stop_gradient(
-                jax.jit(partial(find_outline, loss, TRACED_RUNGS, room))(fixed)
-            )
+            is_plain = loss.is_quadratic and (not room or loss.integrand.is_straight)
+            rungs = PARABOLA_RUNGS if is_plain else TRACED_RUNGS
+            return lax.stop_gradient(jax.jit(partial(find_outline, loss, rungs, room))(fixed))
     find = partial(find_outline, loss, RUNGS, room and room + SPARE_ROOM)
     outline = jax.tree.map(np.asarray, Kernel(find, Optimization.NONE)(fixed))
     if outline.fault:

@@ -15,8 +15,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
-from statmech_jax.gaussian.breaks import displacement
+from statmech_jax.bounds.interpreter import vouched_for
+from statmech_jax.gaussian.enclosure import WIDE, witnessed
 from statmech_jax.gaussian.integrand import Closed
+from statmech_jax.gaussian.proximal.kinks import displacement
 from statmech_jax.gaussian.proximal.loss import Loss
 from statmech_jax.gaussian.proximal.outline import Outline
 from statmech_jax.gaussian.proximal.root import find_root
@@ -35,7 +37,7 @@ class Minimum(NamedTuple):
 
 
 class _Site(NamedTuple):
-    """A minimum with no derivatives yet.
+    """A minimum, and where it lies.
 
     Attributes:
         rests: Whether it rests on a kink.
@@ -49,28 +51,26 @@ class _Site(NamedTuple):
 
 def minimise(loss: Loss, closed: Closed, outline: Outline, x: Array, step: Array) -> Minimum:
     """The minimum, or NaN with NaN for derivatives if there is none that can be trusted."""
-    kinks, anchor = outline.kinks, outline.anchor
-    with without_switches():
-        moved = lambda z, margin: displacement(loss.integrand, z, margin, closed)
-        if len(kinks.z):
+    kinks, anchor, passed = outline.kinks, outline.anchor, np.zeros((0, 2), bool)
+    if len(kinks.z):
+        with without_switches():
+            moved = lambda z, margin: displacement(loss.integrand, z, margin, closed)
             shifts = jax.vmap(preserve_custom_jvp(moved))(kinks.z, kinks.margin)
             kinks = kinks._replace(z=kinks.z + shifts)
-        thresholds = _thresholds(loss, closed, outline._replace(kinks=kinks), step)
-        places, steepness = outline.bends.T
-        bends = places + step * loss.tangents(places, closed)[1]
-    # Always true. It shows an average where to look closely, and a derivative would drop dead code.
-    # The minimiser moves no faster than x, so the map turns no more sharply than the loss.
-    is_marked = (jnp.square(steepness * (x - bends)) != -1).all() if len(bends) else True
-    passed = x > thresholds if len(thresholds) else jnp.zeros((0, 2), bool)
+            thresholds = _thresholds(loss, closed, outline._replace(kinks=kinks), step)
+        passed = x > thresholds
     with without_switches():
-        is_valid = is_marked & (outline.fault == 0) & (step >= 0) & jnp.isfinite(x + step)
+        is_valid = (outline.fault == 0) & (step >= 0) & jnp.isfinite(x + step)
         rests = passed[:, 0] & ~passed[:, 1]
-        fixed = lax.stop_gradient((jnp.where(is_valid, x, anchor), jnp.where(is_valid, step, 0)))
-        site = _locate(loss, lax.stop_gradient(closed), outline, passed, *fixed)
-        kink = jnp.where(rests & (jnp.cumsum(rests) == 1), kinks.z, 0).sum()
-        found = preserve_custom_jvp(partial(_minimum, loss))(x, step, closed, kink, site)
+        kink = jnp.where(rests & (jnp.cumsum(rests) == 1), kinks.z, 0).sum() if len(rests) else 0.0
+        given = jnp.where(is_valid, x, anchor), jnp.where(is_valid, step, 0), closed, kink
+        with vouched_for():
+            site = preserve_custom_jvp(partial(_minimum, loss))(*given, outline, passed)
         factor = jnp.where(is_valid & ~jnp.isnan(site.minimum.z), 1, jnp.nan)
-        return Minimum(*(factor * part for part in found))
+        if not loss.is_quadratic:  # the map can turn sharply only where the loss does
+            point, fixed = lax.stop_gradient((site.minimum.z + site.offset, closed))
+            factor = witnessed(factor, loss.integrand.function(point, fixed), jnp.array(WIDE))
+        return Minimum(*(factor * part for part in site.minimum))
 
 
 def _thresholds(loss: Loss, closed: Closed, outline: Outline, step: Array) -> Array:
@@ -83,6 +83,7 @@ def _thresholds(loss: Loss, closed: Closed, outline: Outline, step: Array) -> Ar
     return kinks.z[:, None] + step * slopes + never
 
 
+@partial(jax.jit, static_argnums=0)
 def _locate(
     loss: Loss, closed: Closed, outline: Outline, passed: Array, x: Array, step: Array
 ) -> _Site:
@@ -100,7 +101,8 @@ def _locate(
 
     value, slope, curvature = loss.parabola(point, closed)
     rests = on.any()
-    z = jnp.where(~rests & (step * curvature < -_MOST_CONCAVE), jnp.nan, z)
+    # A slope of NaN marks a kink that the formula does not show, as that of sqrt(z**2).
+    z = jnp.where(~rests & ((step * curvature < -_MOST_CONCAVE) | jnp.isnan(slope)), jnp.nan, z)
     value += jnp.where(touched.any(), slope * (z - point), 0)
     # Of the two forms of the slope, this takes the one that an error in z changes less.
     stiff = rests | (step * curvature > 1)
@@ -112,23 +114,24 @@ def _locate(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _minimum(
-    loss: Loss, x: Array, step: Array, closed: Closed, kink: Array, site: _Site
-) -> Minimum:
-    return Minimum(*(batch_like(part, x, step, closed, kink) for part in site.minimum))
+    loss: Loss, x: Array, step: Array, closed: Closed, kink: Array, outline: Outline, passed: Array
+) -> _Site:
+    return batch_like(_locate(loss, closed, outline, passed, x, step), x, step, closed, kink)
 
 
 @partial(_minimum.defjvp, symbolic_zeros=True)
-def _minimum_jvp(loss: Loss, primals: tuple, tangents: tuple) -> tuple[Minimum, Minimum]:
+def _minimum_jvp(loss: Loss, primals: tuple, tangents: tuple) -> tuple[_Site, _Site]:
     """The implicit function theorem for z and the slope, and the envelope theorem for the value."""
-    _, step, closed, _, site = primals
-    z, slope, _ = found = preserve_custom_jvp(partial(_minimum, loss))(*primals)
+    _, step, closed, *_ = primals
+    site = preserve_custom_jvp(partial(_minimum, loss))(*primals)
+    z, slope, _ = site.minimum
     point, rests = z + site.offset, site.rests
     _, own_slope, curvature = loss.parabola(point, closed)
     give = jnp.where(rests, 0, 1 / (1 + step * jnp.where(rests, 0, curvature)))
     stiffness = jnp.where(rests, 1 / jnp.where(rests & (step > 0), step, 1), curvature * give)
 
     live = lambda tangent: not isinstance(tangent, SymbolicZero)
-    dx, dstep, dclosed, dkink, _ = tangents
+    dx, dstep, dclosed, dkink, *_ = tangents
     changes = []
     if live(dx):
         changes += [(give * dx, stiffness * dx, slope * dx)]
@@ -140,4 +143,6 @@ def _minimum_jvp(loss: Loss, primals: tuple, tangents: tuple) -> tuple[Minimum, 
         at = lambda given: loss.tangent(point, tuple(given.get(*c) for c in enumerate(closed)))
         dvalue, dslope = jax.jvp(at, ({i: closed[i] for i in pushes},), (pushes,))[1]
         changes += [(-step * give * dslope, give * dslope, dvalue)]
-    return found, Minimum._make(map(sum, zip(*changes, strict=True)))
+    still = jax.tree.map(lambda a: SymbolicZero(jax.typeof(a).to_tangent_aval()), site)
+    moved = Minimum._make(map(sum, zip(*changes, strict=True))) if changes else still.minimum
+    return site, still._replace(minimum=moved)

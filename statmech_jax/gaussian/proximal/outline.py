@@ -39,7 +39,6 @@ class Outline(NamedTuple):
         kinks: Those with a finite loss on at least one side are used.
         walls: For each side of a kink, whether the loss is infinite there.
         corners: Where the slope jumps, and not only a higher derivative.
-        bends: See `Loss.bends`.
         anchor: A place where the loss is finite.
         fault: A `Fault`.
         fault_at: A place near it.
@@ -48,7 +47,6 @@ class Outline(NamedTuple):
     kinks: Kinks
     walls: Array
     corners: Array
-    bends: Array
     anchor: Array
     fault: Array
     fault_at: Array
@@ -57,8 +55,7 @@ class Outline(NamedTuple):
         """A concrete outline without its unused entries."""
         used = np.asarray(self.kinks.used)
         kinks, walls, corners = jax.tree.map(lambda a: a[used], self[:3])
-        bends = np.unique(self.bends, axis=0)
-        return self._replace(kinks=kinks, walls=walls, corners=corners, bends=bends)
+        return self._replace(kinks=kinks, walls=walls, corners=corners)
 
 
 def find_outline(loss: Loss, rungs: int, room: int, closed: Closed) -> Outline:
@@ -109,7 +106,6 @@ def find_outline(loss: Loss, rungs: int, room: int, closed: Closed) -> Outline:
         kinks=kinks._replace(used=is_inner | is_edge),
         walls=walls,
         corners=corners,
-        bends=loss.bends(closed),
         anchor=z[jnp.where(finite, abs(slope) + abs(z), jnp.inf).argmin()],
         fault=jnp.where(jnp.isfinite(places).any(), jnp.array(list(signs))[first], Fault.NONE),
         fault_at=places[first],

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from statmech_jax._jax.arrays import select
+from statmech_jax._jax.batches import largest
+from statmech_jax._jax.fusion.sharing import shared
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.integrand import Closed
 from statmech_jax.gaussian.proximal.loss import Loss
@@ -91,9 +94,10 @@ def find_root(
 
     yes, far = jnp.array(True), jnp.array(jnp.inf)
     first = _Search(jnp.clip(x, *piece), *piece, far, far, far * jnp.nan, yes, yes, yes)
+    turn = shared(lambda now: select(now.is_busy, advance(now), now), first)
     _, last = lax.while_loop(
-        lambda state: state[1].is_busy & (state[0] < MOST_STEPS),
-        lambda state: (state[0] + 1, advance(state[1])),
+        lambda state: largest(state[1].is_busy) & (state[0] < MOST_STEPS),
+        lambda state: (state[0] + 1, turn(state[1])),
         (0, first),
     )
     is_found = last.low_is_known & last.high_is_known & ~last.is_busy

@@ -22,7 +22,7 @@ from statmech_jax.solver.drivers.fused import FusedDriver
 from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
-from statmech_jax.solver.results import free_energy
+from statmech_jax.solver.results import measure_at
 from statmech_jax.solver.search.later_starts import best_samples, next_starts
 from statmech_jax.solver.search.methods import (
     Method,
@@ -34,6 +34,7 @@ from statmech_jax.solver.search.methods import (
 from statmech_jax.solver.search.rounds import MOST_STATES, Tally
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
 from statmech_jax.solver.search.starts import first_start
+from statmech_jax.solver.states import State
 
 EAGER_NUMBERS = 2**22  # in the largest array of the eager driver, which bounds its memory
 EAGER_LANES = 2**13  # more would only leave the cache
@@ -191,6 +192,6 @@ def _compile_side_by_side(problem: Problem, request: Request) -> None:
     def others() -> None:
         with np.errstate(all="ignore"):
             landscape.map(first_start, point.initial, point.present)
-            free_energy(landscape, r)
+            measure_at(landscape, replace(State.none(r), f=r[0]), 0 * r)
 
     in_threads([lambda: landscape.expansion(r), others], workers=2)

@@ -1,0 +1,1 @@
+"""Bounds on a traced program over a whole region, by ball arithmetic."""
