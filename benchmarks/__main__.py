@@ -24,6 +24,7 @@ GROUPS = (
     "phases",
     "perceptrons",
     "learning",
+    "averages",
     "replicas",
     "streaming",
 )

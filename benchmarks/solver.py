@@ -32,7 +32,9 @@ def run(quick: bool) -> list[Row]:
     rows = list(_headline(headline, points))
     for workload in [] if quick else workloads.others():
         rows += _against_optimistix(workload, points)[0]
-    return [*rows, *_with_average(points // 5), *_overheads(headline, points)]
+    swept = (workloads.with_average(), 2), (workloads.random_field(), 1)
+    averages = [row for case in swept for row in _with_average(*case, points // 5)]
+    return [*rows, *averages, *_overheads(headline, points)]
 
 
 def _solve(workload: Workload, options: sm.Options, points: int, repeats: int = 5) -> Timing:
@@ -131,17 +133,15 @@ def _headline(workload: Workload, points: int) -> Iterator[Row]:
     yield Row(f"{name}: all cores against one", one_core / local.warm, at_least=1.7)
 
 
-def _with_average(points: int) -> Iterator[Row]:
-    workload = workloads.with_average()
+def _with_average(workload: Workload, target: float, points: int) -> Iterator[Row]:
     swept = timed(lambda: sm.sweep(workload.model, workload.controls(points), progress=False), 3)
     peer = peers.optimistix(workload, swept.result[workload.result].values, 2)
     if peer.wrong > points / 2 or swept.result["status"].any():
         raise SystemExit(f"{workload.name}: the answers do not agree.")
     ours, theirs = (f"{timing.warm / points * 1e6:.0f} µs" for timing in (swept, peer.timing))
     detail = f"{ours}, first call {swept.first:.1f} s; {theirs} ({peer})"
-    yield Row(
-        "SK: a sweep against Optimistix", peer.timing.warm / swept.warm, at_least=2, detail=detail
-    )
+    name = f"{workload.name}: a sweep against Optimistix"
+    yield Row(name, peer.timing.warm / swept.warm, at_least=target, detail=detail)
 
 
 def _overheads(workload: Workload, points: int) -> Iterator[Row]:

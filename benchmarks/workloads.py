@@ -111,3 +111,20 @@ def species(count: int) -> Workload:
 def with_average() -> Workload:
     """SK in its ferromagnetic phase, where 64 nodes give ten digits."""
     return Workload("SK", spin_glass(), "T", (0.9, 1.4), {"J0": 1.6}, "m", spin_glass(plain=True))
+
+
+def random_field() -> Workload:
+    """A magnet in a normal random field, in its ordered phase."""
+    nodes = (np.arange(64) - 31.5) * 18 / 64
+    weights = np.exp(-(nodes**2) / 2)
+
+    def model(average: Callable[..., Any]) -> sm.Model:
+        @sm.model(m=sm.Min(-1, 1, start=0.7))
+        def random_field(m: Any, T: Any, h: Any, width: Any) -> Any:
+            return m**2 / 2 - T * average(lambda x: sm.special.log2cosh(x / T), m + h, width)
+
+        return random_field
+
+    ours = model(lambda site, mean, width: sm.expect(site, mean, width**2))
+    plain = model(lambda site, mean, width: site(mean + width * nodes) @ weights / weights.sum())
+    return Workload("random field", ours, "T", (0.4, 0.8), {"h": 0.05, "width": 0.3}, "m", plain)

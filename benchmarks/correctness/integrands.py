@@ -68,7 +68,9 @@ RAMPS: list[Piece] = [
 ]
 
 _JAX = {name: getattr(jax.scipy.special, name) for name in ("erf", "erfc", "expit")}
-OURS = SimpleNamespace(**{**vars(jnp), **_JAX, **{n: getattr(sm.special, n) for n in sm.special.__all__}})
+OURS = SimpleNamespace(
+    **{**vars(jnp), **_JAX, **{n: getattr(sm.special, n) for n in sm.special.__all__}}
+)
 SCIPY = SimpleNamespace(
     **{**vars(np), **{name: getattr(special, name) for name in (*_JAX, "erfcx")}},
     tail=lambda u: special.ndtr(-u),

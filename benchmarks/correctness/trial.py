@@ -115,7 +115,9 @@ def solve(family: Family, controls: Controls, shape: tuple[int, ...]) -> Answers
     )
 
 
-def solve_each_form(family: Family, model: Callable[[int], sm.Model], controls: Controls) -> Answers:
+def solve_each_form(
+    family: Family, model: Callable[[int], sm.Model], controls: Controls
+) -> Answers:
     """One call for each run of points that share a model."""
     forms, parts = controls["form"].astype(int), []
     for run in np.split(np.arange(len(forms)), 1 + np.flatnonzero(np.diff(forms))):

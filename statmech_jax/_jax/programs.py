@@ -98,7 +98,9 @@ class Program:
         return [equation for equation in equations if equation.primitive.name == primitive]
 
 
-def trace_program(function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()) -> tuple[Program, PyTree]:
+def trace_program(
+    function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()
+) -> tuple[Program, PyTree]:
     """`function` on the leaves of arguments like `example`, and the shapes that it returns."""
     jaxpr, shapes = jax.make_jaxpr(function, axis_env=axes, return_shape=True)(*example)
     return Program.of(jaxpr), shapes
@@ -135,7 +137,9 @@ def label(equation: JaxprEqn) -> str:
 def scan_parts(scan: JaxprEqn, operands: list[_Item]) -> tuple[list[_Item], ...]:
     """The operands of a `scan`: those that stay fixed, its first carry, and its rows."""
     (body,) = subprograms(scan).values()
-    alike = lambda ours, its: sum(a.aval.ndim == b.aval.ndim for a, b in zip(ours, its, strict=True))
+    alike = lambda ours, its: sum(
+        a.aval.ndim == b.aval.ndim for a, b in zip(ours, its, strict=True)
+    )
     whole, carried = alike(scan.invars, body.invars), alike(scan.outvars, body.outvars)
     return operands[: whole - carried], operands[whole - carried : whole], operands[whole:]
 
@@ -179,7 +183,9 @@ def is_users(file: str | None) -> bool:
     return not (is_ours(file) or Path(file or "").is_relative_to(Path(jax.__file__).parent))
 
 
-def simplified(function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()) -> Callable[..., PyTree]:
+def simplified(
+    function: Callable[..., PyTree], *example: PyTree, axes: Axes = ()
+) -> Callable[..., PyTree]:
     """`function` for arguments like `example`, as one flat list of the operations that it needs.
 
     Most functions of `jax.numpy` are jitted, and JAX takes ten times as long to differentiate such

@@ -56,6 +56,7 @@ class Ball:
     Attributes:
         depth: How many nonlinear functions lie one inside another behind it.
         grows: Whether it may grow exponentially.
+        is_real: Whether only the real points of the disc are asked for.
     """
 
     centre: Array
@@ -64,6 +65,7 @@ class Ball:
     form: Form = Form.GENERAL
     depth: int = 0
     grows: bool = False
+    is_real: bool = False
 
     @staticmethod
     def of(value: Any) -> "Ball":
@@ -150,7 +152,8 @@ def total(terms: Sequence[Ball], signs: Sequence[int] = (1, 1)) -> Radius:
     def logarithm() -> Logarithm:
         stack = lambda *parts: jnp.stack(jnp.broadcast_arrays(*parts))
         centres = stack(*(s * t.centre for s, t in zip(signs, terms, strict=True)))
-        return _of_sum(centres, Logarithm(*map(stack, *(t.logarithm for t in terms))), (0,))
+        each = Logarithm(*map(stack, *(t.logarithm for t in terms)))
+        return _of_sum(centres, each, (0,), any(t.is_real for t in terms))
 
     first, *others = (term.radius for term in terms if not term.is_exact)
     return Radius(sum(others, first), logarithm)
@@ -158,10 +161,10 @@ def total(terms: Sequence[Ball], signs: Sequence[int] = (1, 1)) -> Radius:
 
 def reduction(a: Ball, axes: tuple[int, ...]) -> Radius:
     """Of the sum along some axes."""
-    return Radius(a.radius.sum(axes), lambda: _of_sum(a.centre, a.logarithm, axes))
+    return Radius(a.radius.sum(axes), lambda: _of_sum(a.centre, a.logarithm, axes, a.is_real))
 
 
-def _of_sum(centres: Array, terms: Logarithm, axes: tuple[int, ...]) -> Logarithm:
+def _of_sum(centres: Array, terms: Logarithm, axes: tuple[int, ...], is_real: bool) -> Logarithm:
     """A sum is its leading term times 1 + t, which does not vanish as long as |t| < 1."""
     least = jnp.nan_to_num(terms.centre - terms.radius, nan=-jnp.inf, neginf=-jnp.inf)
     lead = least.max(axes, keepdims=True)
@@ -174,4 +177,8 @@ def _of_sum(centres: Array, terms: Logarithm, axes: tuple[int, ...]) -> Logarith
     shares = jnp.where(terms.centre == top, 1, jnp.exp(terms.centre - top))
     centre = top.squeeze(axes) + jnp.log(abs((signs * shares).sum(axes)))
     most = terms.most.max(axes) + jnp.log(centres.size / max(centre.size, 1))
-    return Logarithm(centre, jnp.where((leads.sum(axes) == 1) & (rest < 1), spread, jnp.inf), most)
+    spread = jnp.where((leads.sum(axes) == 1) & (rest < 1), spread, jnp.inf)
+    if is_real and not jnp.iscomplexobj(centres):  # terms of one sign cannot cancel there
+        is_alike = signs.min(axes) == signs.max(axes)
+        spread = jnp.fmin(spread, jnp.where(is_alike, terms.radius.max(axes), jnp.inf))
+    return Logarithm(centre, spread, most)

@@ -39,8 +39,8 @@ from statmech_jax.bounds.rules import (
     MOVES,
     RULES,
     STEPS,
-    form_of,
     divisor,
+    form_of,
     is_scaling,
     moved,
 )
@@ -71,7 +71,8 @@ def bound(
     program: Program, arguments: Sequence[Value], estimate: Estimate | None = None
 ) -> list[Value]:
     """The program's results. Their radii hold its rounding too, at one float for each operation."""
-    return _Interpreter(estimate).run(program, arguments)
+    is_real = any(isinstance(a, Ball) and a.is_real for a in arguments)
+    return _Interpreter(estimate, is_real).run(program, arguments)
 
 
 def vouched_for() -> AbstractContextManager[Any]:
@@ -91,6 +92,7 @@ def _is_inexact(array: Any) -> bool:
 @dataclass(frozen=True)
 class _Interpreter:
     estimate: Estimate | None
+    is_real: bool
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Value]:
         known = {**program.constants, **dict(zip(program.invars, arguments, strict=True))}
@@ -130,7 +132,7 @@ class _Interpreter:
         def ball(centre: Array, found: Radius) -> Ball:
             rounding = 0 if name in MOVES else EPS / 2 * abs(centre)
             radius = jnp.broadcast_to(found.radius + rounding, centre.shape)
-            return Ball(centre, radius, found.logarithm, form, depth, grows)
+            return Ball(centre, radius, found.logarithm, form, depth, grows, self.is_real)
 
         if name in MOVES:
             return list(map(ball, results, moved(eqn, *operands)))

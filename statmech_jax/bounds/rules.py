@@ -94,6 +94,7 @@ def _dot(eqn: JaxprEqn, a: Ball, b: Ball) -> Radius:
     (sum_a, sum_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
     free_a = [i for i in range(a.centre.ndim) if i not in (*sum_a, *batch_a)]
     free_b = [i for i in range(b.centre.ndim) if i not in (*sum_b, *batch_b)]
+    is_real = a.is_real or b.is_real
     ends = np.cumsum([len(batch_a), len(free_a), len(free_b), len(sum_a)]).tolist()
 
     def laid_out(ball: Ball, order: list[int], new: range) -> Ball:
@@ -103,7 +104,9 @@ def _dot(eqn: JaxprEqn, a: Ball, b: Ball) -> Radius:
 
     a = laid_out(a, [*batch_a, *free_a, *sum_a], range(ends[1], ends[2]))
     b = laid_out(b, [*batch_b, *free_b, *sum_b], range(ends[0], ends[1]))
-    return reduction(Ball(a.centre * b.centre, *product(a, b)), tuple(range(ends[2], ends[3])))
+    return reduction(
+        Ball(a.centre * b.centre, *product(a, b), is_real=is_real), tuple(range(ends[2], ends[3]))
+    )
 
 
 def _reduce_prod(eqn: JaxprEqn, a: Ball) -> Radius:

@@ -97,7 +97,8 @@ def lasso() -> Model:
     def lasso(
         tau: Array, beta: Array, alpha: Array, lam: Array, rho: Any = 0.1, noise: Any = 0.01
     ) -> _Observed:
-        penalty = lambda x: lam * moreau(jnp.abs, x, lam * tau / (alpha * beta))
+        threshold = lam * tau / (alpha * beta)
+        penalty = lambda x: lam * moreau(jnp.abs, x, threshold)
         on, off = jax.vmap(lambda w2: expect(penalty, var=w2 + tau**2 / alpha))(jnp.array([1, 0]))
         data = alpha * beta * (noise / tau + tau - beta) / 2 - beta * tau / 2
         f = data + rho * on + (1 - rho) * off

@@ -100,7 +100,9 @@ def next_break(f: Integrand, rays: Rays, start: Array, limit: Array) -> Stretch:
         return (now.known.beyond.margin == 0) & (now.known.end < limit) & (now.count < _MOST_STEPS)
 
     signs = jnp.zeros((len(_with_stairs(f)), len(start)))
-    first = _Search(Stretch(start, Break(zero, zero), zero + WIDE), signs, zero, limit - start, zero)
+    first = _Search(
+        Stretch(start, Break(zero, zero), zero + WIDE), signs, zero, limit - start, zero
+    )
     return while_any(goes_on, advance, first).known
 
 

@@ -59,7 +59,9 @@ def damped(program: Program) -> Damped | None:
             else:
                 scaled[variable] = eqn.primitive.bind(*given, **eqn.params)
         results = zip(program.outvars, plain, strict=True)
-        return [scaled[v] if isinstance(v, Var) and v in scaled else a * jnp.exp(-d) for v, a in results]
+        return [
+            scaled[v] if isinstance(v, Var) and v in scaled else a * jnp.exp(-d) for v, a in results
+        ]
 
     return evaluate
 

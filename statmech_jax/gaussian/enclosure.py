@@ -87,11 +87,14 @@ class Enclosure:
             return [Ball(value, jnp.full(value.shape, jnp.inf)) for value in values]
 
         def balls(estimate: Estimate, closed: Sequence[Any], disc: Disc) -> list[tuple[Array, ...]]:
-            x = Ball(disc.centre, disc.radius, form=Form.AFFINE)
+            # A grid only asks whether a peak lies between its nodes.
+            x = Ball(disc.centre, disc.radius, form=Form.AFFINE, is_real=disc.centre.ndim > 0)
             found = [*map(Ball.of, bound(program, [*closed, x], estimate))]
             results[:] = found
             grows = any(ball.grows for ball in found)
-            logs = [b.logarithm if grows else Logarithm(b.radius, b.radius, b.radius) for b in found]
+            logs = [
+                b.logarithm if grows else Logarithm(b.radius, b.radius, b.radius) for b in found
+            ]
             return [(b.centre, b.radius, *ln[1:]) for b, ln in zip(found, logs, strict=True)]
 
         *closed, x = program.example
@@ -99,7 +102,10 @@ class Enclosure:
         on_disc = simplified(partial(balls, note), *example)
         axes = np.eye(x.size).reshape(-1, *x.shape, 1)
         # The centre, both sides of each axis, and two distant lines, in spreads and in units.
-        near, far = np.concatenate([0 * axes[:1], axes, -axes]), np.zeros((1 + 2 * x.size, *x.shape, 1))
+        near, far = (
+            np.concatenate([0 * axes[:1], axes, -axes]),
+            np.zeros((1 + 2 * x.size, *x.shape, 1)),
+        )
         if not x.shape and any(_is_inner_average(eqn) for _, eqn in met):
             near, far = np.vstack([near, [[0], [0]]]), np.vstack([far, [[-1], [1]]])
         if met:
@@ -119,7 +125,10 @@ class Enclosure:
 
             radii = np.array([1, 0]).reshape(2, *[1] * disc.radius.ndim) * disc.radius
             found = jax.vmap(within)(radii + disc.rounding)
-            return [Bounds(c[0], r[0], r[1], most[0], ~(turn[0] < jnp.inf)) for c, r, turn, most in found]
+            return [
+                Bounds(c[0], r[0], r[1], most[0], ~(turn[0] < jnp.inf))
+                for c, r, turn, most in found
+            ]
 
         gaps = frozenset(gap for gap, eqn in met if gap is not Gap.SMOOTH and not is_restated(eqn))
         is_exact, grows = [b.is_exact for b in results], any(b.grows for b in results)

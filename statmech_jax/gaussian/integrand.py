@@ -118,7 +118,9 @@ class Integrand:
     def is_pieced(self) -> bool:
         """Whether a switch depends on which side of another x lies."""
         inputs = [*[False] * (len(self._sharp.invars) - 1), True]
-        choices = [e for e in self._sharp.eqns if e.primitive.name not in (*LINEAR, *PRODUCTS, *MOVES)]
+        choices = [
+            e for e in self._sharp.eqns if e.primitive.name not in (*LINEAR, *PRODUCTS, *MOVES)
+        ]
         operands = [atom for eqn in choices for atom in eqn.invars]
         return any(replace(self._sharp, outvars=operands).reached(inputs))
 

@@ -92,7 +92,8 @@ def _jointly(
     found, is_doubtful = _on_grids(plan, *arguments)
     if plan.has_lines:
         needed = is_doubtful & (quadrature.level >= plan.last)
-        lines = partial(on_lines, f, wanted, normal, closed, quadrature._replace(level=quadrature.level - 2))
+        level = quadrature.level - 2  # a search on them begins with loose panels
+        lines = partial(on_lines, f, wanted, normal, closed, quadrature._replace(level=level))
         found = select(needed, zeros_unless(needed, lines), found)
         is_doubtful &= ~needed
     is_doubtful |= normal.variances.min() < -_OUTSIDE  # no state may lie there
@@ -129,7 +130,8 @@ def _on_grids(
         if plan.rule is _Rule.HERMITE:
             return grid.on_grid(f, wanted, normal, closed, index)
         panels = partial(planes.average_on_panels, f, normal.mean, index)
-        return from_values(f.function, wanted, normal, closed, panels, index % 2 == 1, no)
+        own = QuadratureLevel(jnp.where(is_last, ADAPTIVE, quadrature.level), index % 2)
+        return from_values(f.function, wanted, normal, closed, panels, own)
 
     def sees(index: Array) -> Array:
         is_thin = thin_axes(normal, index) & (plan.rule is _Rule.HERMITE)

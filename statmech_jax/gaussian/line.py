@@ -33,7 +33,7 @@ from statmech_jax.gaussian.switches import Kind, is_restated
 
 _UNBOUNDED = 100.0  # times the tolerance, for a null rule that no bound backs and that so overrates
 _NOISE = 1e-8  # an error, over the mass, that is put down to rounding once it stops falling
-_LOOSEST = 1e-3
+_LOOSEST, _SEARCH = 1e-3, 1e-6  # tolerances
 _FORCED = 30.0  # the error of a panel on a singularity, over what its null rules show
 _JUMP_WIDTH, _JUMP_SIZE = 1e-7, 1e-6  # a panel that holds a jump, and its height over the mass
 
@@ -135,8 +135,9 @@ def _add(
     noise = 16 * (rule.of_outputs(rounding) + (rule.of_outputs(share) + EPS) * own)
     # A derivative that cancels to nothing is left with the rounding of the others.
     noise += (rule.depth_of > 0) * 64 * EPS * own.max(0)
-    # A higher derivative needs fewer digits.
-    relative = jnp.where(error > noise, error / mass * 0.1**rule.depth_of, 0).max(0)
+    # A higher derivative needs fewer digits, and a search can do with those of the integrand.
+    counts = (error > noise) & ((rule.depth_of == 0) | (tolerance < _SEARCH) | rule.is_strict)
+    relative = jnp.where(counts, error / mass * 0.1**rule.depth_of, 0).max(0)
     impatience = jnp.maximum(now.rejections - accuracy.trials / 50, 0)
     excess = relative / tolerance * jnp.exp(-impatience / 8)
     is_noise = (relative > now.rejected) & (relative < _NOISE) & (not rule.may_jump)

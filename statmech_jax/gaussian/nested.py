@@ -71,8 +71,7 @@ def on_lines(
         normal=normal,
         closed=closed,
         cubature=lines,
-        is_probe=quadrature.probe != 0,
-        is_guess=quadrature.level == 0,
+        quadrature=quadrature,
     )
     if moves_kinks(f, wanted):
         return average(f.function, wanted).values

@@ -105,7 +105,9 @@ class Front(NamedTuple):
         """That at the mean."""
         zero = jnp.zeros(count)
         height = jnp.zeros((outputs, count))
-        return Front(zero, Break(zero, zero), zero + accuracy.width, zero, zero + WIDE, height, height)
+        return Front(
+            zero, Break(zero, zero), zero + accuracy.width, zero, zero + WIDE, height, height
+        )
 
 
 class Panel(NamedTuple):
@@ -161,7 +163,9 @@ def next_panel(
         passes = in_tail & found.is_negligible & ((t > began) | (front.behind.margin == 0))
         is_lost = in_tail & ~found.has_bound
         is_lost &= ~found.has_value | (t > normal.REACH)
-        least = jnp.maximum(accuracy.tolerance * (t + accuracy.tolerance) / 100, 8 * rays.resolution(t))
+        least = jnp.maximum(
+            accuracy.tolerance * (t + accuracy.tolerance) / 100, 8 * rays.resolution(t)
+        )
         is_narrowest = (width <= jnp.where(is_lost, _END_OF_FORMULA * t, least)) | is_spent
         stops = (is_lost & is_narrowest & ~found.has_value) | (in_tail & is_spent)
         passes = (passes | (is_lost & is_narrowest)) & ~repeats
@@ -177,7 +181,9 @@ def next_panel(
             behind=select(passes, ahead, front.behind),
             width=jnp.where(narrows, width / 2, growth * front.width),
             trials=front.trials + 1,
-            finest=jnp.where(narrows & ~in_tail, jnp.minimum(front.finest, width / 2), front.finest),
+            finest=jnp.where(
+                narrows & ~in_tail, jnp.minimum(front.finest, width / 2), front.finest
+            ),
             height=jnp.where(is_spent & (t < normal.REACH), mass, height),
             seen=jnp.maximum(front.seen, width * found.height),
         )
@@ -208,9 +214,16 @@ def _end_of_panel(
     counts &= (stretch.end <= end) & ~repeats
     ahead = stretch.beyond._replace(margin=jnp.where(counts, stretch.beyond.margin, 0))
     cause = jnp.where(front.behind.margin > 0, front.behind.cause, stretch.beyond.cause)
-    behind = select(repeats, Break(2 * front.behind.margin + stretch.beyond.margin, cause), front.behind)
+    behind = select(
+        repeats, Break(2 * front.behind.margin + stretch.beyond.margin, cause), front.behind
+    )
     finest = jnp.minimum(front.finest, jnp.where(room > 0, stretch.finest, WIDE))
-    return jnp.where(counts, stretch.end, end), ahead, front._replace(behind=behind, finest=finest), repeats
+    return (
+        jnp.where(counts, stretch.end, end),
+        ahead,
+        front._replace(behind=behind, finest=finest),
+        repeats,
+    )
 
 
 def _judge(
@@ -227,16 +240,22 @@ def _judge(
         if not f.enclosure.grows:
             return most * jnp.exp(log_density)
         # Far out the integrand may overflow while the density underflows.
-        return jnp.where(in_tail, 1, most) * jnp.exp(jnp.where(in_tail, found.logarithm, 0) + log_density)
+        return jnp.where(in_tail, 1, most) * jnp.exp(
+            jnp.where(in_tail, found.logarithm, 0) + log_density
+        )
 
     finite = lambda a: jnp.where(a < jnp.inf, a, 0)
-    height, rounding = (finite(a * normal.density(t + h)) for a in (abs(found.centre), found.rounding))
+    height, rounding = (
+        finite(a * normal.density(t + h)) for a in (abs(found.centre), found.rounding)
+    )
     error = strictness.factor * h * weighted(normal.log_most(t + h, strictness.stretch * h))
     holds = weighted(-t * t / 2) / t
     allowed = strictness.tolerance * (mass + width * height) + width * rounding + TINY
     return _Verdict(
         is_resolved=(error <= allowed).all(0),
-        is_negligible=(holds <= jnp.maximum(_NEGLIGIBLE * accuracy.tolerance, EPS / 2) * mass + TINY).all(0),
+        is_negligible=(
+            holds <= jnp.maximum(_NEGLIGIBLE * accuracy.tolerance, EPS / 2) * mass + TINY
+        ).all(0),
         has_bound=((found.logarithm if f.enclosure.grows else most) < jnp.inf).all(0),
         has_value=jnp.isfinite(found.centre).all(0),
         height=height,

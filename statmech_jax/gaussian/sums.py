@@ -114,7 +114,9 @@ class PanelSums:
         values, swept = self._values(rays, front, rays.at(places), far)
         density = jnp.where(rule.is_beside[:, None], 1, normal.density(places, far))
         # On a singularity a node may meet it exactly.
-        may_be_pole = (width <= 64 * rays.resolution(t)) | (np.arange(len(places)) >= ORDER)[:, None]
+        may_be_pole = (width <= 64 * rays.resolution(t)) | (np.arange(len(places)) >= ORDER)[
+            :, None
+        ]
 
         def product(matrix: np.ndarray, pieces: list[Array]) -> Array:
             """XLA vectorises a product of matrices, but neither a sum nor what is joined first."""
@@ -131,7 +133,10 @@ class PanelSums:
         # Hermite's polynomials about the centre of the panel, by their addition formula.
         he, half = normal.polynomials(rays.side * (t + width / 2), self._top), rays.side * width / 2
         by_parts = [
-            sum(math.comb(k, j) * he[k - j] * half**j * powers[j, : a.shape[1]] for j in range(k + 1))
+            sum(
+                math.comb(k, j) * he[k - j] * half**j * powers[j, : a.shape[1]]
+                for j in range(k + 1)
+            )
             for k, a in enumerate([plain, *higher])
         ]
         direct = [width * a[0] for a in higher]
@@ -277,7 +282,11 @@ def _deltas(sides: list[Array], rays: Rays, t: Array, margin: Array) -> list[Arr
     def jump(value: Array, slope: Array) -> Array:
         before, after = value[:, : slope.shape[1]]
         noise = 4 * rays.sd * margin * sum(abs(slope)) + 4 * EPS * (abs(before) + abs(after))
-        return jnp.where(abs(after - before) > noise, after - before, 0) * rays.side * normal.density(t)
+        return (
+            jnp.where(abs(after - before) > noise, after - before, 0)
+            * rays.side
+            * normal.density(t)
+        )
 
     jumps = [jump(*pair) for pair in pairwise(sides)]
     he = normal.polynomials(rays.side * t, len(jumps) - 1)

@@ -114,7 +114,11 @@ def joined(parts: Sequence[Any]) -> Array:
 
 
 def _run(
-    program: Program, arguments: Sequence[Any], nestings: Sequence[int], found: Switches, is_stopped: bool
+    program: Program,
+    arguments: Sequence[Any],
+    nestings: Sequence[int],
+    found: Switches,
+    is_stopped: bool,
 ) -> list[tuple[Any, int]]:
     """Each result, with how many switches lie one behind another in it."""
     known = {v: (value, _CONSTANT) for v, value in program.constants.items()}

@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import select
 from statmech_jax.core.precision import EPS
+from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.covariance import Normal
 from statmech_jax.gaussian.hermite import Derivatives, counts, tensors
 from statmech_jax.gaussian.integrand import Closed, Function
@@ -26,7 +27,7 @@ from statmech_jax.gaussian.normal import polynomials
 
 _NARROW = 1e-4  # a variance, over the largest or 1, that would cost more than four digits
 _WIDEST, _WIDEST_PROBE = 1e-2, 7e-3  # the first widened variance, in the same unit
-_FALL, _MOST_WIDTHS = 20.0, 12
+_FALL, _MOST_WIDTHS = 20.0, np.array([1, 2, 13])  # by level
 _SERIES = 7  # terms, after which that of the first width is rounding
 _ROUNDING = 16 * EPS
 _NEGLIGIBLE = 1e-13  # a probability, over the root mean square of an output
@@ -63,15 +64,14 @@ def from_values(
     normal: Normal,
     closed: Closed,
     cubature: Cubature,
-    is_probe: Array,
-    is_guess: Array,
+    quadrature: QuadratureLevel,
 ) -> Derivatives:
-    """The derivatives that are `wanted`. A guess takes the first width unchecked."""
+    """The derivatives that are `wanted`. A low level tries only a few widths."""
     dim, order, inverse = len(normal.mean), wanted.orders[0], jnp.linalg.inv(normal.axes)
 
     def at(closed: Closed) -> tuple[Array, Array, Array]:
         at_width = jax.jit(partial(_widened, function, order, normal, closed, cubature))
-        found = _descend(at_width, normal, is_probe, is_guess) if order else at_width(0.0)
+        found = _descend(at_width, normal, quadrature) if order else at_width(0.0)
         return found.values, found.sizes, 1.0 * found.complete
 
     found = by_closed(at, wanted, closed, lambda _, parts: parts[:1])
@@ -86,8 +86,10 @@ def from_values(
 
 
 def _descend(
-    at_width: Callable[[Array], _Partials], normal: Normal, is_probe: Array, is_guess: Array
+    at_width: Callable[[Array], _Partials], normal: Normal, quadrature: QuadratureLevel
 ) -> _Partials:
+    is_probe = quadrature.probe != 0
+    most = jnp.take(_MOST_WIDTHS, quadrature.level + is_probe, mode="clip")
     least, unit = normal.variances.min(), jnp.maximum(normal.variances.max(), 1)
 
     def descend(now: _Descent) -> _Descent:
@@ -98,8 +100,8 @@ def _descend(
         keeps = now.stands | (has_old & jnp.where(is_true, least == 0, agree))
         found = select(keeps, old, new)
         values = found.values.at[:, 0].set(new.values[:, 0])
-        stands, width = keeps | is_guess, now.width / _FALL
-        width = jnp.where(~stands & (now.tried < _MOST_WIDTHS) & (width > least), width, 0)
+        stands, width = keeps | (now.tried + 1 >= most), now.width / _FALL
+        width = jnp.where(~stands & (width > least), width, 0)
         found = _Partials(values, found.sizes, found.complete & new.complete)
         return _Descent(now.tried + 1, width, found, stands, is_true)
 

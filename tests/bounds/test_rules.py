@@ -45,7 +45,10 @@ CASES = {
     **{n: same(n) for n in ("exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "tan")},
     **{n: same(n) for n in ("arctan", "arcsin", "arccos", "arcsinh", "arctanh", "arccosh")},
     **{n: same(n) for n in ("sqrt", "log", "log1p", "square")},
-    "cbrt": (jnp.cbrt, lambda z: (z * np.sign(z[..., :1].real)) ** (1 / 3) * np.sign(z[..., :1].real)),
+    "cbrt": (
+        jnp.cbrt,
+        lambda z: (z * np.sign(z[..., :1].real)) ** (1 / 3) * np.sign(z[..., :1].real),
+    ),
     "rsqrt": (lax.rsqrt, lambda z: z**-0.5),
     "erf": (lax.erf, special.erf),
     "erfc": (lax.erfc, special.erfc),
@@ -68,7 +71,10 @@ CASES = {
     "power of a number": formula(lambda xp, x: 3.0**x),
     "power of itself": formula(lambda xp, x: x**x),
     "quotient": formula(lambda xp, x: -xp.sinh(x) / (xp.exp(x) - xp.exp(-x / 3) * 0.1)),
-    "product": (lambda x: jnp.prod(jnp.exp(THREE * x) + x), lambda z: np.prod(np.exp(rows(z)) + z, 0)),
+    "product": (
+        lambda x: jnp.prod(jnp.exp(THREE * x) + x),
+        lambda z: np.prod(np.exp(rows(z)) + z, 0),
+    ),
     "sums": (
         lambda x: jnp.cumsum(THREE * x)[1] + jnp.ones(3).at[0].add(x * x).sum(),
         lambda z: -z / 2 + 3 + z * z,
@@ -86,8 +92,14 @@ CASES = {
         lambda z: piece(abs(z) < 0.5, 2 * z, np.sign(z.real[..., :1])),
     ),
     "rem": (lambda x: lax.rem(x, 0.7), lambda z: z - 0.7 * np.trunc(z.real[..., :1] / 0.7)),
-    "extrema": (lambda x: (THREE * x).max() - (THREE * x).min(), lambda z: piece(z.real > 0, 3 * z, -3 * z)),
-    "cond": (lambda x: lax.cond(x > 0, jnp.sin, jnp.exp, x), lambda z: piece(z.real > 0, np.sin(z), np.exp(z))),
+    "extrema": (
+        lambda x: (THREE * x).max() - (THREE * x).min(),
+        lambda z: piece(z.real > 0, 3 * z, -3 * z),
+    ),
+    "cond": (
+        lambda x: lax.cond(x > 0, jnp.sin, jnp.exp, x),
+        lambda z: piece(z.real > 0, np.sin(z), np.exp(z)),
+    ),
     "scan": (
         lambda x: lax.scan(lambda s, a: (jnp.sin(s) + a * x, s), 0.0, abs(THREE))[1].sum(),
         lambda z: z / 2 + np.sin(z / 2) + z,

@@ -16,10 +16,10 @@ slow = pytest.mark.slow
 CENTRES = np.array([0.37, 1.23])
 
 
-def in_a_model(average, **controls):
+def in_a_model(average, starts=None, **controls):
     """A solution whose state is the average."""
     model = sm.model(m=sm.Min())(lambda m, a: m**2 / 2 - m * average(a))
-    return sm.solve(model, **controls)
+    return sm.solve(model, options=sm.Options(starts=starts), **controls)
 
 
 def assert_covered(solution, exact, rtol=1e-10):
@@ -53,7 +53,9 @@ def test_narrow_peaks_count_inside_a_loop(loop):
 
 def test_the_windows_of_a_curved_comparison_count():
     a, turns = np.linspace(0.1, 1, 10), 2 * np.pi * np.arange(-2, 3)[:, None]
-    exact = 1 + (norm.cdf(a + turns + np.arccos(0.9999)) - norm.cdf(a + turns - np.arccos(0.9999))).sum(0)
+    exact = 1 + (
+        norm.cdf(a + turns + np.arccos(0.9999)) - norm.cdf(a + turns - np.arccos(0.9999))
+    ).sum(0)
     assert exact[0] == pytest.approx(1.01123, abs=1e-5)
     windows = lambda a: sm.expect(lambda x: 1 + (jnp.cos(x - a) > 0.9999))
     assert_covered(in_a_model(windows, a=a), exact)
@@ -118,7 +120,10 @@ def test_the_error_covers_an_integrand_that_cancels_near_a_point():
     solution = in_a_model(lambda a: sm.expect(lambda c: top(c) / c**2, a), a=np.array([0.4, 2.0]))
     form = lambda c: (mp.erf(c / mp.sqrt(2)) - 2 * c * mp.npdf(c)) / c**2
     with mp.workdps(50):
-        exact = [float(mp.quad(lambda c, a=a: form(c) * mp.npdf(c, a), [-12, -1, 2, 5, 14])) for a in (0.4, 2)]
+        exact = [
+            float(mp.quad(lambda c, a=a: form(c) * mp.npdf(c, a), [-12, -1, 2, 5, 14]))
+            for a in (0.4, 2)
+        ]
     assert_covered(solution, np.array(exact))
 
 
@@ -139,7 +144,12 @@ def test_an_iteration_that_is_written_out_is_not_bounded_step_by_step():
             z -= (z + jnp.tanh(z) / 2 - x) / (1 + 0.5 / jnp.cosh(z) ** 2)
         return z
 
-    exact = integrate.quad(lambda z: z * z * (1 + 0.5 / np.cosh(z) ** 2) * norm.pdf(z + np.tanh(z) / 2), -12, 12, epsabs=1e-14)[0]
+    exact = integrate.quad(
+        lambda z: z * z * (1 + 0.5 / np.cosh(z) ** 2) * norm.pdf(z + np.tanh(z) / 2),
+        -12,
+        12,
+        epsabs=1e-14,
+    )[0]
     assert sm.expect(lambda x: root(x) ** 2) == pytest.approx(exact, rel=1e-12)
 
 
@@ -150,7 +160,9 @@ def test_a_peak_in_the_plane_counts_in_nested_averages_whichever_way_it_lies():
         return 1 + jnp.exp(-(u * u + v * v) / 2) / (3e-8 * np.pi)
 
     found = sm.expect(lambda x: sm.expect(lambda y: peak(x, y)))
-    exact = 1 + 2 * norm.pdf(-0.44, scale=np.sqrt(2 + 1e-8)) * norm.pdf(1.18, scale=np.sqrt(2 + 9e-8))
+    exact = 1 + 2 * norm.pdf(-0.44, scale=np.sqrt(2 + 1e-8)) * norm.pdf(
+        1.18, scale=np.sqrt(2 + 9e-8)
+    )
     assert found == pytest.approx(exact, rel=1e-10)
 
 
@@ -158,7 +170,9 @@ def test_a_peak_in_the_plane_counts_in_nested_averages_whichever_way_it_lies():
 def test_a_rounded_kink_of_a_loss_is_resolved_in_the_plane():
     loss = lambda z: jnp.sqrt(1e-6 + (z - 1.3) * (z - 1.3))
     plane = lambda a: sm.expect(lambda x: sm.prox(loss, x[0] + x[1], a), jnp.zeros(2))
-    assert_covered(in_a_model(plane, a=0.5), sm.expect(lambda x: sm.prox(loss, x, 0.5), var=2.0))
+    assert_covered(
+        in_a_model(plane, starts=1, a=0.5), sm.expect(lambda x: sm.prox(loss, x, 0.5), var=2.0)
+    )
 
 
 @slow
@@ -178,12 +192,16 @@ def test_newton_steps_in_a_loop_are_no_kink_in_three_dimensions():
     def norm_of_prox(x):
         def step(_, z):
             p = jax.nn.softmax(z)
-            return z - jnp.linalg.solve(jnp.eye(3) + (jnp.diag(p) - jnp.outer(p, p)) / 2, z + p / 2 - x)
+            return z - jnp.linalg.solve(
+                jnp.eye(3) + (jnp.diag(p) - jnp.outer(p, p)) / 2, z + p / 2 - x
+            )
 
         return (lax.fori_loop(0, 8, step, x) ** 2).sum()
 
     found = sm.expect(norm_of_prox, jnp.zeros(3), 0.3)
-    assert found == pytest.approx(sm.expect(norm_of_prox, jnp.zeros(3), 0.3, sm.GaussHermite(30)), rel=1e-11)
+    assert found == pytest.approx(
+        sm.expect(norm_of_prox, jnp.zeros(3), 0.3, sm.GaussHermite(30)), rel=1e-11
+    )
 
 
 def test_an_unwritten_kink_of_a_loss_is_refused_where_the_minimum_rests_on_it():
