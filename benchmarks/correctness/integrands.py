@@ -1,4 +1,4 @@
-"""Random integrands: a function of a step, times a peak, plus a ramp, each on a scale of its own."""
+"""Random integrands: a function of a step, times a peak, plus a ramp, each on its own scale."""
 
 from collections.abc import Callable
 from functools import cache

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -14,7 +15,7 @@ from statmech_jax._jax.fusion.sharing import shared
 
 def count_lanes(tree: Any) -> int:
     """How many the arrays have together."""
-    return jnp.broadcast_shapes((1,), *(a.shape[-1:] for a in jax.tree.leaves(tree)))[0]
+    return np.broadcast_shapes((1,), *(a.shape[-1:] for a in jax.tree.leaves(tree)))[0]
 
 
 def in_lanes(function: Callable[..., Tree], *arguments: Any) -> Tree:

@@ -119,7 +119,7 @@ def subprograms(equation: JaxprEqn) -> dict[tuple[str, int], Program]:
 def apply(equation: JaxprEqn, *operands: Any) -> list[Any]:
     """The results of one equation."""
     inputs = [Var(atom.aval) for atom in equation.invars]
-    alone = equation.replace(invars=inputs)
+    alone = equation.replace(invars=[*inputs])
     return Program({}, inputs, [alone], equation.outvars, _NO_SOURCE)(*operands)
 
 
@@ -128,6 +128,8 @@ def label(equation: JaxprEqn) -> str:
 
     A user's function may have any name, so it is known only by its program.
     """
+    if equation.primitive.name == "call_hi_primitive":  # from JAX 0.12 on
+        return type(equation.params["_prim"]).__name__
     if not has_own_rule(equation):
         return equation.primitive.name
     source = next(iter(subprograms(equation).values())).source

@@ -115,7 +115,8 @@ class _Interpreter:
         if name == "scan":
             return self.scan(eqn, operands)
         if is_call(eqn) and name not in RULES and name != "_witnessed":
-            return self.run(*subprograms(eqn).values(), operands)
+            (inner,) = subprograms(eqn).values()
+            return self.run(inner, operands)
         return self.by_rule(name, eqn, list(map(Ball.of, operands)), apply(eqn, *centres))
 
     def by_rule(
@@ -152,8 +153,8 @@ class _Interpreter:
         self, gap: Gap, eqn: JaxprEqn, sources: list[Ball], results: list[Array]
     ) -> list[Value]:
         floats = [r for r in results if _is_inexact(r)]
-        if self.estimate and floats:
-            balls = iter(self.estimate(gap, eqn, [a for a in sources if not a.is_exact], floats))
+        if self.estimate and results:
+            balls = iter(self.estimate(gap, eqn, sources, floats))
         else:
             balls = (Ball(r, jnp.full(r.shape, jnp.inf)) for r in floats)
         # An integer may take any value too, and so may whatever is computed from it.

@@ -42,7 +42,7 @@ MOVES = (
 
 STEPS = (
     "lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to", "eq_to", "is_finite", "sign", "floor",
-    "ceil", "round", "argmax", "argmin", "bitcast_convert_type",
+    "ceil", "round", "argmax", "argmin", "bitcast_convert_type", "SearchSorted",
 )
 """They are constant between their jumps."""
 # fmt: on

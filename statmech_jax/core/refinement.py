@@ -1,8 +1,8 @@
 """How the solver asks the averages inside a free energy for a finer or a different rule.
 
 The solver traces a model with a `QuadratureLevel` of two traced integers, so one compiled kernel
-serves every rule. It solves at `probe = 0`, solves again at each `probe` from 1 to the declared
-number, and takes `SAFETY` times the largest change as the error. While that exceeds the
+serves every rule. It solves at `probe = 0`, finds how each `probe` from 1 to the declared number
+moves the state, and takes `SAFETY` times the largest change as the error. While that exceeds the
 tolerance it raises `level`, as far as the averages allow.
 """
 

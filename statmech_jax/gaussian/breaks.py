@@ -15,7 +15,7 @@ from jax import Array, lax
 from statmech_jax._jax.arrays import select
 from statmech_jax._jax.batches import while_any
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.enclosure import WIDE
+from statmech_jax.gaussian.estimates import WIDE
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.rays import Rays
 
@@ -65,7 +65,7 @@ class _Search(NamedTuple):
     signs: Array
     step: Array
     look: Array
-    count: Array
+    tries: Array
 
 
 def next_break(f: Integrand, rays: Rays, start: Array, limit: Array) -> Stretch:
@@ -91,13 +91,13 @@ def next_break(f: Integrand, rays: Rays, start: Array, limit: Array) -> Stretch:
             signs=ahead.sign,
             step=jnp.minimum(step, limit - t),
             look=jnp.maximum(jnp.clip(4 * step, look / 8, limit - start), least),
-            count=now.count + 1,
+            tries=now.tries + 1,
         )
-        back = now._replace(step=now.step / 2, look=now.step, count=now.count + 1)
+        back = now._replace(step=now.step / 2, look=now.step, tries=now.tries + 1)
         return select(flipped.any(0) & ~is_found, back, onward)
 
     def goes_on(now: _Search) -> Array:
-        return (now.known.beyond.margin == 0) & (now.known.end < limit) & (now.count < _MOST_STEPS)
+        return (now.known.beyond.margin == 0) & (now.known.end < limit) & (now.tries < _MOST_STEPS)
 
     signs = jnp.zeros((len(_with_stairs(f)), len(start)))
     first = _Search(

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from statmech_jax.core.refinement import QuadratureLevel, declare_average
-from statmech_jax.gaussian.enclosure import WIDE
+from statmech_jax.gaussian.accuracy import LAST_LEVEL, ORDER
+from statmech_jax.gaussian.estimates import WIDE
 from statmech_jax.gaussian.fixed import average_on_rule
+from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.joint import ADAPTIVE, NESTED, average_jointly
 from statmech_jax.gaussian.line import average_on_line
 from statmech_jax.gaussian.nested import depth, nestable
-from statmech_jax.gaussian.panels import LAST_LEVEL, ORDER
 from statmech_jax.gaussian.rules import GaussHermite, Rule, Sobol
 from statmech_jax.gaussian.switches import SHARP
 from statmech_jax.gaussian.tensor_grids import SPACINGS
@@ -31,7 +32,7 @@ def average_by(
     dim, is_line = mean.size, mean.size == 1 and rule is None
     cov = var if var.ndim == 2 else jnp.diag(var.ravel())
 
-    def average(f: Any, closed: Any) -> tuple[Array, Array]:
+    def average(f: Integrand, closed: Closed) -> tuple[Array, Array]:
         if is_line:
             declare_average(max_level=LAST_LEVEL)
             return average_on_line(f, mean.reshape(()), var.reshape(()), closed, quadrature)

@@ -15,7 +15,7 @@ from statmech_jax._jax.batches import in_lanes, largest
 from statmech_jax._jax.derivatives import batch_like
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.covariance import factor
-from statmech_jax.gaussian.enclosure import WIDE
+from statmech_jax.gaussian.estimates import WIDE
 from statmech_jax.gaussian.integrand import Closed, Function, Integrand
 from statmech_jax.gaussian.moments import Moments, Wanted, average, by_closed
 from statmech_jax.gaussian.rules import Rule
@@ -82,7 +82,7 @@ def _on_nodes(f: Integrand, mean: Array, cov: Array, closed: Closed, z: Array, w
     of_derivatives = lambda f, wanted, *lanes: in_lanes(partial(_price, f, wanted), *lanes)
     forms = [
         moving_nodes,
-        lambda *arguments: average(of_derivatives, f, *arguments, (z, w))[0],
+        lambda mean, cov, closed: average(of_derivatives, f, mean, cov, closed, (z, w))[0],
     ]
     forms += [moving_weights] if f.kinds else []
     index = jnp.where(rough, 2, small.astype(int))

@@ -72,7 +72,7 @@ class Integrand:
         """The closed-over values whose derivatives reach the switches of these kinds."""
         program = self._only(kinds)
         eqns = [e for e in program.eqns if e.primitive.name != "stop_gradient"]
-        each = np.eye(len(program.invars), dtype=bool)[:-1]
+        each = np.eye(len(program.invars), dtype=bool)[:-1].tolist()
         return {i for i, one in enumerate(each) if any(replace(program, eqns=eqns).reached(one))}
 
     def values(self, x: Array, closed: Closed) -> Array:

@@ -18,7 +18,7 @@ from statmech_jax._jax.batches import in_lanes, zeros_unless
 from statmech_jax.core.refinement import QuadratureLevel, is_continued, is_traced_for
 from statmech_jax.gaussian import grid, planes
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.enclosure import WIDE
+from statmech_jax.gaussian.estimates import WIDE
 from statmech_jax.gaussian.hermite import Derivatives
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.moments import Moments, Wanted, average

@@ -11,7 +11,6 @@ known. Its arguments and results have their lanes last.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,7 +62,7 @@ def by_closed(
     function: Callable[[Closed], Tree],
     wanted: Wanted,
     closed: Closed,
-    part: Callable[[int, Tree], Tree] = lambda depth, tree: tree,
+    part: Callable[[int, Any], Any] = lambda depth, tree: tree,
     axis: int = -1,
 ) -> list[Tree]:
     """A function and its derivatives in the live vector, each along a new `axis`, in one pass.
@@ -100,12 +99,14 @@ class _Task:
     def entries(self) -> list[tuple[int, int]]:
         return [(n, k) for n, order in enumerate(self.wanted.orders) for k in range(order + 1)]
 
+    def run(self, *leaves: Array) -> list[Array]:
+        if not count_lanes(leaves) * self.f.outputs:
+            return [jnp.zeros(result.shape) for result in _shapes(*leaves, task=self)]
+        found = self.quadrature(self.f, self.wanted, *self.arguments.unflatten(leaves))
+        return jax.tree.leaves(found)
+
     def __repr__(self) -> str:
         return repr(self.wanted)
-
-
-def _run(*leaves: Array, task: _Task) -> list[Array]:
-    return jax.tree.leaves(task.quadrature(task.f, task.wanted, *task.arguments.unflatten(leaves)))
 
 
 def _shapes(*leaves: Any, task: _Task) -> list[ShapedArray]:
@@ -166,7 +167,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], task: _Task) -> tupl
 moments_p = Primitive("normal_moments")
 moments_p.multiple_results = True
 moments_p.def_abstract_eval(_shapes)
-moments_p.def_impl(lambda *leaves, task: jax.jit(partial(_run, task=task))(*leaves))
-mlir.register_lowering(moments_p, mlir.lower_fun(_run))
+moments_p.def_impl(lambda *leaves, task: jax.jit(task.run)(*leaves))
+mlir.register_lowering(moments_p, mlir.lower_fun(lambda *leaves, task: task.run(*leaves)))
 batching.primitive_batchers[moments_p] = _batched
 ad.primitive_jvps[moments_p] = _jvp

@@ -12,7 +12,7 @@ from jax import Array
 
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.enclosure import witnessed
+from statmech_jax.gaussian.estimates import witnessed
 from statmech_jax.gaussian.integrand import Closed, Integrand, trace_integrand
 from statmech_jax.gaussian.line import average_on_line
 from statmech_jax.gaussian.moments import Moments, Wanted, by_closed

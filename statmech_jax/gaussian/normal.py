@@ -23,6 +23,11 @@ def log_most(centre: Array, radius: ArrayLike) -> Array:
     return gaussian_exponent(centre, jnp.asarray(radius)) - _LOG_ROOT_2PI
 
 
+def log_beyond(z: Array) -> Array:
+    """A bound of the logarithm of the weight beyond a place in the tail."""
+    return -z * z / 2 - math.log(BULK) - _LOG_ROOT_2PI
+
+
 def polynomials(z: Array, order: int) -> list[Array]:
     """Hermite's He_0(z) to He_order(z), which give its derivatives in the mean."""
     he = [jnp.ones_like(z), z]

@@ -15,7 +15,7 @@ from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.bounds.interpreter import vouched_for
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.covariance import ROUNDING, real_array, require_covariance
-from statmech_jax.gaussian.enclosure import WIDE, witnessed
+from statmech_jax.gaussian.estimates import WIDE, witnessed
 from statmech_jax.gaussian.normal import density
 from statmech_jax.gaussian.polyhedra import OTHERS, angle, corner, residual, wedge
 from statmech_jax.gaussian.special import UNDERFLOW, tail

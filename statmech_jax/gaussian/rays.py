@@ -9,7 +9,8 @@ from jax import Array
 
 from statmech_jax._jax.arrays import Tree
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.enclosure import Bounds, Disc, Enclosure
+from statmech_jax.gaussian.enclosure import Bounds, Enclosure
+from statmech_jax.gaussian.estimates import Disc
 from statmech_jax.gaussian.integrand import Closed
 
 _NEAREST = 1e-30  # to x = 0, where floats are finer than any use
@@ -21,12 +22,12 @@ class Rays(NamedTuple):
     mean: Array
     sd: Array
     closed: Closed
-    side: np.ndarray
+    side: Array
 
     @staticmethod
     def of(mean: Array, sd: Array, closed: Closed, lanes: int) -> "Rays":
         """Those to the left in all lanes, and then those to the right."""
-        return Rays(*on_both_sides((mean, sd, closed)), np.repeat([-1.0, 1.0], lanes))
+        return Rays(*on_both_sides((mean, sd, closed)), jnp.asarray(np.repeat([-1.0, 1.0], lanes)))
 
     @property
     def step(self) -> Array:

@@ -5,9 +5,9 @@ themselves come first.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,11 +22,12 @@ from statmech_jax._jax.programs import simplified
 from statmech_jax.bounds.interpreter import Gap
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian import normal
+from statmech_jax.gaussian.accuracy import ORDER
 from statmech_jax.gaussian.breaks import displacement
 from statmech_jax.gaussian.damping import Damped, damped
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.moments import Moments, Wanted, by_closed
-from statmech_jax.gaussian.panels import ORDER, Front, Panel
+from statmech_jax.gaussian.panels import Front, Panel
 from statmech_jax.gaussian.rays import Rays
 from statmech_jax.gaussian.switches import SHARP, Kind
 
@@ -104,8 +105,8 @@ class PanelSums:
         orders = enumerate(self.wanted.orders)
         return [[tensor(n, k) for k in range(order + 1)] for n, order in orders]
 
-    def on(self, rays: Rays, front: Front, panel: Panel) -> tuple[Sums, Array]:
-        """The sums over a panel, and what the null rules give for each row."""
+    def on(self, rays: Rays, front: Front, panel: Panel) -> tuple[Sums, Array, Array]:
+        """The sums over a panel; and for each row its null rules, and its last node's term."""
         t, margin, width, rule = front.t, front.behind.margin, panel.width, self._rule
         places = t + width * rule.widths[:, None] + margin * rule.margins[:, None]
         if self.may_jump:
@@ -127,16 +128,15 @@ class PanelSums:
                 found.append(jnp.tensordot(matrix, terms, 1))
             return jnp.concatenate(found, axis=1)
 
-        plain = product(np.vstack([rule.powers, rule.nulls, rule.sides]), values[0])
-        powers, nulls = jnp.split(width * plain, np.cumsum([len(rule.powers), len(rule.nulls)]))[:2]
+        matrices = rule.powers, rule.last, rule.nulls, rule.sides
+        plain = product(np.vstack(matrices), values[0])
+        powers, (last,), nulls, _ = jnp.split(plain, np.cumsum([*map(len, matrices[:-1])]))
         higher = [product(np.vstack([rule.powers[:1], rule.sides]), v) for v in values[1:]]
         # Hermite's polynomials about the centre of the panel, by their addition formula.
         he, half = normal.polynomials(rays.side * (t + width / 2), self._top), rays.side * width / 2
+        term = lambda k, j, rows: math.comb(k, j) * he[k - j] * half**j * powers[j, :rows]
         by_parts = [
-            sum(
-                math.comb(k, j) * he[k - j] * half**j * powers[j, : a.shape[1]]
-                for j in range(k + 1)
-            )
+            width * _total(term(k, j, a.shape[1]) for j in range(k + 1))
             for k, a in enumerate([plain, *higher])
         ]
         direct = [width * a[0] for a in higher]
@@ -146,13 +146,13 @@ class PanelSums:
         if len(rule.sides):
             deltas = _deltas([a[-2:] for a in (plain, *higher)], rays, t, margin)
             direct = [a + counted(b) for a, b in zip(direct, deltas, strict=True)]
-        for k, term in enumerate(map(counted, swept)):
-            by_parts[k] += term
+        for k, strip in enumerate(map(counted, swept)):
+            by_parts[k] += strip
             if k:
-                direct[k - 1] += over_power(term, rays.sd, k)
+                direct[k - 1] += over_power(strip, rays.sd, k)
         weight = width * jnp.tensordot(rule.powers[0], jnp.where(far > 0, 0, density), 1)
-        mass, null = (sum(map(abs, parts)) for parts in (powers[:2], nulls))
-        return Sums(weight, mass + null, by_parts, direct), null
+        mass, null = (width * _total(abs(parts)) for parts in (powers[:2], nulls))
+        return Sums(weight, mass + null, by_parts, direct), null, abs(last)
 
     def _values(
         self, rays: Rays, front: Front, x: Array, damping: Array
@@ -178,7 +178,7 @@ class PanelSums:
             z = rays.side * front.t + moved / rays.sd * nodes
             strip = moved / rays.sd * weights * normal.density(z)
             strips = [strip * he for he in normal.polynomials(z, self._top)]
-            swept = [[sum(drop * strip[:, None])[None] for drop in drops] for strip in strips]
+            swept = [[_total(drop * strip[:, None])[None] for drop in drops] for strip in strips]
             return jax.tree.map(lambda part: part[: len(x)], found), swept
 
         needed = lambda n, pair: tuple(each[: orders[n] + 1] for each in pair)
@@ -209,7 +209,7 @@ class PanelSums:
             return [*values, slopes[-1]]
 
         *closed, x = self.f.program.example
-        return simplified(partial(tower, self._top), x, x, closed)
+        return simplified(partial(tower, self._top), x, x, tuple(closed))
 
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
@@ -238,6 +238,7 @@ class _Rule(NamedTuple):
         widths: The distance of each node from the start, in widths of the panel.
         margins: And in margins of the break.
         powers: The integrals with each power of the distance from the centre, in half-widths.
+        last: The value at the outermost node.
         nulls: The two highest Legendre coefficients, and what a jump beside an end could add.
         sides: The values beside the break.
     """
@@ -245,6 +246,7 @@ class _Rule(NamedTuple):
     widths: np.ndarray
     margins: np.ndarray
     powers: np.ndarray
+    last: np.ndarray
     nulls: np.ndarray
     sides: np.ndarray
 
@@ -259,13 +261,19 @@ class _Rule(NamedTuple):
             widths=np.concatenate([NODES, [0, 1][:ends], [0, 0][:sides]]),
             margins=np.concatenate([0 * NODES, [1, 0][:ends], _SIDES[:sides]]),
             powers=WEIGHTS * u ** np.arange(degree + 1)[:, None] @ inner,
+            last=inner[-1:],
             nulls=np.vstack([coefficients[-2:], NODES[0] * misfits]),
             sides=unit[ORDER + ends :],
         )
 
     @property
     def is_beside(self) -> np.ndarray:
-        return self.sides.any(axis=0)
+        return self.sides.sum(axis=0) > 0
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    """Their sum, written out, so that XLA vectorises it."""
+    return reduce(jnp.add, terms)
 
 
 def over_power(value: Array, sd: Array, k: int) -> Array:
@@ -281,7 +289,7 @@ def _deltas(sides: list[Array], rays: Rays, t: Array, margin: Array) -> list[Arr
 
     def jump(value: Array, slope: Array) -> Array:
         before, after = value[:, : slope.shape[1]]
-        noise = 4 * rays.sd * margin * sum(abs(slope)) + 4 * EPS * (abs(before) + abs(after))
+        noise = 4 * rays.sd * margin * _total(abs(slope)) + 4 * EPS * (abs(before) + abs(after))
         return (
             jnp.where(abs(after - before) > noise, after - before, 0)
             * rays.side
@@ -291,6 +299,8 @@ def _deltas(sides: list[Array], rays: Rays, t: Array, margin: Array) -> list[Arr
     jumps = [jump(*pair) for pair in pairwise(sides)]
     he = normal.polynomials(rays.side * t, len(jumps) - 1)
     return [
-        sum(over_power(jumps[j][: len(own)] * he[k - j], rays.sd, k - j + 1) for j in range(k + 1))
+        _total(
+            over_power(jumps[j][: len(own)] * he[k - j], rays.sd, k - j + 1) for j in range(k + 1)
+        )
         for k, own in enumerate(jumps)
     ]

@@ -44,7 +44,7 @@ Switches = list[tuple[Kind, Array]]
 
 _MOST_NESTED = 6  # switches that each depend on the last; more are the steps of a root search
 _CONSTANT = -1  # in place of that count, for a value that does not depend on x
-_ROOTS = ("_custom_root", "call_hi_primitive")  # differentiated by their equation, not their loop
+_ROOTS = ("_custom_root", "CustomRoot")  # differentiated by their equation, not their loop
 _UNSWITCHED = "statmech_jax_without_switches"
 
 
@@ -77,6 +77,7 @@ _SWITCHES: dict[str, tuple[Kind, Callable[..., Array]]] = {
     **dict.fromkeys(("argmax", "argmin"), (Kind.JUMP, _pairs)),
     **dict.fromkeys(("floor", "ceil", "convert_element_type"), (Kind.STAIRS, _itself)),
     "round": (Kind.STAIRS, lambda eqn, x: x + 0.5),
+    "SearchSorted": (Kind.JUMP, lambda eqn, table, x: x.ravel()[:, None] - table.ravel()),
     "rem": (Kind.STAIRS, lambda eqn, x, y: x / y),
 }
 
@@ -146,7 +147,7 @@ def _step(
         found.append((kind, rule(eqn, *map(jnp.asarray, operands))))
         nesting += 1
     elif is_call(eqn):
-        return _run(*inner, operands, each, found, is_stopped)
+        return _run(next(iter(inner)), operands, each, found, is_stopped)
     elif name == "cond":
         for branch in inner:
             _run(branch, operands[1:], each[1:], found, is_stopped)
@@ -190,7 +191,7 @@ def _in_each_turn(
 
 
 def _is_switch(eqn: JaxprEqn) -> bool:
-    name = eqn.primitive.name
+    name = label(eqn)
     is_a = lambda atom, kind: jnp.issubdtype(atom.aval.dtype, kind)
     truncates = name != "convert_element_type" or is_a(eqn.outvars[0], jnp.integer)
     return name in _SWITCHES and truncates and is_a(eqn.invars[0], jnp.floating)

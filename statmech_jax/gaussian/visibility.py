@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax.gaussian.covariance import Normal
-from statmech_jax.gaussian.enclosure import Bounds, Disc
+from statmech_jax.gaussian.enclosure import Bounds
+from statmech_jax.gaussian.estimates import Disc
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.normal import BULK
 

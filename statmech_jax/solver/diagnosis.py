@@ -50,7 +50,8 @@ def why_nan(problem: Problem, closed: Values, controls: Values) -> str | None:
         return None
     here = r[:, is_nan][:, np.abs(np.log(r[:, is_nan])).max(0).argmin()]  # the most central
     chain = _chain(problem.for_level(0), params, here)
-    if chain and subprograms(chain[-1].equation) and problem.averages.present and not closed:
+    is_hidden = chain and (chain[-1].name == "normal_moments" or subprograms(chain[-1].equation))
+    if is_hidden and problem.averages.present and not closed:
         # The loops of an average hide its integrand, which a sketch writes out.
         sketch = tracing.trace_afresh(problem.model, sketched=FIELDS)[0]
         chain = _chain(sketch, params, here) or chain
@@ -97,6 +98,7 @@ def _blame(chain: list[Operation]) -> str:
     if any(frame.function_name in ("eigh", "svd") for frame in frames):
         return f"a matrix has equal eigenvalues{where}. {EQUAL_EIGENVALUES}"
     name = "a loop or a branch" if subprograms(first.equation) else first.name
+    name = name.replace("normal_moments", "an average")
     if len(chain) == 1:
         return f"{name} gives NaN{where}"
     if name in _OVERFLOWS:

@@ -209,3 +209,37 @@ def test_an_unwritten_kink_of_a_loss_is_refused_where_the_minimum_rests_on_it():
     assert sm.prox(loss, 3.0, 1.0) == 2
     with pytest.raises(ValueError, match=r"jnp\.abs"):
         jax.grad(lambda x: sm.prox(loss, x, 1.0))(0.9)
+
+
+def test_a_derivative_has_weight_where_its_integrand_has_none():
+    tilted = lambda a, b: sm.expect(lambda x: 1 + a * jnp.exp(b * x - b * b / 2))
+    response = jax.jit(jax.vmap(jax.grad(tilted), (None, 0)))(0.0, np.array([4, 8, -25, 40.0]))
+    assert_allclose(response, [1, 1, 1, np.nan], rtol=1e-11)
+    slope = jax.grad(lambda m: sm.expect(jnp.sign, m))(10.0)
+    assert slope == pytest.approx(2 * norm.pdf(10), rel=1e-11, abs=0)
+
+
+@slow
+def test_a_chosen_rule_may_lie_inside_the_default_one():
+    inner = lambda h: sm.expect(lambda x: x * x, h, 1.0, sm.GaussHermite(8))
+    assert sm.expect(inner) == pytest.approx(2, rel=1e-13)
+
+
+def test_an_empty_batch_and_an_empty_output_have_empty_averages():
+    assert jax.vmap(lambda m: sm.expect(jnp.tanh, m))(jnp.zeros(0)).shape == (0,)
+    assert sm.expect(lambda x: jnp.zeros(0) * x).shape == (0,)
+
+
+@slow
+def test_a_variance_of_zero_gives_the_integrand_without_a_warning():
+    assert sm.expect(jnp.sign, 0.0, 0.0) == 0
+    assert sm.expect(lambda x: jnp.tanh(x) / x, 1e-3, 0.0) == pytest.approx(
+        np.tanh(1e-3) / 1e-3, rel=1e-15
+    )
+
+
+@slow
+def test_a_branch_cut_that_moves_warns():
+    with pytest.warns(sm.ConvergenceWarning, match="no comparison shows"):
+        jax.grad(lambda a: sm.expect(lambda x: jnp.arctan2(x - a, -1.0)))(0.3)
+        jax.effects_barrier()

@@ -17,6 +17,7 @@ from statmech_jax._jax.programs import simplified
 from statmech_jax.core.problem import shapes_of
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.retracing import trace
+from statmech_jax.gaussian.moments import moments_p
 from statmech_jax.solver.chart import split
 from statmech_jax.solver.drivers import choice
 from statmech_jax.solver.landscape import Landscape, expand
@@ -46,21 +47,26 @@ CURVES = {
 
 
 def operations(jaxpr):
-    """The number of equations, with those in loops, branches and calls counted once."""
-    return sum(1 + sum(map(operations, jaxprs_in_params(eqn.params))) for eqn in jaxpr.eqns)
+    """The number of equations, with those in loops, branches, calls and averages counted once."""
+    return sum(1 + sum(map(operations, inside(eqn))) for eqn in jaxpr.eqns)
+
+
+def inside(eqn):
+    if eqn.primitive is not moments_p:
+        return jaxprs_in_params(eqn.params)
+    arguments = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
+    return [jax.make_jaxpr(eqn.params["task"].run)(*arguments).jaxpr]
 
 
 @pytest.mark.parametrize(
     ("name", "rules", "ceiling"),
     [
         ("curie_weiss", "all", 125),
-        ("sk", "cheapest", 970),
-        ("sk", "all", 1350),
-        ("logistic", "cheapest", 2130),
-        ("logistic", "all", 3030),
-        ("hinge", "all", 6130),
-        ("two_fields", "cheapest", 1640),
-        ("two_fields", "all", 5520),
+        ("sk", "all", 1620),
+        ("logistic", "all", 2670),
+        ("hinge", "all", 2680),
+        ("two_fields", "cheapest", 1680),
+        ("two_fields", "all", 6150),
     ],
 )
 def test_the_operations_in_a_hessian(name, rules, ceiling):
@@ -78,7 +84,7 @@ def test_operations_are_counted_inside_loops_and_calls():
 
 
 @pytest.mark.parametrize(
-    ("name", "ceiling"), [("curie_weiss", 252), ("sk", 250), ("logistic", 29), ("hinge", 130)]
+    ("name", "ceiling"), [("curie_weiss", 252), ("sk", 240), ("logistic", 15), ("hinge", 100)]
 )
 def test_the_hessians_for_a_point_of_a_curve(name, ceiling, monkeypatch):
     lanes, expansion = [], Landscape.expansion

@@ -16,7 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from statmech_jax._jax.derivatives import batch_like, preserve_custom_jvp
 from statmech_jax.bounds.interpreter import vouched_for
-from statmech_jax.gaussian.enclosure import WIDE, witnessed
+from statmech_jax.gaussian.estimates import WIDE, witnessed
 from statmech_jax.gaussian.integrand import Closed
 from statmech_jax.gaussian.proximal.kinks import displacement
 from statmech_jax.gaussian.proximal.loss import Loss

@@ -43,7 +43,7 @@ _LINEAR = {
     "stop_gradient",
 }
 # fmt: on
-_HIDING = {"while", "scan", "cond", "pure_callback", "io_callback", "ffi_call"}
+_HIDING = {"normal_moments", "while", "scan", "cond", "pure_callback", "io_callback", "ffi_call"}
 
 
 class _Hidden(Exception):

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, Scalar, cond, namespace, select_rows, while_loop
+from statmech_jax._jax.arrays import Array, Scalar, cond, if_any, namespace, select_rows, while_loop
 from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
@@ -20,6 +20,7 @@ from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.landscape import lanes_first
 from statmech_jax.solver.results import no_results
+from statmech_jax.solver.search.comparison import stepped
 from statmech_jax.solver.search.minmax import Audit
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Search, Survey
 from statmech_jax.solver.states import SURELY, pick
@@ -88,7 +89,11 @@ def _play(search: Search, now: _Round) -> _Round:
     """One round: a solve at a new level, or a comparison rule for the states that it found."""
     xp, quadrature, old = namespace(now), now.quadrature, now.survey
     solving = quadrature.probe == 0
-    table = search.run(old.table, quadrature, now.wanted, now.resumed)
+    table, wanted = old.table, now.wanted
+    # A compiled search solves again, since a second copy of the model would slow its compilation.
+    if xp is np and not solving:
+        table, wanted = stepped(search, table, quadrature, wanted)
+    table = if_any(wanted, lambda: search.run(table, quadrature, wanted, now.resumed), table)
     # A start that was not run again is a copy of one that was.
     table = table.with_status(xp.where(now.wanted, table.status, Status.FAILED))
     fresh = now.open & solving

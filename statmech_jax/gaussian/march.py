@@ -1,0 +1,146 @@
+"""The march along each ray: choose a panel, sum it, and accept it or try a narrower one.
+
+The bounds that choose a panel hold for the integrand. Its derivatives have the same singularities
+but other sizes, and a part of it may have no bound. So the sums are checked too, by the highest
+Legendre coefficients of each row (null rules).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from statmech_jax._jax.arrays import select
+from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax.core.precision import EPS
+from statmech_jax.gaussian.accuracy import LOOSE, Accuracy
+from statmech_jax.gaussian.normal import BULK, REACH
+from statmech_jax.gaussian.panels import TINY, Front, Owed, Panel, next_panel
+from statmech_jax.gaussian.rays import Rays
+from statmech_jax.gaussian.sums import PanelSums, Sums
+
+_UNBOUNDED = 100.0  # times the tolerance, for a null rule that no bound backs and that so overrates
+_NOISE = 1e-8  # an error, over the mass, that is put down to rounding once it stops falling
+_PATIENCE = 0.02  # the share of its trials that a ray may reject before its tolerance grows
+_SLIVER = 1e-4  # a width on which the density is as good as straight
+_FORCED = 30.0  # the error of a panel on a singularity, over what its null rules show
+_JUMP_WIDTH, _JUMP_SIZE = 1e-7, 1e-6  # a panel that holds a jump, and its height over the mass
+
+
+class March(NamedTuple):
+    """The state on one ray. Rows are as in `Sums`.
+
+    Attributes:
+        doubt: For each row, the error that no finer panel has removed.
+        rounding: That of each output.
+        rejected: The error over the mass of the last panel, if that was rejected.
+        jumps: The rows in which a jump has turned up away from any break.
+        lingers: Whether a row still had weight at the end of the last panel.
+    """
+
+    front: Front
+    sums: Sums
+    doubt: Array
+    rounding: Array
+    rejected: Array
+    rejections: Array
+    jumps: Array
+    lingers: Array
+
+
+def _tolerance(rule: PanelSums, accuracy: Accuracy) -> Array:
+    """That of the null rules."""
+    factor = _UNBOUNDED if rule.is_strict else 1
+    return jnp.minimum(factor * accuracy.tolerance, 10 * LOOSE.tolerance)
+
+
+def march(rule: PanelSums, rays: Rays, accuracy: Accuracy) -> March:
+    """Choose a panel and sum it, until all rays have ended."""
+    f, count = rule.f, len(rays.side)
+    front, sums = Front.first(accuracy, f.outputs, count), rule.zeros(count)
+    rows, zero = sums.mass, front.t
+    start = March(front, sums, rows, front.height, zero + jnp.inf, zero, rows != 0, zero != 0)
+    has_breaks = _is_tight(accuracy) & (rule.wanted.orders != (0,))
+
+    def add_where_open(now: March, panel: Panel) -> March:
+        return select(panel.width > 0, _add(rule, rays, accuracy, now, panel), now)
+
+    add = shared(add_where_open, start, Panel.none(front))
+
+    def step(state: tuple[March, Array]) -> tuple[March, Array]:
+        now = state[0]
+        mass = now.sums.mass[: f.outputs] + now.rounding / accuracy.tolerance
+        front, panel = next_panel(f, rays, accuracy, now.front, mass, Owed(now.lingers, has_breaks))
+        is_open = (panel.width > 0).any()  # the last turn only passes over the tails
+        return lax.cond(is_open, add, lambda now, _: now, now._replace(front=front), panel), is_open
+
+    return lax.while_loop(lambda state: state[1], step, (start, jnp.array(True)))[0]
+
+
+def _add(rule: PanelSums, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -> March:
+    """The state after a panel has been summed, and accepted or rejected."""
+    front, (sums, null, last) = now.front, rule.on(rays, now.front, panel)
+    mass = now.sums.mass + sums.mass + TINY
+    # An edge on a break is itself known only to rounding.
+    blur = jnp.minimum((front.behind.margin + panel.ahead.margin) / 8, panel.width * (front.t > 0))
+    rounding = panel.width * panel.rounding + blur * front.height
+    error, matters = _errors(rule, accuracy, sums.mass + TINY, null, rounding)
+    # A higher derivative needs fewer digits.
+    relative = jnp.where(matters, error / mass * 0.1**rule.depth_of, 0).max(0)
+    impatience = jnp.maximum(now.rejections - _PATIENCE * accuracy.trials, 0)
+    excess = relative / _tolerance(rule, accuracy) * jnp.exp(-impatience / 8)
+    is_noise = (relative > now.rejected) & (relative < _NOISE) & (not rule.may_jump)
+    # Where floats do not resolve x, a narrower panel still resolves the density.
+    is_singular = panel.is_forced | (panel.width <= 8 * rays.resolution(front.t))
+    is_narrowest = is_singular & ((panel.width < _SLIVER) | (front.trials > accuracy.trials))
+
+    is_doubtful = (impatience > 0) | is_noise | rule.is_strict
+    doubt = jnp.where(is_narrowest, _FORCED * null, jnp.where(is_doubtful, error, 0))
+    is_jump = (panel.width < _JUMP_WIDTH) & (null > _JUMP_SIZE * panel.width * mass)
+    has_values = jnp.isfinite(sums.mass[: rule.f.outputs]).any(0)
+    accepted = March(
+        front=_beyond(now, panel, excess, has_values),
+        sums=jax.tree.map(jnp.add, now.sums, sums),
+        doubt=now.doubt + doubt,
+        rounding=now.rounding + rounding,
+        rejected=jnp.full_like(relative, jnp.inf),
+        rejections=now.rejections,
+        jumps=now.jumps | is_jump,
+        lingers=(last > accuracy.tolerance * mass).any(0),
+    )
+    narrower = front._replace(width=panel.width * jnp.where(excess < 1e3, 0.6, 0.35))
+    rejected = now._replace(front=narrower, rejected=relative, rejections=now.rejections + 1)
+    return select(~(excess > 1) | is_noise | is_narrowest, accepted, rejected)
+
+
+def _is_tight(accuracy: Accuracy) -> Array:
+    """Whether the derivatives are watched. A search can do with the panels of the integrand."""
+    return accuracy.tolerance < LOOSE.tolerance
+
+
+def _errors(
+    rule: PanelSums, accuracy: Accuracy, mass: Array, null: Array, rounding: Array
+) -> tuple[Array, Array]:
+    """The error of each row on one panel, and whether it is a reason to narrow that."""
+    # Where the integrand is known to be analytic, the coefficients go on falling as they have.
+    error = null if rule.is_strict else null * jnp.clip(null / mass, accuracy.fall, 1)
+    share = jnp.minimum(rounding / mass[: len(rounding)], 1e-6)
+    noise = 16 * (rule.of_outputs(rounding) + (rule.of_outputs(share) + EPS) * mass)
+    # A derivative that cancels to nothing is left with the rounding of the others.
+    noise += (rule.depth_of > 0) * 64 * EPS * mass.max(0)
+    is_watched = (rule.depth_of == 0) | _is_tight(accuracy) | rule.is_strict
+    return error, is_watched & (error > noise)
+
+
+def _beyond(now: March, panel: Panel, excess: Array, has_values: Array) -> Front:
+    """The front after a panel. The first candidate in the tail is all of it."""
+    front, end = now.front, now.front.t + panel.width
+    was_easy = ~panel.was_narrowed & (now.rejected == jnp.inf) & (panel.ahead.margin == 0)
+    growth = jnp.where(excess < 1e-6, 3, jnp.where(excess < 1e-2, 2, 1.25))
+    leaves_bulk = (front.t < BULK) & (end > BULK - 1e-12)
+    return front._replace(
+        t=jnp.where(has_values, jnp.where(leaves_bulk, BULK, end), jnp.inf),
+        behind=panel.ahead,
+        width=jnp.where(leaves_bulk, REACH, jnp.where(was_easy, growth, 1) * front.width),
+    )
