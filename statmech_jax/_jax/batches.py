@@ -1,6 +1,7 @@
 """Many lanes along a last axis, of length 1 for what they share, and branches under `vmap`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -23,6 +24,11 @@ def in_lanes(function: Callable[..., Tree], *arguments: Any) -> Tree:
     axes = jax.tree.map(lambda a: None if a.shape[-1] == 1 else -1, arguments)
     given = jax.tree.map(lambda a: a[..., 0] if a.shape[-1] == 1 else a, arguments)
     return jax.vmap(function, axes, -1, axis_size=count_lanes(arguments))(*given)
+
+
+def total(terms: Iterable[Array]) -> Array:
+    """A short sum, written out, so that XLA vectorises it over the lanes."""
+    return reduce(jnp.add, terms)
 
 
 def while_any(goes_on: Callable[[Tree], Array], body: Callable[[Tree], Tree], start: Tree) -> Tree:

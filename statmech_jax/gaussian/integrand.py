@@ -15,6 +15,7 @@ from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.hoisting import hoisted
 from statmech_jax._jax.lifting import lift_constants
 from statmech_jax._jax.programs import Program, trace_program
+from statmech_jax.bounds.interpreter import Gap
 from statmech_jax.bounds.rules import LINEAR, MOVES, PRODUCTS
 from statmech_jax.core.advice import explained
 from statmech_jax.gaussian.enclosure import Enclosure
@@ -108,6 +109,16 @@ class Integrand:
             return jax.jvp(twice, (x,), (jnp.ones_like(x),), has_aux=True)[:2]
 
         return Enclosure.of(trace_program(both, *self.program.example)[0])
+
+    @property
+    def may_jump(self) -> bool:
+        """Whether a jump may lie away from any break, and so between an edge and its node."""
+        return self.has(Kind.HIDDEN) or bool(self.enclosure.gaps - {Gap.POLE})
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its bounds prove that it is analytic, and rest on no sample."""
+        return not (self.has(Kind.HIDDEN) or self.enclosure.gaps)
 
     @property
     def is_straight(self) -> bool:

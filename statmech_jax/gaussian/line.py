@@ -26,7 +26,8 @@ from statmech_jax.gaussian.march import march
 from statmech_jax.gaussian.moments import Moments, Wanted, average
 from statmech_jax.gaussian.panels import TINY
 from statmech_jax.gaussian.rays import Rays, of_both_sides, on_both_sides
-from statmech_jax.gaussian.sums import PanelSums, Sums, over_power
+from statmech_jax.gaussian.rows import Rows
+from statmech_jax.gaussian.sums import Sums, over_power
 from statmech_jax.gaussian.switches import Kind, is_restated
 
 
@@ -49,28 +50,28 @@ def _on_line(
     # Not quite 0, so that a kink at the mean still shows its diverging derivatives.
     sd = jnp.sqrt(jnp.where(cov[0, 0] == 0, 1e-140, cov[0, 0]))
     rays = Rays.of(mean[0], sd, closed, count_lanes((mean, cov, closed, quadrature)))
-    rule, accuracy = PanelSums(f, wanted), Accuracy.of(quadrature)
-    last = march(rule, rays, on_both_sides(accuracy))
+    rows, accuracy = Rows(f, wanted), Accuracy.of(quadrature)
+    last = march(rows, rays, on_both_sides(accuracy))
 
     lost = jnp.where(last.front.t == jnp.inf, last.front.height, 0)
     sums, doubt, rounding, lost = of_both_sides((last.sums, last.doubt, last.rounding, lost))
-    share = jnp.minimum(sums.mass / rule.of_outputs(sums.mass + TINY), 1 / EPS)
-    doubt += rule.of_outputs(lost) * jnp.where(rule.depth_of == 0, 1, share)
+    share = jnp.minimum(sums.mass / rows.of_outputs(sums.mass + TINY), 1 / EPS)
+    doubt += rows.of_outputs(lost) * jnp.where(rows.depths == 0, 1, share)
     # The rounding of the sums goes into a solution's error, but is no reason for a warning.
     of_sums = jnp.where(quadrature.probe > 0, 8 * EPS, 0) * sums.mass
-    doubt += (rule.depth_of == 0) * (rule.of_outputs(rounding) / 2 + of_sums)
-    if rule.may_jump and _may_move_a_jump(f, wanted.live):
-        jumps = of_both_sides(last.jumps) & (rule.depth_of < rule.depth_of.max())
+    doubt += (rows.depths == 0) * (rows.of_outputs(rounding) / 2 + of_sums)
+    if f.may_jump and _may_move_a_jump(f, wanted.live):
+        jumps = of_both_sides(last.jumps) & (rows.depths < rows.depths.max())
         lax.cond(jumps.any(), lambda: jax.debug.callback(_warn_of_a_jump), lambda: None)
-        is_spoilt = rule.of_outputs(jumps) & (rule.depth_of > 0)
-        doubt += jnp.where(is_spoilt, sums.mass + rule.of_outputs(sums.mass), 0)
+        is_spoilt = rows.of_outputs(jumps) & (rows.depths > 0)
+        doubt += jnp.where(is_spoilt, sums.mass + rows.of_outputs(sums.mass), 0)
     # A derivative of ln cosh x is tiny near 0, but its rounding is that of 1.
-    noise = rule.of_outputs(rounding) * (1 + share) + EPS * (sums.mass + (not rule.may_jump))
+    noise = rows.of_outputs(rounding) * (1 + share) + EPS * (sums.mass + (not f.may_jump))
     doubt = jnp.where(quadrature.probe != 0, doubt, 0)
     moments = _better_form(sums, sd, 8 * noise + accuracy.tolerance * sums.mass, doubt)
-    is_cut_off = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rule.depth_of > 0)
-    moments = [jnp.where(is_cut_off[: len(rows)], jnp.nan, rows) for rows in moments]
-    return rule.tensors(moments), jnp.minimum(*jnp.split(last.front.finest, 2))
+    is_cut_off = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
+    moments = [jnp.where(is_cut_off[: len(a)], jnp.nan, a) for a in moments]
+    return rows.tensors(moments), jnp.minimum(*jnp.split(last.front.finest, 2))
 
 
 def _better_form(sums: Sums, sd: Array, error: Array, doubt: Array) -> list[Array]:

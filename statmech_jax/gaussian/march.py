@@ -18,7 +18,8 @@ from statmech_jax.gaussian.accuracy import LOOSE, Accuracy
 from statmech_jax.gaussian.normal import BULK, REACH
 from statmech_jax.gaussian.panels import TINY, Front, Owed, Panel, next_panel
 from statmech_jax.gaussian.rays import Rays
-from statmech_jax.gaussian.sums import PanelSums, Sums
+from statmech_jax.gaussian.rows import Rows
+from statmech_jax.gaussian.sums import Sums, sum_panel
 
 _UNBOUNDED = 100.0  # times the tolerance, for a null rule that no bound backs and that so overrates
 _NOISE = 1e-8  # an error, over the mass, that is put down to rounding once it stops falling
@@ -29,7 +30,7 @@ _JUMP_WIDTH, _JUMP_SIZE = 1e-7, 1e-6  # a panel that holds a jump, and its heigh
 
 
 class March(NamedTuple):
-    """The state on one ray. Rows are as in `Sums`.
+    """The state on each ray.
 
     Attributes:
         doubt: For each row, the error that no finer panel has removed.
@@ -49,22 +50,22 @@ class March(NamedTuple):
     lingers: Array
 
 
-def _tolerance(rule: PanelSums, accuracy: Accuracy) -> Array:
+def _tolerance(rows: Rows, accuracy: Accuracy) -> Array:
     """That of the null rules."""
-    factor = _UNBOUNDED if rule.is_strict else 1
+    factor = 1 if rows.f.is_bounded else _UNBOUNDED
     return jnp.minimum(factor * accuracy.tolerance, 10 * LOOSE.tolerance)
 
 
-def march(rule: PanelSums, rays: Rays, accuracy: Accuracy) -> March:
+def march(rows: Rows, rays: Rays, accuracy: Accuracy) -> March:
     """Choose a panel and sum it, until all rays have ended."""
-    f, count = rule.f, len(rays.side)
-    front, sums = Front.first(accuracy, f.outputs, count), rule.zeros(count)
-    rows, zero = sums.mass, front.t
-    start = March(front, sums, rows, front.height, zero + jnp.inf, zero, rows != 0, zero != 0)
-    has_breaks = _is_tight(accuracy) & (rule.wanted.orders != (0,))
+    f, count = rows.f, len(rays.side)
+    front, sums = Front.first(accuracy, f.outputs, count), Sums.zeros(rows, count)
+    by_row, zero = sums.mass, front.t
+    start = March(front, sums, by_row, front.height, zero + jnp.inf, zero, by_row != 0, zero != 0)
+    has_breaks = _is_tight(accuracy) & (rows.wanted.orders != (0,))
 
     def add_where_open(now: March, panel: Panel) -> March:
-        return select(panel.width > 0, _add(rule, rays, accuracy, now, panel), now)
+        return select(panel.width > 0, _add(rows, rays, accuracy, now, panel), now)
 
     add = shared(add_where_open, start, Panel.none(front))
 
@@ -78,27 +79,27 @@ def march(rule: PanelSums, rays: Rays, accuracy: Accuracy) -> March:
     return lax.while_loop(lambda state: state[1], step, (start, jnp.array(True)))[0]
 
 
-def _add(rule: PanelSums, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -> March:
+def _add(rows: Rows, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -> March:
     """The state after a panel has been summed, and accepted or rejected."""
-    front, (sums, null, last) = now.front, rule.on(rays, now.front, panel)
+    front, (sums, null, last) = now.front, sum_panel(rows, rays, now.front, panel)
     mass = now.sums.mass + sums.mass + TINY
     # An edge on a break is itself known only to rounding.
     blur = jnp.minimum((front.behind.margin + panel.ahead.margin) / 8, panel.width * (front.t > 0))
     rounding = panel.width * panel.rounding + blur * front.height
-    error, matters = _errors(rule, accuracy, sums.mass + TINY, null, rounding)
+    error, matters = _errors(rows, accuracy, sums.mass + TINY, null, rounding)
     # A higher derivative needs fewer digits.
-    relative = jnp.where(matters, error / mass * 0.1**rule.depth_of, 0).max(0)
+    relative = jnp.where(matters, error / mass * 0.1**rows.depths, 0).max(0)
     impatience = jnp.maximum(now.rejections - _PATIENCE * accuracy.trials, 0)
-    excess = relative / _tolerance(rule, accuracy) * jnp.exp(-impatience / 8)
-    is_noise = (relative > now.rejected) & (relative < _NOISE) & (not rule.may_jump)
+    excess = relative / _tolerance(rows, accuracy) * jnp.exp(-impatience / 8)
+    is_noise = (relative > now.rejected) & (relative < _NOISE) & (not rows.f.may_jump)
     # Where floats do not resolve x, a narrower panel still resolves the density.
     is_singular = panel.is_forced | (panel.width <= 8 * rays.resolution(front.t))
     is_narrowest = is_singular & ((panel.width < _SLIVER) | (front.trials > accuracy.trials))
 
-    is_doubtful = (impatience > 0) | is_noise | rule.is_strict
+    is_doubtful = (impatience > 0) | is_noise | (not rows.f.is_bounded)
     doubt = jnp.where(is_narrowest, _FORCED * null, jnp.where(is_doubtful, error, 0))
     is_jump = (panel.width < _JUMP_WIDTH) & (null > _JUMP_SIZE * panel.width * mass)
-    has_values = jnp.isfinite(sums.mass[: rule.f.outputs]).any(0)
+    has_values = jnp.isfinite(sums.mass[: rows.f.outputs]).any(0)
     accepted = March(
         front=_beyond(now, panel, excess, has_values),
         sums=jax.tree.map(jnp.add, now.sums, sums),
@@ -120,16 +121,16 @@ def _is_tight(accuracy: Accuracy) -> Array:
 
 
 def _errors(
-    rule: PanelSums, accuracy: Accuracy, mass: Array, null: Array, rounding: Array
+    rows: Rows, accuracy: Accuracy, mass: Array, null: Array, rounding: Array
 ) -> tuple[Array, Array]:
     """The error of each row on one panel, and whether it is a reason to narrow that."""
     # Where the integrand is known to be analytic, the coefficients go on falling as they have.
-    error = null if rule.is_strict else null * jnp.clip(null / mass, accuracy.fall, 1)
+    error = null * jnp.clip(null / mass, accuracy.fall, 1) if rows.f.is_bounded else null
     share = jnp.minimum(rounding / mass[: len(rounding)], 1e-6)
-    noise = 16 * (rule.of_outputs(rounding) + (rule.of_outputs(share) + EPS) * mass)
+    noise = 16 * (rows.of_outputs(rounding) + (rows.of_outputs(share) + EPS) * mass)
     # A derivative that cancels to nothing is left with the rounding of the others.
-    noise += (rule.depth_of > 0) * 64 * EPS * mass.max(0)
-    is_watched = (rule.depth_of == 0) | _is_tight(accuracy) | rule.is_strict
+    noise += (rows.depths > 0) * 64 * EPS * mass.max(0)
+    is_watched = (rows.depths == 0) | _is_tight(accuracy) | (not rows.f.is_bounded)
     return error, is_watched & (error > noise)
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array, lax
 
 from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.legendre import NODES, WEIGHTS
 from statmech_jax.gaussian.normal import REACH, density
-from statmech_jax.gaussian.sums import NODES, WEIGHTS
 from statmech_jax.gaussian.switches import Kind
 from statmech_jax.gaussian.widening import Weighted
 

@@ -23,6 +23,7 @@ from statmech_jax._jax.programs import (
     is_within,
     label,
     scan_parts,
+    simplified,
     subprograms,
     trace_program,
     variables,
@@ -104,9 +105,12 @@ def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
 
     A kink or a jump lies where one of them is zero, so a rule of one's own can put an edge there.
     """
-    found = find_switches(trace_program(function, x)[0], [x])
+    program = trace_program(function, x)[0]
     signed = lambda kind, value: jnp.sin(np.pi * value) if kind is Kind.STAIRS else value
-    return joined([signed(kind, value) for kind, value in found if kind in SHARP])
+    values = lambda x: [
+        signed(*found) for found in find_switches(program, [x]) if found[0] in SHARP
+    ]
+    return joined(simplified(values, x)(jnp.asarray(x)))
 
 
 def joined(parts: Sequence[Any]) -> Array:

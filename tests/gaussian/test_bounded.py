@@ -199,8 +199,8 @@ def test_newton_steps_in_a_loop_are_no_kink_in_three_dimensions():
         return (lax.fori_loop(0, 8, step, x) ** 2).sum()
 
     found = sm.expect(norm_of_prox, jnp.zeros(3), 0.3)
-    assert found == pytest.approx(
-        sm.expect(norm_of_prox, jnp.zeros(3), 0.3, sm.GaussHermite(30)), rel=1e-11
+    assert_allclose(
+        found, sm.expect(norm_of_prox, jnp.zeros(3), 0.3, sm.GaussHermite(30)), rtol=1e-11
     )
 
 
