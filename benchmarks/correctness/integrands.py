@@ -107,9 +107,9 @@ def model_of(form: int) -> sm.Model:
 
 
 def draw(rng: np.random.Generator, count: int) -> Controls:
-    """Each form gets 2,500 points in a row."""
+    """Each form gets an equal run of points, but at least 500, since it has to be compiled."""
     return {
-        "form": (rng.integers(FORMS) + np.arange(count) // 2500) % FORMS,
+        "form": (rng.integers(FORMS) + np.arange(count) // max(count // FORMS, 500)) % FORMS,
         "mean": rng.uniform(-1, 1, count),
         "centre": rng.uniform(-4, 4, (count, 3)),
         "width": log_uniform(rng, 1e-6, 10, 3 * count).reshape(count, 3),
