@@ -30,6 +30,7 @@ from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.sums import Sums, over_power
 from statmech_jax.gaussian.switches import Kind, is_restated
 
+_NOISY = 40 * EPS  # an error over the mass, which is more than the rounding of a plain formula
 _KEEPS_DIGITS = 1e-2  # a moment over the mass of the terms that it is a sum of
 
 
@@ -84,8 +85,10 @@ def _better_form(sums: Sums, sd: Array, error: Array, doubt: Array) -> list[Arra
         growth = 2**k * math.sqrt(math.factorial(k))
         slack, shift = (growth * over_power(a[: len(direct)], sd, k) for a in (error, doubt))
         agree = jnp.isfinite(direct) & (abs(direct - by_parts) <= slack)
-        # A comparison rule takes the form whose error it knows, unless that has lost digits.
-        agree &= ~((shift > 0) & (abs(by_parts) * sd**k > _KEEPS_DIGITS * sums.mass[: len(direct)]))
+        # Of a noisy integrand a comparison rule takes the form whose error it knows, if it can.
+        mass = sums.mass[: len(direct)]
+        is_noisy = doubt[: len(direct)] > _NOISY * mass
+        agree &= ~(is_noisy & (abs(by_parts) * sd**k > _KEEPS_DIGITS * mass))
         found.append(jnp.where(agree | ~jnp.isfinite(by_parts), direct, by_parts + shift))
     return found
 
