@@ -206,10 +206,10 @@ def test_the_error_on_a_grid_covers_a_sharp_turn_of_the_loss(loss, slope, step, 
 def test_all_derivatives_of_an_average_share_one_search_for_the_root():
     loss = lambda z: jnp.logaddexp(0, -z)
     spec = sm.model(V=sm.Min(0))(lambda V: sm.expect(lambda w: sm.moreau(loss, w, V)))
-    problem = sm.core.retracing.trace(spec)[0].for_level(0)
+    problem = sm.core.retracing.trace(spec)[0]
     f = lambda V: problem.evaluate({"V": V}, {}, sm.core.refinement.CHEAPEST)[0]
-    loops = lambda f: str(jax.make_jaxpr(f)(1.0)).count("while[")
-    assert loops(jax.jacfwd(jax.jacfwd(f))) == loops(f)
+    loops = lambda f: jax.jit(f).lower(1.0).as_text().count("stablehlo.while")
+    assert loops(jax.jacfwd(jax.jacfwd(f))) == loops(f) > 0
 
 
 def scad(z, lam=1.0, a=3.7):

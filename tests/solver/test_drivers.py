@@ -231,7 +231,7 @@ def test_a_model_that_is_no_longer_used_is_freed():
     assert problem() is None
 
 
-def test_adaptive_panels_are_compiled_when_a_point_first_needs_them():
+def test_one_kernel_serves_an_average_on_a_line_at_any_sharpness():
     @sm.model(x=sm.Min())
     def smoothed_step(x, width):
         return x**2 / 2 - x * sm.expect(lambda z: jax.scipy.special.erf(z / width), 0.3)
@@ -240,10 +240,8 @@ def test_adaptive_panels_are_compiled_when_a_point_first_needs_them():
     expected = [exact(width) for width in (0.2, 0.05, 1e-4)]
     sm.solve(smoothed_step, width=2.0)
     with count_compilations() as compilations:
-        assert_allclose(sm.solve(smoothed_step, width=[0.2, 0.05])["x"], expected[:2], rtol=1e-10)
-        assert not compilations
-        assert_allclose(sm.solve(smoothed_step, width=1e-4)["x"], expected[2], rtol=1e-10)
-        assert compilations
+        assert_allclose(sm.solve(smoothed_step, width=[0.2, 0.05, 1e-4])["x"], expected, rtol=1e-10)
+    assert not compilations
 
 
 @pytest.mark.parametrize(("dimensions", "count"), [(1, 4), (48, 256), (49, 64), (3, 257)])
