@@ -88,7 +88,6 @@ def _better_form(sums: Sums, sd: Array, error: Array, doubt: Array) -> list[Arra
         # Of a noisy integrand a comparison rule takes the form whose error it knows, if it can.
         mass = sums.mass[: len(direct)]
         is_noisy = doubt[: len(direct)] > _NOISY * mass
-        shift *= jnp.where(is_noisy, 3, 1)  # the other form's noise may take away from it
         agree &= ~(is_noisy & (abs(by_parts) * sd**k > _KEEPS_DIGITS * mass))
         found.append(jnp.where(agree | ~jnp.isfinite(by_parts), direct, by_parts + shift))
     return found
