@@ -56,6 +56,7 @@ class Ball:
     Attributes:
         depth: How many nonlinear functions lie one inside another behind it.
         grows: Whether it may grow exponentially.
+        oscillates: Whether it may do so off the real axis, as a wave does.
         is_real: Whether only the real points of the disc are asked for.
     """
 
@@ -66,6 +67,7 @@ class Ball:
     depth: int = 0
     grows: bool = False
     is_real: bool = False
+    oscillates: bool = False
 
     @staticmethod
     def of(value: Any) -> "Ball":
@@ -120,6 +122,9 @@ def product(a: Ball, b: Ball) -> Radius:
         radius = abs(a.centre) * b.radius if a.is_exact else abs(b.centre) * a.radius
     else:
         radius = abs(a.centre) * b.radius + b.most * a.radius
+        if a.oscillates or b.oscillates:  # a wave may overflow where its envelope underflows
+            most = jnp.exp(a.logarithm.most + b.logarithm.most)
+            radius = jnp.fmin(radius, abs(a.centre * b.centre) + most)
     return Radius(radius, lambda: Logarithm(*map(jnp.add, a.logarithm, b.logarithm)))
 
 

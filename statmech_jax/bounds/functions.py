@@ -121,7 +121,8 @@ def cos(a: Ball) -> Radius:
 
 
 def _wave(a: Ball, value: Array, slope: Array) -> Radius:
-    return Radius(abs(slope) * jnp.sinh(a.radius) + abs(value) * 2 * jnp.sinh(a.radius / 2) ** 2)
+    radius = abs(slope) * jnp.sinh(a.radius) + abs(value) * 2 * jnp.sinh(a.radius / 2) ** 2
+    return Radius(radius, lambda: _vanishing(jnp.log(abs(value)), a.radius))
 
 
 def tan(a: Ball) -> Radius:

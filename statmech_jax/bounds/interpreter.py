@@ -39,6 +39,7 @@ from statmech_jax.bounds.rules import (
     MOVES,
     RULES,
     STEPS,
+    WAVES,
     divisor,
     form_of,
     is_scaling,
@@ -129,6 +130,7 @@ class _Interpreter:
         is_linear = name in (*MOVES, *LINEAR, *CHOICES) or is_scaling(name, operands)
         depth = max(a.depth for a in operands) + (not is_linear)
         grows = name in EXPONENTIALS or (name in ALGEBRAIC and any(a.grows for a in operands))
+        oscillates = name in WAVES or (name in ALGEBRAIC and any(a.oscillates for a in operands))
         # Of a polynomial, the radius tells nearly as much as the logarithm would.
         is_polynomial = name in ALGEBRAIC and divisor(name, eqn) is None
         is_polynomial &= all(a.known_logarithm is None for a in operands)
@@ -137,7 +139,7 @@ class _Interpreter:
             rounding = 0 if name in MOVES else EPS / 2 * abs(centre)
             radius = jnp.broadcast_to(found.radius + rounding, centre.shape)
             logarithm = None if is_polynomial else found.logarithm
-            return Ball(centre, radius, logarithm, form, depth, grows, self.is_real)
+            return Ball(centre, radius, logarithm, form, depth, grows, self.is_real, oscillates)
 
         if name in MOVES:
             return list(map(ball, results, moved(eqn, *operands)))

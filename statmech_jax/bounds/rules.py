@@ -204,6 +204,7 @@ RULES: dict[str, Rule] = {
 }
 
 EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh", "pow", "_erfcx")
+WAVES = ("sin", "cos")
 ALGEBRAIC = {*MOVES, *LINEAR, *CHOICES, *PRODUCTS, "sqrt", "rsqrt", "cbrt", "hypot"}
 
 COMPLEX = {*MOVES, *LINEAR, *PRODUCTS, "exp"}
