@@ -77,6 +77,13 @@ class Program:
         outputs = _inline(self, {v: v for v in (*self.constants, *self.invars)}, equations)
         return replace(self, eqns=equations, outvars=outputs)
 
+    def spliced(self, inputs: Sequence[Atom], outputs: Sequence[Var]) -> list[JaxprEqn]:
+        """Its equations, for a place in another program. None may read one of its outputs."""
+        equations: list[JaxprEqn] = []
+        own = _inline(self, dict(zip(self.invars, inputs, strict=True)), equations)
+        names = dict(zip(own, outputs, strict=True))
+        return [e.replace(outvars=[names.get(v, v) for v in e.outvars]) for e in equations]
+
     def reached(self, inputs: Sequence[bool]) -> list[bool]:
         """Which outputs depend on the marked inputs."""
         marked = set(compress(self.invars, inputs))

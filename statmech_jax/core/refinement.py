@@ -19,6 +19,9 @@ from jax.typing import ArrayLike
 SAFETY = 2.0
 """The error of an average, over its largest change under the comparison rules."""
 
+AVERAGE = "normal_moments"
+"""The name of the operation that stands for an average of `expect` in a traced program."""
+
 
 class QuadratureLevel(NamedTuple):
     """Which rule the averages use: int32 scalars that may be traced and batched.

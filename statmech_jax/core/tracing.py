@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from jax.core import Tracer
 
 from statmech_jax._jax.compilation import rereading
 from statmech_jax._jax.lifting import Lifted, lift_constants
+from statmech_jax._jax.merging import merged
 from statmech_jax._jax.programs import array_sizes
 from statmech_jax.core.abridged import in_full
 from statmech_jax.core.advice import explained
@@ -23,7 +24,13 @@ from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.matrices import as_matrix, asymmetry
 from statmech_jax.core.model import Model
 from statmech_jax.core.problem import RESIDUALS, Problem, Values, shapes_of, value_of
-from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel, QuadratureSpec, tracing
+from statmech_jax.core.refinement import (
+    AVERAGE,
+    CHEAPEST,
+    QuadratureLevel,
+    QuadratureSpec,
+    tracing,
+)
 from statmech_jax.core.returned import from_model
 
 
@@ -95,7 +102,7 @@ class _Tracing:
             observables=observables,
             has_free_energy=given[0],
             diagonalises=bool(evaluate.lifted.program.differentiated("eigh")),
-            has_quadrature=bool(evaluate.lifted.program.differentiated("normal_moments")),
+            has_quadrature=bool(evaluate.lifted.program.differentiated(AVERAGE)),
             averages=averages,
             width=max(1, size**2 // 4, averages.cost, *sizes),
             _constants=self.constants,
@@ -133,7 +140,17 @@ class _Tracing:
         for constant in constants:
             keys.append(f"constant {len(self.constants) + len(self.closed)}")
             (self.closed if isinstance(constant, Tracer) else self.constants)[keys[-1]] = constant
-        return _Part(lifted, names, {key: self.constants.get(key) for key in keys})
+        return _Part(_with_merged_averages(lifted, constants), names, {key: self.constants.get(key) for key in keys})
+
+
+def _with_merged_averages(lifted: Lifted, constants: list[Array]) -> Lifted:
+    """The terms of a mixture are averages of one function, which then compiles once."""
+    if len(lifted.program.differentiated(AVERAGE)) < 2:
+        return lifted
+    arrays = zip(lifted.arrays, constants, strict=False)
+    fixed = {*lifted.numbers, *(v for v, value in arrays if not isinstance(value, Tracer))}
+    kind = lambda eqn: eqn.params["task"].kind if eqn.primitive.name == AVERAGE else None
+    return replace(lifted, program=merged(lifted.program, kind, fixed))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import numpy as np
 from statmech_jax.core.refinement import QuadratureLevel
 
 ORDER = 16  # n
+TINY = 1e-300
 
 
 class Accuracy(NamedTuple):
@@ -20,6 +21,7 @@ class Accuracy(NamedTuple):
 
     Attributes:
         tolerance: The error of a panel, over the average of the integrand's modulus.
+        floor: An error that always passes, since that average is unknown on the way up to a peak.
         stretch: K.
         width: That of the first panel to try, in standard deviations.
         reach: How far out an exponential is looked at.
@@ -29,6 +31,7 @@ class Accuracy(NamedTuple):
     """
 
     tolerance: Any
+    floor: Any
     stretch: Any
     width: Any
     reach: Any
@@ -43,19 +46,21 @@ class Accuracy(NamedTuple):
         return Accuracy(*jnp.take(np.array(_LEVELS).T, row, axis=1, mode="clip"))
 
 
-def _level(tolerance: float, stretch: float, width: float, reach: float, trials: int) -> Accuracy:
+def _level(
+    tolerance: float, floor: float, stretch: float, width: float, reach: float, trials: int
+) -> Accuracy:
     rho = stretch + math.sqrt(stretch**2 - 1)
     factor = 64 / (15 * (rho**2 - 1) * rho ** (2 * ORDER - 2))
-    return Accuracy(tolerance, stretch, width, reach, trials, factor, rho**-ORDER)
+    return Accuracy(tolerance, floor, stretch, width, reach, trials, factor, rho**-ORDER)
 
 
-LOOSE = _level(tolerance=1e-4, stretch=1.1, width=3.0, reach=1e4, trials=1500)
+LOOSE = _level(tolerance=1e-4, floor=1e-24, stretch=1.1, width=3.0, reach=1e4, trials=1500)
 """For a search. The bound is so cautious that the error is often near rounding."""
 
 _LEVELS = (
     LOOSE,
-    _level(tolerance=1e-12, stretch=1.8, width=2.25, reach=1e8, trials=20_000),
-    _level(tolerance=1e-15, stretch=2.2, width=1.8, reach=1e8, trials=20_000),
-    _level(tolerance=1e-15, stretch=2.2, width=1.3, reach=1e8, trials=20_000),
+    _level(tolerance=1e-12, floor=1e-48, stretch=1.8, width=2.25, reach=1e8, trials=20_000),
+    _level(tolerance=1e-15, floor=TINY, stretch=2.2, width=1.8, reach=1e8, trials=20_000),
+    _level(tolerance=1e-15, floor=TINY, stretch=2.2, width=1.3, reach=1e8, trials=20_000),
 )
 LAST_LEVEL = len(_LEVELS) - 2

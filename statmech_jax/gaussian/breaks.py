@@ -88,7 +88,7 @@ def next_break(f: Integrand, rays: Rays, start: Array, limit: Array) -> Stretch:
         turns = (ahead.turns & (ahead.safe < look)).any(0)
         onward = _Search(
             known=Stretch(t, found, jnp.minimum(known.finest, jnp.where(turns, look, WIDE))),
-            signs=ahead.sign,
+            signs=jnp.where(ahead.sign == 0, now.signs, ahead.sign),
             step=jnp.minimum(step, limit - t),
             look=jnp.maximum(jnp.clip(4 * step, look / 8, limit - start), least),
             tries=now.tries + 1,

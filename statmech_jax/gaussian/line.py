@@ -20,11 +20,10 @@ from statmech_jax.bounds.rules import COMPLEX, MOVES, RULES, STEPS
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import ConvergenceWarning
-from statmech_jax.gaussian.accuracy import Accuracy
+from statmech_jax.gaussian.accuracy import TINY, Accuracy
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.march import march
 from statmech_jax.gaussian.moments import Moments, Wanted, average
-from statmech_jax.gaussian.panels import TINY
 from statmech_jax.gaussian.rays import Rays, of_both_sides, on_both_sides
 from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.sums import Sums, over_power
@@ -63,8 +62,12 @@ def _on_line(
     # The rounding of the sums goes into a solution's error, but is no reason for a warning.
     of_sums = jnp.where(quadrature.probe > 0, 8 * EPS, 0) * sums.mass
     doubt += (rows.depths == 0) * (rows.of_outputs(rounding) / 2 + of_sums)
-    if f.may_jump and _may_move_a_jump(f, wanted.live):
-        jumps = of_both_sides(last.jumps) & (rows.depths < rows.depths.max())
+    doubt += (accuracy.floor > TINY) * accuracy.floor * of_both_sides(last.front.trials)
+    jumps = of_both_sides(last.jumps) & (rows.depths < rows.depths.max())
+    is_unknown = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
+    if not f.may_jump:  # a kink that no switch shows, as that of sqrt(u**2)
+        is_unknown |= jumps[f.outputs :].any(0) & (rows.depths > 1)
+    elif _may_move_a_jump(f, wanted.live):
         lax.cond(jumps.any(), lambda: jax.debug.callback(_warn_of_a_jump), lambda: None)
         is_spoilt = rows.of_outputs(jumps) & (rows.depths > 0)
         doubt += jnp.where(is_spoilt, sums.mass + rows.of_outputs(sums.mass), 0)
@@ -72,8 +75,7 @@ def _on_line(
     noise = rows.of_outputs(rounding) * (1 + share) + EPS * (sums.mass + (not f.may_jump))
     doubt = jnp.where(quadrature.probe != 0, doubt, 0)
     moments = _better_form(sums, sd, 8 * noise + accuracy.tolerance * sums.mass, doubt)
-    is_cut_off = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
-    moments = [jnp.where(is_cut_off[: len(a)], jnp.nan, a) for a in moments]
+    moments = [jnp.where(is_unknown[: len(a)], jnp.nan, a) for a in moments]
     return rows.tensors(moments), jnp.minimum(*jnp.split(last.front.finest, 2))
 
 

@@ -5,6 +5,7 @@ but other sizes, and a part of it may have no bound. So the sums are checked too
 Legendre coefficients of each row (null rules).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,14 +13,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from statmech_jax._jax.arrays import select
+from statmech_jax._jax.batches import in_lanes
 from statmech_jax._jax.fusion.sharing import shared
 from statmech_jax.core.precision import EPS
-from statmech_jax.gaussian.accuracy import LOOSE, Accuracy
+from statmech_jax.gaussian.accuracy import LOOSE, TINY, Accuracy
 from statmech_jax.gaussian.normal import BULK, REACH
-from statmech_jax.gaussian.panels import TINY, Front, Owed, Panel, next_panel
-from statmech_jax.gaussian.rays import Rays
+from statmech_jax.gaussian.panels import Front, Owed, Panel, next_panel
+from statmech_jax.gaussian.rays import Rays, of_both_sides, on_both_sides
 from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.sums import Sums, sum_panel
+from statmech_jax.gaussian.ties import nudged, parting
 
 _UNBOUNDED = 100.0  # times the tolerance, for a null rule that no bound backs and that so overrates
 _NOISE = 1e-8  # an error, over the mass, that is put down to rounding once it stops falling
@@ -38,6 +41,7 @@ class March(NamedTuple):
         rejected: The error over the mass of the last panel, if that was rejected.
         jumps: The rows in which a jump has turned up away from any break.
         lingers: Whether a row still had weight at the end of the last panel.
+        nudge: What parts the ties so far, for each live value.
     """
 
     front: Front
@@ -48,6 +52,7 @@ class March(NamedTuple):
     rejections: Array
     jumps: Array
     lingers: Array
+    nudge: Array
 
 
 def _tolerance(rows: Rows, accuracy: Accuracy) -> Array:
@@ -57,17 +62,33 @@ def _tolerance(rows: Rows, accuracy: Accuracy) -> Array:
 
 
 def march(rows: Rows, rays: Rays, accuracy: Accuracy) -> March:
-    """Choose a panel and sum it, until all rays have ended."""
-    f, count = rows.f, len(rays.side)
-    front, sums = Front.first(accuracy, f.outputs, count), Sums.zeros(rows, count)
-    by_row, zero = sums.mass, front.t
-    start = March(front, sums, by_row, front.height, zero + jnp.inf, zero, by_row != 0, zero != 0)
+    """The state once all rays have ended. If one has met a tie, they all go a second time."""
+    count, live = len(rays.side), rows.wanted.live
+    front, sums = Front.first(accuracy, rows.f.outputs, count), Sums.zeros(rows, count)
+    by_row, zero, nudge = sums.mass, front.t, jnp.zeros((rows.size, count))
+    start = March(
+        front, sums, by_row, front.height, zero + jnp.inf, zero, by_row != 0, zero != 0, nudge
+    )
+    if not rows.may_tie:
+        return _to_the_end(rows, rays, accuracy, start)
+
+    def again(state: tuple[Array, March]) -> tuple[Array, March]:
+        closed = nudged(rays.closed, live, on_both_sides(of_both_sides(state[1].nudge)))
+        return state[0] + 1, _to_the_end(rows, rays._replace(closed=closed), accuracy, start)
+
+    goes_on = lambda state: state[0] < 1 + (state[1].nudge != 0).any()
+    return lax.while_loop(goes_on, again, (jnp.array(0), start))[1]
+
+
+def _to_the_end(rows: Rows, rays: Rays, accuracy: Accuracy, start: March) -> March:
+    """Choose a panel and sum it, over and over."""
+    f = rows.f
     has_breaks = _is_tight(accuracy) & (rows.wanted.orders != (0,))
 
     def add_where_open(now: March, panel: Panel) -> March:
         return select(panel.width > 0, _add(rows, rays, accuracy, now, panel), now)
 
-    add = shared(add_where_open, start, Panel.none(front))
+    add = shared(add_where_open, start, Panel.none(start.front))
 
     def step(state: tuple[March, Array]) -> tuple[March, Array]:
         now = state[0]
@@ -99,7 +120,12 @@ def _add(rows: Rows, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -
     is_doubtful = (impatience > 0) | is_noise | (not rows.f.is_bounded)
     doubt = jnp.where(is_narrowest, _FORCED * null, jnp.where(is_doubtful, error, 0))
     is_jump = (panel.width < _JUMP_WIDTH) & (null > _JUMP_SIZE * panel.width * mass)
+    is_jump &= is_singular | rows.f.may_jump
     has_values = jnp.isfinite(sums.mass[: rows.f.outputs]).any(0)
+    nudge = now.nudge
+    if rows.may_tie:
+        at_the_break = rays.at(front.t), rays.sd * front.behind.margin, rays.closed
+        nudge += in_lanes(partial(parting, rows.f, rows.wanted.live), *at_the_break)
     accepted = March(
         front=_beyond(now, panel, excess, has_values),
         sums=jax.tree.map(jnp.add, now.sums, sums),
@@ -109,6 +135,7 @@ def _add(rows: Rows, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -
         rejections=now.rejections,
         jumps=now.jumps | is_jump,
         lingers=(last > accuracy.tolerance * mass).any(0),
+        nudge=nudge,
     )
     narrower = front._replace(width=panel.width * jnp.where(excess < 1e3, 0.6, 0.35))
     rejected = now._replace(front=narrower, rejected=relative, rejections=now.rejections + 1)
@@ -131,7 +158,7 @@ def _errors(
     # A derivative that cancels to nothing is left with the rounding of the others.
     noise += (rows.depths > 0) * 64 * EPS * mass.max(0)
     is_watched = (rows.depths == 0) | _is_tight(accuracy) | (not rows.f.is_bounded)
-    return error, is_watched & (error > noise)
+    return error, is_watched & (error > noise + accuracy.floor)
 
 
 def _beyond(now: March, panel: Panel, excess: Array, has_values: Array) -> Front:

@@ -9,7 +9,7 @@ The quadrature itself is traced only when the program is lowered, once the momen
 known. Its arguments and results have their lanes last.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from jax.interpreters import ad, batching, mlir
 
 from statmech_jax._jax.arrays import Tree
 from statmech_jax._jax.batches import count_lanes
+from statmech_jax._jax.contents import contents
+from statmech_jax.core.refinement import AVERAGE
 from statmech_jax.gaussian.integrand import Closed, Integrand
 
 
@@ -99,6 +101,11 @@ class _Task:
     def entries(self) -> list[tuple[int, int]]:
         return [(n, k) for n, order in enumerate(self.wanted.orders) for k in range(order + 1)]
 
+    @property
+    def kind(self) -> Hashable:
+        """Tasks of one kind compute the same function, with the same derivatives."""
+        return self.quadrature, contents(self.f.program), self.wanted, self.arguments
+
     def run(self, *leaves: Array) -> list[Array]:
         if not count_lanes(leaves) * self.f.outputs:
             return [jnp.zeros(result.shape) for result in _shapes(*leaves, task=self)]
@@ -164,7 +171,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], task: _Task) -> tupl
     return [*table(lambda n, k: found[n, k]), finest], [*table(change), still]
 
 
-moments_p = Primitive("normal_moments")
+moments_p = Primitive(AVERAGE)
 moments_p.multiple_results = True
 moments_p.def_abstract_eval(_shapes)
 moments_p.def_impl(lambda *leaves, task: jax.jit(task.run)(*leaves))

@@ -14,14 +14,13 @@ from statmech_jax._jax.arrays import select
 from statmech_jax._jax.batches import while_any
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian import normal
-from statmech_jax.gaussian.accuracy import LOOSE, Accuracy
+from statmech_jax.gaussian.accuracy import LOOSE, TINY, Accuracy
 from statmech_jax.gaussian.breaks import Break, next_break
 from statmech_jax.gaussian.estimates import WIDE
 from statmech_jax.gaussian.integrand import Integrand
 from statmech_jax.gaussian.rays import Rays
 from statmech_jax.gaussian.switches import SHARP
 
-TINY = 1e-300
 _NEGLIGIBLE = 1e-3  # times the tolerance, for a part of the tail
 _TRUSTED = 1e-4  # of what a panel seems to hold, since its centre may lie on a peak
 _SAMPLED = 0.98  # of the half-width, since an edge may be a singularity
@@ -223,7 +222,7 @@ def _judge(
     at_centre = lambda a: jnp.where(a < jnp.inf, a, 0) * normal.density(t + h)
     height, rounding = at_centre(abs(found.centre)), at_centre(found.rounding)
     error = asked.factor * h * most * jnp.exp(exponent + normal.log_most(t + h, asked.stretch * h))
-    allowed = asked.tolerance * (mass + width * height) + width * rounding + TINY
+    allowed = asked.tolerance * (mass + width * height) + width * rounding + accuracy.floor
     holds = most * jnp.exp(exponent + normal.log_beyond(t))
     negligible = jnp.maximum(_NEGLIGIBLE * accuracy.tolerance, EPS / 2) * mass + TINY
     has_value = jnp.isfinite(found.centre).all(0)

@@ -55,6 +55,16 @@ class Rows:
         """The highest order."""
         return self.wanted.orders[0]
 
+    @property
+    def size(self) -> int:
+        """The length of the live vector."""
+        return sum(self.f.program.example[i].size for i in self.wanted.live)
+
+    @property
+    def may_tie(self) -> bool:
+        """Whether two switches could flip at one place and move apart."""
+        return self._moves and len(self.f.is_stairs) > 1
+
     @cached_property
     def depths(self) -> np.ndarray:
         """That of each row, as a column."""
@@ -145,8 +155,7 @@ class Rows:
 
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
-        size = sum(self.f.program.example[i].size for i in self.wanted.live)
-        return [(self.f.outputs, *(size,) * n) for n in range(len(self.wanted.orders))]
+        return [(self.f.outputs, *(self.size,) * n) for n in range(len(self.wanted.orders))]
 
     @cached_property
     def _moves(self) -> bool:

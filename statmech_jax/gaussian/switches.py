@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from statmech_jax._jax.programs import (
+    Atom,
     Program,
     apply,
     carried,
@@ -130,13 +131,35 @@ def _run(
     known |= dict(zip(program.invars, zip(arguments, nestings, strict=True), strict=True))
     read = lambda atoms: [(a.val, _CONSTANT) if isinstance(a, Literal) else known[a] for a in atoms]
     program = program.pruned(effects=False)
-    stopped = _behind_a_stop(program)
+    stopped, makers = _behind_a_stop(program), {v: e for e in program.eqns for v in e.outvars}
     for position, eqn in enumerate(program.eqns):
         given = read(eqn.invars)
         operands, each = [value for value, _ in given], [nesting for _, nesting in given]
+        before = len(found)
         results = _step(eqn, operands, each, found, is_stopped or position in stopped)
+        if found[before:] and found[-1][0] in (Kind.KINK, Kind.JUMP) and (tested := _tested_for_its_sign(eqn)):
+            factors = [a for a, nesting in read(_factors(tested, makers)) if nesting > _CONSTANT]
+            if len(factors) > 1:
+                distinct = {id(factor): factor for factor in factors}.values()
+                found[-1] = found[-1][0], joined([*distinct])
         known.update(zip(eqn.outvars, results, strict=True))
     return read(program.outvars)
+
+
+def _tested_for_its_sign(eqn: JaxprEqn) -> Atom | None:
+    rule = _SWITCHES.get(label(eqn), (None, None))[1]
+    others = [a for a in eqn.invars if not (isinstance(a, Literal) and a.val == 0)]
+    is_sign = rule in (_itself, _gap) and len(others) == 1
+    return others[0] if is_sign else None
+
+
+def _factors(atom: Atom, makers: dict[Var, JaxprEqn]) -> list[Atom]:
+    """Those of a product. Their zeros are simple, and often straight, where its own are not."""
+    eqn = makers.get(atom) if isinstance(atom, Var) else None
+    times = eqn and {"mul": 1, "square": 2, "integer_pow": eqn.params.get("y")}.get(label(eqn))
+    if not eqn or not times or times < 0:
+        return [atom]
+    return [factor for operand in eqn.invars for factor in _factors(operand, makers)] * min(times, 2)
 
 
 def _step(

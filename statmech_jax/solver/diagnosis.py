@@ -14,7 +14,7 @@ from statmech_jax._jax.fusion.graph import Operation, Value, flatten
 from statmech_jax._jax.programs import is_users, subprograms
 from statmech_jax.core import tracing
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.refinement import AVERAGE, CHEAPEST
 from statmech_jax.solver.chart import PerScalar, split
 from statmech_jax.solver.landscape import Landscape, expand
 from statmech_jax.solver.search.starts import moderate_positions
@@ -50,7 +50,7 @@ def why_nan(problem: Problem, closed: Values, controls: Values) -> str | None:
         return None
     here = r[:, is_nan][:, np.abs(np.log(r[:, is_nan])).max(0).argmin()]  # the most central
     chain = _chain(problem.for_level(0), params, here)
-    is_hidden = chain and (chain[-1].name == "normal_moments" or subprograms(chain[-1].equation))
+    is_hidden = chain and (chain[-1].name == AVERAGE or subprograms(chain[-1].equation))
     if is_hidden and problem.averages.present and not closed:
         # The loops of an average hide its integrand, which a sketch writes out.
         sketch = tracing.trace_afresh(problem.model, sketched=FIELDS)[0]
@@ -98,7 +98,7 @@ def _blame(chain: list[Operation]) -> str:
     if any(frame.function_name in ("eigh", "svd") for frame in frames):
         return f"a matrix has equal eigenvalues{where}. {EQUAL_EIGENVALUES}"
     name = "a loop or a branch" if subprograms(first.equation) else first.name
-    name = name.replace("normal_moments", "an average")
+    name = name.replace(AVERAGE, "an average")
     if len(chain) == 1:
         return f"{name} gives NaN{where}"
     if name in _OVERFLOWS:

@@ -243,3 +243,43 @@ def test_a_branch_cut_that_moves_warns():
     with pytest.warns(sm.ConvergenceWarning, match="no comparison shows"):
         jax.grad(lambda a: sm.expect(lambda x: jnp.arctan2(x - a, -1.0)))(0.3)
         jax.effects_barrier()
+
+
+def test_jumps_and_kinks_at_one_place_move_each_with_its_own_value():
+    def steps(a):
+        return sm.expect(lambda x: jnp.sign(x - a[0]) + 3 * jnp.sign(x - a[1]) + (x > 0.3), 0.1)
+
+    places = np.array([[0.3, 0.3], [0.1, 0.1], [0, 0], [-2, 0.3]])
+    slopes = jax.jit(jax.vmap(jax.grad(steps)))(places)
+    assert_allclose(slopes, [-2, -6] * norm.pdf(places, 0.1), rtol=1e-12)
+    kinks = lambda a: sm.expect(lambda x: abs(x - a) + 3 * abs(x) + abs(x + 2 * a), 0.4)
+    assert jax.hessian(kinks)(0.0) == pytest.approx(10 * norm.pdf(0.4), rel=1e-12)
+
+
+@slow
+@pytest.mark.parametrize("odd", [lambda u: u**5, lambda u: u * u * u, lambda u: u * abs(u)])
+def test_a_jump_at_a_multiple_zero_moves_like_any_other(odd):
+    places = np.array([0, 0.1, -0.77, 1.234, 2.5, 3])
+    average = lambda a: sm.expect(lambda x: jnp.sign(odd(x - a)), 0.1, 2.0)
+    slopes = jax.jit(jax.vmap(jax.grad(average)))(places)
+    assert_allclose(slopes, -2 * norm.pdf(places, 0.1, np.sqrt(2)), rtol=1e-12)
+
+
+@slow
+@pytest.mark.parametrize("kink", [lambda u: jnp.sqrt(u**2), lambda u: (0.0 + u * u) ** 0.5])
+def test_a_kink_that_no_comparison_shows_has_no_curvature_in_its_place(kink):
+    average = lambda a: sm.expect(lambda x: kink(x - a))
+    assert jax.grad(average)(0.3) == pytest.approx(2 * norm.cdf(0.3) - 1, rel=1e-12)
+    assert np.isnan(jax.hessian(average)(0.3))
+    in_the_mean = jax.hessian(lambda m: sm.expect(kink, m))(0.3)
+    assert in_the_mean == pytest.approx(2 * norm.pdf(0.3), rel=1e-10)
+
+
+def test_an_average_far_below_one_keeps_its_digits():
+    def logarithm(a):
+        peak = lambda x: jax.scipy.stats.norm.pdf(x, 0.37, 1e-3)
+        return jnp.log(sm.expect(lambda x: a * (1e-20 + peak(x))))
+
+    scales = np.array([1, 1e-20, 1e-30, 1e-45, 1e-60, 1e-120])
+    exact = np.log(scales * norm.pdf(0.37, 0, np.hypot(1, 1e-3)))
+    assert_covered(in_a_model(logarithm, a=scales), exact)

@@ -20,7 +20,7 @@ from statmech_jax._jax.devices import on_host
 from statmech_jax._jax.fusion.graph import Graph, Operation, flatten
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
-from statmech_jax.core.refinement import CHEAPEST
+from statmech_jax.core.refinement import AVERAGE, CHEAPEST
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.tracing import trace_afresh
 from statmech_jax.solver.chart import place, split
@@ -43,7 +43,7 @@ _LINEAR = {
     "stop_gradient",
 }
 # fmt: on
-_HIDING = {"normal_moments", "while", "scan", "cond", "pure_callback", "io_callback", "ffi_call"}
+_HIDING = {AVERAGE, "while", "scan", "cond", "pure_callback", "io_callback", "ffi_call"}
 
 
 class _Hidden(Exception):

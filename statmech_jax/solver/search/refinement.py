@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from statmech_jax._jax.arrays import Array, Scalar, cond, if_any, namespace, select_rows, while_loop
+from statmech_jax._jax.arrays import Array, cond, if_any, namespace, select_rows, while_loop
 from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
@@ -145,18 +145,18 @@ def _compare(problem: Problem, old: Survey, new: Survey) -> _Changes:
     )
 
 
-def _error(search: Search, level: Scalar, own: Array, change: Array) -> Array:
+def _error(search: Search, own: Array, change: Array) -> Array:
     """The error of an equilibrium, from its own and from its change under the comparison rules.
 
-    On a sharp integrand a probe is hardly better than the rule, and may meet it by chance. So
-    the change counts for more there, as far as the default tolerance.
+    A comparison rule may meet the rule by chance. So the error of a rule that refines itself counts
+    for more, as far as the default tolerance.
     """
     xp = namespace(own, change)
     error = xp.maximum(own, SAFETY * change)
     if not search.problem.averages.max_level:
         return error
     doubt = xp.minimum(CHANCE * error, xp.minimum(search.request.tolerance, TOLERANCE))
-    return xp.where((level > 0) | (change > own), xp.maximum(error, doubt), error)
+    return xp.maximum(error, doubt)
 
 
 def _conclude(search: Search, now: _Round) -> _Round:
@@ -196,9 +196,8 @@ def _conclude(search: Search, now: _Round) -> _Round:
     # A zero curvature comes first among the statuses, unless it is itself an artefact of the rule.
     critical = (states.status == Status.CRITICAL) & ~shifted
     flagged = xp.where(closing & loose & ~critical, Status.INEXACT, states.status)
-    error = xp.where(
-        closing, _error(search, level, found.results.error, changes.error), found.results.error
-    )
+    own = found.results.error
+    error = xp.where(closing, _error(search, own, changes.error), own)
     status = xp.where(closing & unsure & ~of_best(critical), np.int32(Status.INEXACT), found.status)
     found = replace(found, results=replace(found.results, error=error), status=status)
     survey = replace(survey, equilibria=found, table=survey.table.with_status(flagged.T))
