@@ -1,9 +1,10 @@
 """Compiled code that every model with the same program shares."""
 
+import gc
 import hashlib
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -50,6 +51,18 @@ def compiler_options(optimization: Optimization) -> dict[str, object]:
     return options
 
 
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A block for tracing, a fifth of whose time Python would spend in looking for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Lowered(NamedTuple):
     """A program as XLA gets it.
 
@@ -64,6 +77,7 @@ class Lowered(NamedTuple):
     is_complete: bool
 
 
+@without_collections()
 def lower(function: Callable[..., PyTree], examples: Sequence[PyTree]) -> Lowered:
     """`function`, for arguments with the shapes and types of `examples`."""
     shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), examples)

@@ -28,7 +28,9 @@ def merged(
     stages: dict[Var, int] = {}
     groups: dict[tuple[int, Hashable], list[JaxprEqn]] = defaultdict(list)
     for position, eqn in enumerate(program.eqns):
-        given = [sources.get(a, frozenset()) if isinstance(a, Var) else frozenset() for a in eqn.invars]
+        given = [
+            sources.get(a, frozenset()) if isinstance(a, Var) else frozenset() for a in eqn.invars
+        ]
         # Such calls have the odd stages, and all that lies between them the even ones.
         own, after = kind(eqn), max((stages.get(v, 0) for v in variables(eqn.invars)), default=0)
         groups[(after, position) if own is None else (after + 1, (own, *given))].append(eqn)

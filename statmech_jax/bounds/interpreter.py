@@ -131,8 +131,9 @@ class _Interpreter:
         depth = max(a.depth for a in operands) + (not is_linear)
         grows = name in EXPONENTIALS or (name in ALGEBRAIC and any(a.grows for a in operands))
         oscillates = name in WAVES or (name in ALGEBRAIC and any(a.oscillates for a in operands))
-        # Of a polynomial, the radius tells nearly as much as the logarithm would.
+        # Of a low polynomial, the radius tells nearly as much as the logarithm would.
         is_polynomial = name in ALGEBRAIC and divisor(name, eqn) is None
+        is_polynomial &= eqn.params.get("y", 0) <= 2
         is_polynomial &= all(a.known_logarithm is None for a in operands)
 
         def ball(centre: Array, found: Radius) -> Ball:

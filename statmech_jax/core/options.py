@@ -26,12 +26,16 @@ class Options:
             far as float64 resolves it, and to max(1, |x|) for an unbounded order parameter.
         max_steps: The most Newton steps from one start, by default 100, and 3,000 for equations
             with `initial`.
+        nested_lines: Whether `solve` under `jit` or `vmap` compiles the last resort of an average
+            in two or three dimensions, which takes a minute. By default it does not, and a point
+            that no grid resolves is `INEXACT`. A plain call compiles it when a point needs it.
     """
 
     starts: int | None = None
     initial: Mapping[str, Any] | None = None
     tolerance: float | None = None
     max_steps: int | None = None
+    nested_lines: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("starts", "max_steps"):
@@ -43,6 +47,8 @@ class Options:
         tolerance = self.tolerance
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 < float(tolerance) < 1):
             raise ValueError(f"tolerance = {tolerance!r} must be a number in (0, 1).")
+        if self.nested_lines not in (None, True, False):
+            raise TypeError(f"nested_lines = {self.nested_lines!r} must be True or False.")
         if self.initial is not None and not isinstance(self.initial, Mapping):
             raise TypeError(
                 f"initial = {self.initial!r} must map names to values, as in initial={{'m': 0.9}}."

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from statmech_jax._jax.compilation import rereading
+from statmech_jax._jax.compilation import rereading, without_collections
 from statmech_jax._jax.lifting import Lifted, lift_constants
 from statmech_jax._jax.merging import merged
 from statmech_jax._jax.programs import array_sizes
@@ -34,6 +34,7 @@ from statmech_jax.core.refinement import (
 from statmech_jax.core.returned import from_model
 
 
+@without_collections()
 def trace_afresh(model: Model, sketched: tuple[float, ...] = ()) -> tuple[Problem, Values]:
     """A new `Problem`, and the traced values that the model closes over. See `sketched_at`."""
     tracer = _Tracing(model)
@@ -140,7 +141,11 @@ class _Tracing:
         for constant in constants:
             keys.append(f"constant {len(self.constants) + len(self.closed)}")
             (self.closed if isinstance(constant, Tracer) else self.constants)[keys[-1]] = constant
-        return _Part(_with_merged_averages(lifted, constants), names, {key: self.constants.get(key) for key in keys})
+        return _Part(
+            _with_merged_averages(lifted, constants),
+            names,
+            {key: self.constants.get(key) for key in keys},
+        )
 
 
 def _with_merged_averages(lifted: Lifted, constants: list[Array]) -> Lifted:

@@ -54,12 +54,12 @@ def _level(
     return Accuracy(tolerance, floor, stretch, width, reach, trials, factor, rho**-ORDER)
 
 
-LOOSE = _level(tolerance=1e-4, floor=1e-24, stretch=1.1, width=3.0, reach=1e4, trials=1500)
+LOOSE = _level(tolerance=1e-4, floor=1e-20, stretch=1.1, width=3.0, reach=1e4, trials=1500)
 """For a search. The bound is so cautious that the error is often near rounding."""
 
 _LEVELS = (
     LOOSE,
-    _level(tolerance=1e-12, floor=1e-48, stretch=1.8, width=2.25, reach=1e8, trials=20_000),
+    _level(tolerance=1e-12, floor=1e-32, stretch=1.8, width=2.25, reach=1e8, trials=20_000),
     _level(tolerance=1e-15, floor=TINY, stretch=2.2, width=1.8, reach=1e8, trials=20_000),
     _level(tolerance=1e-15, floor=TINY, stretch=2.2, width=1.3, reach=1e8, trials=20_000),
 )

@@ -52,7 +52,7 @@ def offsets(shape: tuple[int, ...], has_inner_average: bool) -> tuple[np.ndarray
     near = np.concatenate([0 * axes[:1], axes, -axes])
     if shape or not has_inner_average:
         return near, 0 * near
-    return np.vstack([near, [[0], [0]]]), np.vstack([0 * near, [[-1], [1]]])
+    return np.vstack([near, [[-2], [2]]]), np.vstack([0 * near, [[-1], [1]]])
 
 
 def is_inner_average(eqn: JaxprEqn) -> bool:
@@ -93,11 +93,12 @@ def _has_no_peak_between_lines(disc: Disc, finest: Array, is_near: Array) -> Arr
     """An inner average needs a panel about as narrow as its line is near to a peak in the plane.
 
     So the outer panel must be no wider, unless the inner one is as narrow on a distant line too.
-    That is a ridge, which every line crosses.
+    That is a ridge, which every line crosses. A peak within the outer panel is over four times as
+    far from those lines as from a near one, and the panels narrow in steps of two.
     """
-    least = lambda among: lax.pmin(jnp.where(among, finest, WIDE), SAMPLES)
-    is_ridge = (finest < _RIDGE) & (least(~is_near) < _RIDGE)
-    return (is_ridge | (disc.spread <= least(is_near) * disc.unit) | (disc.unit == 0)).all()
+    near, distant = (lax.pmin(jnp.where(own, finest, WIDE), SAMPLES) for own in (is_near, ~is_near))
+    is_ridge = distant <= jnp.minimum(2 * near, _RIDGE)
+    return (is_ridge | (disc.spread <= near * disc.unit) | (disc.unit == 0)).all()
 
 
 def witnessed(value: Array, witness: Array, finest: Array) -> Array:

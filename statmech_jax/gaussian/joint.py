@@ -153,6 +153,8 @@ def _on_grids(
     end = lax.while_loop(lambda now: (now.grid < stop) & ~now.agree, climb, start)
     is_doubtful = jnp.where(is_last & (dim <= NESTED), ~end.agree, ~end.sees) | ~end.fine.complete
     is_doubtful |= zeros_unless(is_checked, lambda: has_far_weight(f, normal, closed))
+    if plan.rule is _Rule.PANELS and moves_kinks(f, wanted):
+        is_doubtful |= planes.has_tie(f, wanted.live, normal, closed)
     return select(is_last & is_probe, end.coarse, end.fine).values, is_doubtful
 
 

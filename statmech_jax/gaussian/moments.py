@@ -23,6 +23,7 @@ from jax.interpreters import ad, batching, mlir
 
 from statmech_jax._jax.arrays import Tree
 from statmech_jax._jax.batches import count_lanes
+from statmech_jax._jax.compilation import without_collections
 from statmech_jax._jax.contents import contents
 from statmech_jax.core.refinement import AVERAGE
 from statmech_jax.gaussian.integrand import Closed, Integrand
@@ -106,6 +107,7 @@ class _Task:
         """Tasks of one kind compute the same function, with the same derivatives."""
         return self.quadrature, contents(self.f.program), self.wanted, self.arguments
 
+    @without_collections()
     def run(self, *leaves: Array) -> list[Array]:
         if not count_lanes(leaves) * self.f.outputs:
             return [jnp.zeros(result.shape) for result in _shapes(*leaves, task=self)]

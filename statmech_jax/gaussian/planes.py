@@ -15,10 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from statmech_jax.gaussian.covariance import Normal
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.legendre import NODES, WEIGHTS
 from statmech_jax.gaussian.normal import REACH, density
 from statmech_jax.gaussian.switches import Kind
+from statmech_jax.gaussian.ties import nudged
 from statmech_jax.gaussian.widening import Weighted
 
 # In standard deviations: a rule, its probe, the next rule.
@@ -36,6 +38,18 @@ def has_planes(f: Integrand, dim: int) -> bool:
     return not f.has(Kind.STAIRS, Kind.HIDDEN) and len(f.is_stairs) <= _ROOM[dim] and f.is_straight
 
 
+def has_tie(f: Integrand, live: tuple[int, ...], normal: Normal, closed: Closed) -> Array:
+    """Whether two planes are one, and part with the live values. Panels would follow only one."""
+
+    def are_same(closed: Closed) -> Array:
+        planes = _pieces(f, normal.mean, normal.root, closed).reshape(-1, len(normal.mean) + 1)
+        return _are_same(planes / jnp.linalg.norm(planes[:, 1:], axis=1, keepdims=True))
+
+    values = jnp.concatenate([closed[i] for i in live])
+    nudge = _SAME**0.5 * (1 + abs(values)) * np.log(2 + np.arange(len(values)))
+    return (are_same(closed) & ~are_same(nudged(closed, live, nudge))).any()
+
+
 def average_on_panels(
     f: Integrand,
     mean: Array,
@@ -50,8 +64,7 @@ def average_on_panels(
     radius = jnp.asarray(_RADII)[grid] + _FURTHER * is_widened
     width = jnp.asarray(_WIDTHS)[grid] * jnp.where(is_widened, _FINER, 1)
     values = lambda z: f.values(mean + (root * z).sum(axis=1), closed)
-    samples = jnp.asarray(_samples(dim)[: None if is_pieced else 1])
-    pieces = jax.vmap(partial(_tangent_planes, values))(samples)
+    pieces = _pieces(f, mean, root, closed)
     room = min(_ROOM[dim], pieces.shape[1] * (3 if is_pieced else 1))
     planes, unseen = _distinct(pieces.reshape(-1, dim + 1), radius, room)
     turn = _best_turn(lax.stop_gradient(planes))
@@ -101,10 +114,21 @@ def _between(function: Callable[[Array], tuple], edges: Array, width: Array) -> 
     return lax.fori_loop(0, stops[-1], lambda i, s: jax.tree.map(jnp.add, s, panel(i)), zero)
 
 
-def _tangent_planes(values: Callable[[Array], Array], z: Array) -> Array:
-    """For each switch, the coefficients of 1 and of z in its piece at this point."""
-    slopes, value = jax.jacfwd(lambda z: (values(z),) * 2, has_aux=True)(z)
-    return jnp.concatenate([(value - (slopes * z).sum(axis=1))[:, None], slopes], axis=1)
+def _pieces(f: Integrand, mean: Array, root: Array, closed: Closed) -> Array:
+    """At each sample and for each switch, the coefficients of 1 and of z in its piece there."""
+    twice = lambda z: (f.values(mean + (root * z).sum(axis=1), closed),) * 2
+
+    def tangent_planes(z: Array) -> Array:
+        slopes, value = jax.jacfwd(twice, has_aux=True)(z)
+        return jnp.concatenate([(value - (slopes * z).sum(axis=1))[:, None], slopes], axis=1)
+
+    return jax.vmap(tangent_planes)(jnp.asarray(_samples(len(mean))[: None if f.is_pieced else 1]))
+
+
+def _are_same(planes: Array) -> Array:
+    """For each pair of planes with unit normals."""
+    gap = lambda sign: jnp.abs(planes[:, None] + sign * planes).max(axis=-1)
+    return jnp.minimum(gap(1), gap(-1)) < _SAME
 
 
 def _distinct(planes: Array, radius: Array, room: int) -> tuple[Array, Array]:
@@ -118,8 +142,7 @@ def _distinct(planes: Array, radius: Array, room: int) -> tuple[Array, Array]:
     # Planes that cut the ball may still meet outside it, and enclose all the weight there.
     unseen = jnp.where(distance < REACH, density(jnp.where(cuts, REACH, distance)), 0).max()
     planes = jnp.where(cuts[:, None], planes / jnp.where(cuts, norms, 1)[:, None], 0)
-    gap = lambda sign: jnp.abs(planes[:, None] + sign * planes).max(axis=-1)
-    cuts &= ~jnp.tril(jnp.minimum(gap(1), gap(-1)) < _SAME, -1).any(axis=1)
+    cuts &= ~jnp.tril(_are_same(planes), -1).any(axis=1)
     chosen = cuts & (jnp.cumsum(cuts) == 1 + np.arange(room)[:, None])
     return jnp.where(chosen[..., None], planes, 0).sum(axis=1), jnp.where(
         cuts.sum() > room, jnp.inf, unseen

@@ -137,7 +137,11 @@ def _run(
         operands, each = [value for value, _ in given], [nesting for _, nesting in given]
         before = len(found)
         results = _step(eqn, operands, each, found, is_stopped or position in stopped)
-        if found[before:] and found[-1][0] in (Kind.KINK, Kind.JUMP) and (tested := _tested_for_its_sign(eqn)):
+        if (
+            found[before:]
+            and found[-1][0] in (Kind.KINK, Kind.JUMP)
+            and (tested := _tested_for_its_sign(eqn))
+        ):
             factors = [a for a, nesting in read(_factors(tested, makers)) if nesting > _CONSTANT]
             if len(factors) > 1:
                 distinct = {id(factor): factor for factor in factors}.values()
@@ -159,7 +163,9 @@ def _factors(atom: Atom, makers: dict[Var, JaxprEqn]) -> list[Atom]:
     times = eqn and {"mul": 1, "square": 2, "integer_pow": eqn.params.get("y")}.get(label(eqn))
     if not eqn or not times or times < 0:
         return [atom]
-    return [factor for operand in eqn.invars for factor in _factors(operand, makers)] * min(times, 2)
+    return [factor for operand in eqn.invars for factor in _factors(operand, makers)] * min(
+        times, 2
+    )
 
 
 def _step(

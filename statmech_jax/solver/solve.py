@@ -11,7 +11,7 @@ from statmech_jax._jax.devices import on_accelerator
 from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.abridged import in_full
 from statmech_jax.core.model import Model
-from statmech_jax.core.options import Options
+from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import Solution, labelled
 from statmech_jax.solver.drivers.choice import chooser
@@ -52,6 +52,9 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
         [0.957504 0.52543 ] [ True  True]
     """
     call = prepare(model, options, controls)
+    is_compiled = is_traced(without_derivatives(call.request))
+    if is_compiled and not with_defaults(options, call.problem.model.options).nested_lines:
+        call = replace(call, problem=call.problem.for_level(0))
     with in_full(), interruptible(), showing_progress("points", call.request.count):
         solution = solve_quietly(call)
     report(model, solution)

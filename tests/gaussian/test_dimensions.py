@@ -12,6 +12,8 @@ from scipy.stats import norm
 
 import statmech_jax as sm
 from statmech_jax.core.refinement import QuadratureLevel, tracing
+from statmech_jax.gaussian.integrand import trace_integrand
+from statmech_jax.gaussian.planes import has_planes
 
 slow = pytest.mark.slow
 
@@ -156,3 +158,28 @@ def test_an_average_goes_on_past_the_bound_of_a_matrix():
     assert_allclose(
         jax.jit(jax.value_and_grad(wave))(1.01), np.exp(-0.12) * np.array([1, 0.5]), rtol=1e-12
     )
+
+
+@slow
+@pytest.mark.parametrize("nested_lines", [None, True])
+def test_jit_compiles_nested_lines_only_if_it_is_asked_to(nested_lines):
+    fn, exact = HIDDEN["ridge"]
+    model = sm.model(m=sm.Min())(lambda m, a: m**2 / 2 - m * sm.expect(fn, jnp.full(2, a)))
+    options = sm.Options(starts=1, nested_lines=nested_lines)
+    solution = jax.jit(lambda a: sm.solve(model, a=a, options=options))(0.0)
+    assert solution.status == (sm.Status.OK if nested_lines else sm.Status.INEXACT)
+    assert abs(solution["m"] - exact) <= solution.error
+
+
+@slow
+def test_jumps_on_one_plane_move_each_with_its_own_value():
+    steps = lambda a, x: jnp.sign(x.sum() - a[0]) + 3 * jnp.sign(x.sum() - a[1])
+    slopes = jax.grad(lambda a: sm.expect(lambda x: steps(a, x), jnp.zeros(2)))(jnp.full(2, 0.3))
+    assert_allclose(slopes, np.array([-2, -6]) * norm.pdf(0.3, scale=np.sqrt(2)), rtol=1e-10)
+
+
+def test_the_sign_of_a_product_has_the_planes_of_its_factors():
+    parity = lambda x: jnp.sign(x[0] * x[1])
+    assert has_planes(trace_integrand(parity, (2,))[0], 2)
+    cov = np.array([[1, 0.5], [0.5, 1]])
+    assert sm.expect(parity, np.zeros(2), cov) == pytest.approx(1 / 3, rel=1e-12)

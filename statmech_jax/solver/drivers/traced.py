@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, select_rows
 from statmech_jax._jax.blocks import map_blocks, take_rows
+from statmech_jax._jax.compilation import without_collections
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.fused import FusedDriver
@@ -22,6 +23,7 @@ from statmech_jax.solver.search.rounds import Sighting, Tally
 from statmech_jax.solver.search.search import Equilibria, PerPoint
 
 
+@without_collections()
 def locate_traced(problem: Problem, starts: int, request: Request) -> Equilibria:
     """The equilibria. Under `vmap`, the batch becomes more points."""
     count = request.count

@@ -1,14 +1,14 @@
 """First derivatives at concrete controls, with the Hessian that the search has compiled."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from statmech_jax._jax.arrays import Array
 from statmech_jax._jax.blocks import set_rows, take_rows
-from statmech_jax._jax.derivatives import (
-    gated,
-)
+from statmech_jax._jax.derivatives import gated
 from statmech_jax._jax.programs import simplified
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
@@ -29,34 +29,41 @@ def eager_tangents(
     No variable may be critical.
     """
     varying, shared, found = jax.tree.map(np.asarray, (varying, shared, found))
-    levels, terms = derivative_level(problem, found.level), []
-    for name, dot in dots.items():
-        slopes = jax.tree.map(
-            lambda a: np.full_like(a, np.nan), (found.results.f, found.results.values)
-        )
-        for level in np.unique(levels[has_state(found.status)]):
-            points = np.flatnonzero((levels == level) & has_state(found.status))
-            controls, quadrature = take_rows(varying, points), QuadratureLevel(level, np.int32(0))
-            landscape = Landscape(
-                problem, lanes_last(controls), shared | problem.constants, quadrature
-            )
-            with np.errstate(all="ignore"):
-                part = _slopes(landscape, take_rows(found.state, points).states, name)
-            set_rows(slopes, points, lanes_first(part))
-        terms.append(jax.tree.map(lambda slope, dot=dot: _times(slope, dot), slopes))
+    levels, results = (
+        derivative_level(problem, found.level),
+        (found.results.f, found.results.values),
+    )
+    slopes = {name: jax.tree.map(lambda a: np.full_like(a, np.nan), results) for name in dots}
+    for level in np.unique(levels[has_state(found.status)]):
+        points = np.flatnonzero((levels == level) & has_state(found.status))
+        controls, quadrature = take_rows(varying, points), QuadratureLevel(level, np.int32(0))
+        landscape = Landscape(problem, lanes_last(controls), shared | problem.constants, quadrature)
+        with np.errstate(all="ignore"):
+            part = _slopes(landscape, take_rows(found.state, points).states, [*dots])
+        set_rows(slopes, points, lanes_first(part))
+    terms = [jax.tree.map(partial(_times, dot=dot), slopes[name]) for name, dot in dots.items()]
     return jax.tree.map(lambda first, *others: sum(others, first), *terms)
 
 
-def _slopes(landscape: Landscape, state: State, name: str) -> tuple[Array, Values]:
-    """The derivatives of f and of the values in one control."""
+def _slopes(
+    landscape: Landscape, state: State, names: list[str]
+) -> dict[str, tuple[Array, Values]]:
+    """The derivatives of f and of the values in each of some controls."""
     r = derivative_position(state.r, state.end, state.constraint, landscape.frame(state.r))
-    unit, still = {name: np.ones(r.shape[-1])}, np.zeros_like(r)
-    force, (f, _) = landscape.map(_changes, r, still, unit)
-    step, _ = respond(
-        landscape.problem.sense, landscape.expansion(r).hessian, force, state.constraint
-    )
-    total, values = landscape.map(_changes, r, np.asarray(step), unit)[1]
-    return total if landscape.problem.is_equations else f, values
+    problem, hessian = landscape.problem, landscape.expansion(r).hessian
+
+    def along(name: str, among: list[str]) -> tuple[Array, Values]:
+        unit = {other: np.full(r.shape[-1], float(other == name)) for other in among}
+        force, (f, _) = landscape.map(_changes, r, np.zeros_like(r), unit)
+        step, _ = respond(problem.sense, hessian, force, state.constraint)
+        total, values = landscape.map(_changes, r, np.asarray(step), unit)[1]
+        return total if problem.is_equations else f, values
+
+    # One kernel serves all controls, unless an infinite slope in one spoils those in the others.
+    found = {name: along(name, names) for name in names}
+    if len(names) > 1 and any(np.isnan(slope).any() for slope in jax.tree.leaves(found)):
+        return {name: along(name, [name]) for name in names}
+    return found
 
 
 def _changes(
