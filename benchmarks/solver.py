@@ -18,7 +18,7 @@ from benchmarks.workloads import Workload
 from statmech_jax._jax.blocks import cores
 from statmech_jax._jax.compilation import Optimization, compiler_options
 from statmech_jax._jax.devices import on_accelerator
-from statmech_jax._jax.fusion.fuse import fused
+from statmech_jax._jax.sharing import shared
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.retracing import trace
 from statmech_jax.solver.landscape import Landscape
@@ -90,7 +90,7 @@ def one_evaluation(workload: Workload, points: int) -> Timing:
             r
             + 1e-300 * sum(jax.tree.leaves(Landscape(problem, varying, {}, CHEAPEST).expansion(r)))
         )
-        step = fused(nudged, r, varying)
+        step = shared(lambda r: nudged(r, varying), r)
         return jax.lax.fori_loop(0, turns, lambda _, r: step(r), r)
 
     given = np.full((problem.size, lanes), 1.5), {n: np.full(lanes, v) for n, v in controls.items()}

@@ -1,1 +1,1 @@
-"""What only JAX makes necessary: programs, compilation, blocks, derivative rules and fusion."""
+"""What only JAX makes necessary: programs, compilation, blocks and derivative rules."""

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from statmech_jax._jax.arrays import Tree, select
-from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax._jax.sharing import shared
 
 
 def count_lanes(tree: Any) -> int:

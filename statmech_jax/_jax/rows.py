@@ -16,7 +16,7 @@ from jaxtyping import Float, PyTree
 
 from statmech_jax._jax.arrays import Array, Index, namespace
 from statmech_jax._jax.blocks import pad_rows
-from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax._jax.sharing import shared
 
 
 @jax.tree_util.register_static

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from statmech_jax._jax.arrays import select
 from statmech_jax._jax.batches import in_lanes
-from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax._jax.sharing import shared
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.accuracy import LOOSE, TINY, Accuracy
 from statmech_jax.gaussian.normal import BULK, REACH

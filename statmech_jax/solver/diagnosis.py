@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from statmech_jax._jax.arrays import Array, is_traced, without_derivatives
 from statmech_jax._jax.compilation import Kernel, Optimization
-from statmech_jax._jax.fusion.graph import Operation, Value, flatten
+from statmech_jax._jax.graph import Operation, Value, flatten
 from statmech_jax._jax.programs import is_users, subprograms
 from statmech_jax.core import tracing
 from statmech_jax.core.problem import Problem, Values

@@ -79,7 +79,7 @@ def locate(call: Call, with_states: bool, sweep_size: int | None = None) -> Equi
         build = lambda: jax.jit(problem.bind(locate_traced, starts))
         return problem.cached((locate_traced, starts, on_accelerator()), build)(request)
     keep = lambda found: found if with_states else replace(found, state=None, level=None)
-    fuses = chooser(problem, request.count, sweep_size)
+    fuses = chooser(request.count, sweep_size)
     # `solve` gives each point the number of starts that was asked for.
     if request.points.drawn is not None or (sweep_size and starts > 1):
         return locate_on_grid(replace(call, request=request), fuses, keep)

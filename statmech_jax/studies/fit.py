@@ -91,8 +91,8 @@ def fit(
         sigma: The standard deviation of the data: a number, an array, or a dict of them by
             result. Without it, one for all the data is estimated from their scatter.
         options: As for `solve`.
-        optimizer: An optax optimiser, in place of L-BFGS. It sees each control in units of its
-            starting value, and a loss whose curvature is about 1.
+        optimizer: An optax optimiser, in place of SciPy's `least_squares`. It sees each control in
+            units of its starting value, and a loss whose curvature is about 1.
         max_steps: The most steps, by default 500, or 5,000 with an `optimizer`.
 
     Examples:
@@ -117,7 +117,7 @@ def fit(
         size = math.hypot(*(np.linalg.norm(c.values / c.sigma) for c in measured.curves.values()))
         descent = Descent(measured, *measured.box(), size)
         if optimizer is None:
-            best, steps = descent.lbfgs(first, max_steps or 500)
+            best, steps = descent.least_squares(first, max_steps or 500)
         else:
             best, steps = descent.run(optimizer, first, max_steps or 5000)
 

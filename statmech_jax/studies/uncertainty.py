@@ -62,4 +62,4 @@ def _profile(descent: Descent, best: Trial, theta: np.ndarray, i: int) -> float:
     if trial.chi2 == math.inf:
         return math.inf
     lower, upper = (np.where(held, theta, end) for end in (descent.lower, descent.upper))
-    return replace(descent, lower=lower, upper=upper).lbfgs(trial, 6)[0].chi2
+    return replace(descent, lower=lower, upper=upper).least_squares(trial, 6)[0].chi2

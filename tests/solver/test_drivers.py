@@ -110,7 +110,7 @@ def drivers(monkeypatch):
         return run_now(method, problem, request, starts, False, *rest)
 
     monkeypatch.setattr(concrete, "run_now", recording)
-    monkeypatch.setattr(choice, "WORTH_FUSING", 4 * choice.WORK_OF_A_CALL)
+    monkeypatch.setattr(choice, "WORTH_FUSING", 2**13)
     return chosen
 
 
@@ -118,12 +118,12 @@ def spring(stiffness=1.0):
     return sm.model(x=sm.Min(start=stiffness))(lambda x, h: stiffness * x**2 / 2 - h * x)
 
 
-def test_a_large_grid_and_repeated_calls_get_the_fused_driver(drivers):
+def test_a_large_grid_gets_the_fused_driver_and_repeated_calls_do_not(drivers):
     sm.solve(spring(), h=np.ones(choice.WORTH_FUSING // 16))
     model = spring()
     for _ in range(5):
-        sm.solve(model, h=1.0)
-    assert drivers == [True, False, False, False, True, True]
+        sm.solve(model, h=np.ones(choice.WORTH_FUSING // 32))
+    assert drivers == [True] + [False] * 5
 
 
 def test_a_sweep_chooses_by_its_whole_size_and_not_by_earlier_calls(drivers):

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from statmech_jax._jax.arrays import select
 from statmech_jax._jax.batches import largest
-from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax._jax.sharing import shared
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.integrand import Closed
 from statmech_jax.gaussian.proximal.loss import Loss

@@ -1,23 +1,20 @@
 """Which driver serves a call with concrete controls.
 
-The fused one takes seconds to compile, and then runs ten to a hundred times faster. So it takes
-over once a model has asked for about as much work as the eager one does in those seconds. The
-work is counted, never timed, so the same program gives the same digits on every run.
+The fused one takes seconds to compile, and then runs ten to a hundred times faster. So it gets a
+call that would take the eager one about as long. Only the size of that call counts, so its digits
+do not depend on earlier ones.
 
 An accelerator takes longer still to compile, and each call to it has a cost. It gets only calls
 that can fill it.
 """
 
-from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from statmech_jax._jax.devices import is_forced, on_accelerator
 from statmech_jax.core.problem import FORMULA_WIDTH, Problem
 
 # The unit of work is one start of a search, which takes the eager driver about 20 µs.
 WORTH_FUSING = 2**18
-WORK_OF_A_CALL = 2**11  # Python's share, however few the points
 LEAST_WORK_OF_A_POINT = 4  # a local solve compiles sooner than a search, and gains more
 WORTH_A_TRANSFER = 2**15  # in one call, of a model that is compiled whole in any case
 
@@ -30,21 +27,9 @@ def is_large(count: int, starts: int) -> bool:
     return _work(count, starts) >= WORTH_FUSING
 
 
-def should_fuse(problem: Problem, count: int, starts: int) -> bool:
-    """Count a call, and say whether the calls so far are worth fusing."""
-    done = problem.cached(should_fuse, Counter[int])
-    done[starts] += _work(count, starts) + WORK_OF_A_CALL
-    return done[starts] >= WORTH_FUSING
-
-
-def chooser(problem: Problem, count: int, sweep_size: int | None) -> Fuses:
-    """The choice for each part of a call at `count` points.
-
-    In a sweep it goes by the work of all chunks, so that it does not depend on earlier calls.
-    """
-    if sweep_size is None:
-        return partial(should_fuse, problem)
-    return lambda part, starts: is_large(part * sweep_size // max(count, 1), starts)
+def chooser(count: int, sweep_size: int | None) -> Fuses:
+    """The choice for each part of a call at `count` points. In a sweep, all chunks count."""
+    return lambda part, starts: is_large(part * (sweep_size or count) // max(count, 1), starts)
 
 
 def is_for_accelerator(problem: Problem, count: int, starts: int, fused: bool) -> bool:

@@ -80,9 +80,6 @@ class EagerDriver:
         found = function(take_rows(inputs, index))
         return take_rows(found, np.maximum(np.cumsum(wanted) - 1, 0))
 
-    def at_once(self, function: Callable[..., PyTree], *lanes: PyTree) -> PyTree:
-        return function(*lanes)
-
 
 def _until_finished(
     advance: Callable[[PyTree, Landscape], tuple[PyTree, Bool[Array, " lanes"]]],

@@ -15,13 +15,10 @@ from jaxtyping import Bool, Int, PyTree
 
 from statmech_jax._jax.arrays import Array, select
 from statmech_jax._jax.blocks import map_wanted_blocks
-from statmech_jax._jax.fusion.fuse import at_once, fused
-from statmech_jax._jax.fusion.packing import while_loop
-from statmech_jax._jax.fusion.sharing import shared
-from statmech_jax.core.problem import Values
+from statmech_jax._jax.sharing import shared
 from statmech_jax.solver.drivers.plan import Plan
 from statmech_jax.solver.inputs import Request
-from statmech_jax.solver.landscape import Expansion, Landscape
+from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.local.records import Iterate, Mode, NewtonInfo
 from statmech_jax.solver.local.review import review
 from statmech_jax.solver.local.stages import StartState
@@ -65,11 +62,11 @@ class FusedDriver:
         landscape: Landscape,
         still_busy: float = 0.0,
     ) -> Carry:
-        advance, few = _fused_step(step, start, config, landscape), start.is_busy.sum() * still_busy
-        goes_on = lambda carry: carry[0].is_busy.sum() > few
+        take = lambda now: step(now, config, landscape.frame(now.r), landscape.expansion(now.r))
+        advance, few = shared(take, start), start.is_busy.sum() * still_busy
         repeated = partial(jax.lax.fori_loop, 0, self.plan.steps, lambda _, carry: advance(carry))
         steps = advance if self.plan.steps == 1 else repeated
-        return while_loop(goes_on, lambda carry: (steps(carry[0]), ()), (start, ()))[0]
+        return jax.lax.while_loop(lambda now: now.is_busy.sum() > few, steps, start)
 
     def run_starts(self, queue: StartQueue, table: StateTable, request: Request) -> StateTable:
         length, slot_at = queue.order()
@@ -109,15 +106,12 @@ class FusedDriver:
         frame = queue.landscape.take(zero).frame(r)
         start = StartState.start(queue.landscape.problem, r, frame, request.max_steps)
         lanes = _Lanes(_idle(start, zero == 0), zero, zero)
-        return while_loop(has_work, cycle, (lanes, (zero[0], table)))[1][1]
+        return jax.lax.while_loop(has_work, cycle, (lanes, (zero[0], table)))[1][1]
 
     def map_points(
         self, function: Callable[[PyTree], PyTree], inputs: PyTree, wanted: PerPoint
     ) -> PyTree:
         return map_wanted_blocks(function, inputs, wanted, self.plan.block)
-
-    def at_once(self, function: Callable[..., PyTree], *lanes: PyTree) -> PyTree:
-        return at_once(function, *lanes)
 
     def _advance(
         self, queue: StartQueue, request: Request, lanes: _Lanes, begins: Array, known: State
@@ -125,45 +119,25 @@ class FusedDriver:
         """Begin some starts, step, and review. Also says which have finished, and which merged."""
         landscape = queue.landscape.take(queue.point(lanes.slot))
         problem = landscape.problem
-        frame = lambda varying, r: replace(landscape, varying=varying).frame(r)
 
-        def refill(start: StartState, fixed: tuple[Values, Array, Array]) -> StartState:
-            varying, r, begins = fixed
-            new = StartState.start(problem, r, frame(varying, r), request.max_steps)
+        def refill(start: StartState, r: Array, begins: Array) -> StartState:
+            new = StartState.start(problem, r, landscape.frame(r), request.max_steps)
             return select(begins, new, start)
 
-        def conclude(now: tuple[StartState, NewtonInfo, Array], varying: Values) -> PyTree:
-            start, info, attempt = now
+        def conclude(start: StartState, info: NewtonInfo, attempt: Array) -> PyTree:
             again = jnp.where(start.is_undefined & (attempt < REDRAWS), attempt + 1, 0)
-            settings = frame(varying, start.newton.accepted), request.tolerance, request.max_steps
+            settings = landscape.frame(start.newton.accepted), request.tolerance, request.max_steps
             start, finished = review(problem, start, info, *settings)
             return _idle(start, finished), finished, jnp.where(finished, again, attempt)
 
-        fixed = landscape.varying, queue.position(lanes.slot, lanes.attempt), begins
-        start = fused(refill, lanes.start, fixed)(lanes.start)
+        given = lanes.start, queue.position(lanes.slot, lanes.attempt), begins
+        start = shared(refill, *given)(*given)
         share = STILL_BUSY_WITH_AVERAGES if problem.averages.present else STILL_BUSY
         step, first = partial(newton_step, problem, queue.is_given), Iterate.before(start.newton)
         last = self.iterate(step, first, start.config(known), landscape, share)
         now = replace(start, newton=last.state), last.info, lanes.attempt
-        start, finished, attempt = fused(conclude, now, landscape.varying)(now)
+        start, finished, attempt = shared(conclude, *now)(*now)
         return _Lanes(start, lanes.slot, attempt), finished, last.state.mode == Mode.MERGED
-
-
-def _fused_step(
-    step: Step[Carry, Config], example: Carry, config: Config, landscape: Landscape
-) -> Callable[[Carry], Carry]:
-    """The evaluation and the step in one kernel, or beside an average, the step alone."""
-
-    def advance(now: tuple[Carry, Expansion | None], fixed: tuple[Config, Values]) -> Carry:
-        (carry, expansion), (config, varying) = now, fixed
-        here = replace(landscape, varying=varying)
-        expansion = here.expansion(carry.r) if expansion is None else expansion
-        return step(carry, config, here.frame(carry.r), expansion)
-
-    is_apart, fixed = landscape.problem.averages.present, (config, landscape.varying)
-    expand = shared(landscape.expansion, example.r) if is_apart else lambda r: None
-    kernel = fused(advance, (example, jax.eval_shape(expand, example.r)), fixed)
-    return lambda carry: kernel((carry, expand(carry.r)))
 
 
 def _idle(start: StartState, where: Array) -> StartState:

@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from statmech_jax._jax.blocks import map_on_cores, pad_rows, take_rows
 from statmech_jax._jax.devices import on_host
-from statmech_jax._jax.fusion.graph import Graph, Operation, flatten
+from statmech_jax._jax.graph import Graph, Operation, flatten
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import AVERAGE, CHEAPEST

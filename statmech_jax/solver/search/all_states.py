@@ -15,7 +15,7 @@ from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status, has_state
 from statmech_jax.solver.chart import PerScalar, place, split
-from statmech_jax.solver.drivers.choice import should_fuse
+from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.drivers.concrete import settle
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_last
@@ -54,7 +54,7 @@ def all_states(problem: Problem, options: Options | None, controls: Mapping[str,
 def states_of(call: Call) -> States:
     """`all_states` for a checked call."""
     problem, request = call.problem, replace(call.request, refine_all=np.asarray(True))
-    fused, sighted = should_fuse(problem, request.count, call.starts), []
+    fused, sighted = is_large(request.count, call.starts), []
 
     def watch(points: np.ndarray, survey: Survey) -> None:
         row, start = np.nonzero(survey.distinct & (survey.table.status < Status.FAILED))

@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statmech_jax._jax.arrays import Array, namespace, select_rows
-from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_first, lanes_last
 from statmech_jax.solver.local.plain_newton import PlainState, plain_step
-from statmech_jax.solver.results import Results, measure_at
+from statmech_jax.solver.results import measure_at
 from statmech_jax.solver.search.refinement import search_refining
 from statmech_jax.solver.search.rounds import Sighting
 from statmech_jax.solver.search.search import (
@@ -28,7 +28,7 @@ from statmech_jax.solver.search.search import (
     search_once,
 )
 from statmech_jax.solver.search.starts import first_start
-from statmech_jax.solver.states import State, StateTable
+from statmech_jax.solver.states import StateTable
 
 Method = Callable[[Problem, Driver, int, Request], PyTree]
 
@@ -69,24 +69,18 @@ def begins_plainly(problem: Problem, starts: int) -> bool:
 
 def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request) -> Equilibria:
     """The states that plain steps reach from the first start. The other points are `FAILED`."""
-    landscape = lambda varying: Landscape(problem, varying, request.shared, CHEAPEST)
     step = partial(plain_step, problem.sense, request.tolerance)
-
-    def begin(points: Points) -> PlainState:
-        r = landscape(points.controls).map(first_start, points.initial, points.present)
-        return PlainState.start(r, request.max_steps)
-
-    def finish(varying: Values, last: PlainState) -> tuple[Results, State]:
-        state = last.found(landscape(varying).frame(last.r))
-        status: Array = namespace(last).where(last.r[0] > 0, state.status, Status.INVALID)
-        return measure_at(landscape(varying), state, state.end), replace(state, status=status)
 
     def block(points: Points) -> Equilibria:
         lanes = lanes_last(points)
-        last = driver.iterate(step, driver.at_once(begin, lanes), None, landscape(lanes.controls))
-        results, state = driver.at_once(finish, lanes.controls, last)
-        table = StateTable.of(state)
-        return Equilibria(lanes_first(results), table.status, table, level=0 * table.status)
+        landscape = Landscape(problem, lanes.controls, request.shared, CHEAPEST)
+        r = landscape.map(first_start, lanes.initial, lanes.present)
+        last = driver.iterate(step, PlainState.start(r, request.max_steps), None, landscape)
+        state = last.found(landscape.frame(last.r))
+        status: Array = namespace(last).where(last.r[0] > 0, state.status, Status.INVALID)
+        table = StateTable.of(replace(state, status=status))
+        results = lanes_first(measure_at(landscape, state, state.end))
+        return Equilibria(results, table.status, table, level=0 * table.status)
 
     found = driver.map_points(block, request.points, request.points.present)
     return _finished(problem, found, request.tolerance)

@@ -59,10 +59,6 @@ class Driver(Protocol):
         """`function` of inputs with the points first. Only the wanted points need to be right."""
         ...
 
-    def at_once(self, function: Callable[..., PyTree], *lanes: PyTree) -> PyTree:
-        """`function` of arguments with the lanes last, in as few kernels as may be."""
-        ...
-
 
 class Equilibria(eqx.Module):
     """The equilibrium at each point, with the points first. Results are NaN where there is none.

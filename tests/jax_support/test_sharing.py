@@ -1,4 +1,4 @@
-"""A fused function gives what JAX gives for the function as written."""
+"""A function whose values are shared gives what JAX gives for the function as written."""
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +8,7 @@ from jax import lax
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
-import statmech_jax as sm
-from statmech_jax._jax.fusion import fuse, scalars, schedule
-from statmech_jax._jax.fusion.fuse import at_once, fused
-from statmech_jax._jax.fusion.graph import flatten
-from statmech_jax._jax.fusion.logarithm import VECTORISED
-from statmech_jax._jax.fusion.packing import while_loop
-from statmech_jax._jax.fusion.sharing import shared
+from statmech_jax._jax.sharing import shared
 
 pytestmark = pytest.mark.optimized
 ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-300, -1e300, 1.0]
@@ -23,12 +17,12 @@ Y = np.roll(Y, 3)
 MATRIX = np.arange(6.0).reshape(2, 3) - 2
 
 
-def kernels(function, *arguments):
-    return str(jax.make_jaxpr(function)(*arguments)).count(" reduce[")
+def at_once(function, *arguments):
+    return shared(function, *arguments)(*arguments)
 
 
 def elementwise(x, y):
-    """Every primitive that is written out, with enough arithmetic around it to fill a kernel."""
+    """Many primitives, with some arithmetic around them."""
     z = x / 3 + y
     unary = [jnp.abs, jnp.ceil, jnp.floor, jnp.exp, jnp.log, jnp.log1p, jnp.negative, jnp.sign]
     unary += [jnp.sqrt, lax.rsqrt, jnp.square, jnp.isfinite, jnp.round, jnp.cbrt, jnp.exp2]
@@ -47,23 +41,10 @@ def elementwise(x, y):
 
 def test_every_elementwise_primitive_keeps_its_values_at_zeros_infinities_and_nan():
     function = jax.vmap(elementwise)
-    program = scalars.ScalarProgram(flatten(elementwise, X[0], Y[0]), [X[0], Y[0]])
-    assert {scalar.name for scalar in program.order} >= schedule.INLINE - {"one_minus_square"}
     together = jax.jit(lambda x, y: at_once(function, x, y))
-    assert kernels(together, X, Y) > 0
     for got, expected in zip(together(X, Y), jax.jit(function)(X, Y), strict=True):
         assert got.dtype == expected.dtype
         assert_allclose(got, expected, rtol=1e-14)
-
-
-@pytest.mark.parametrize(("name", "ulps"), [("log", 1), ("log1p", 2.5)])
-def test_the_logarithms_keep_their_last_digit(name, ulps):
-    random = np.random.default_rng(3)
-    x = np.concatenate([np.exp(random.uniform(-700, 700, 5000)), random.uniform(0.5, 2, 5000)])
-    x = np.concatenate([x, 1 + 1e-9 * Y[-5:]] if name == "log" else [x, -x[x < 1]])
-    exact = getattr(np, name)(x.astype(np.longdouble))
-    miss = abs(np.asarray(jax.jit(VECTORISED[name])(x)) - exact)
-    assert (miss <= ulps * np.spacing(abs(exact).astype(float))).all()
 
 
 def rearranged(v):
@@ -80,7 +61,6 @@ def rearranged(v):
 def test_small_arrays_are_rearranged_summed_and_multiplied_as_in_jax():
     v, function = np.random.default_rng(1).normal(size=(3, 8)), jax.vmap(rearranged, -1, -1)
     together = jax.jit(lambda v: at_once(function, v))
-    assert kernels(together, v) > 0
     for got, expected in zip(together(v), jax.jit(function)(v), strict=True):
         assert got.shape == expected.shape
         assert_allclose(got, expected, rtol=1e-12, atol=1e-13)
@@ -93,10 +73,9 @@ def tangle(rows, rounds):
 
 
 @pytest.mark.parametrize(("width", "rounds"), [(5, 150), (200, 2)])
-def test_a_long_or_wide_program_is_cut_into_several_kernels(width, rounds):
+def test_a_long_or_wide_program_keeps_its_values(width, rounds):
     rows = list(np.random.default_rng(2).random((width, 8)))
     together = jax.jit(lambda rows: at_once(lambda rows: tangle(rows, rounds), rows))
-    assert kernels(together, rows) > 1
     assert_allclose(together(rows), tangle(rows, rounds), rtol=1e-14)
 
 
@@ -109,12 +88,11 @@ def test_fixed_arguments_and_closed_over_values_reach_every_lane_of_a_loop():
             return x, steps + 4, jnp.abs(x - carry[0]) > 1e-9
 
         start = jnp.ones((2, 8)), jnp.zeros(8, jnp.int32), jnp.ones((2, 8), bool)
-        step = fused(newton, start, a)
-        return while_loop(lambda c: c[0][2].any(), lambda c: (step(c[0]), c[1] + 1), (start, 0))
+        step = shared(lambda carry: newton(carry, a), start)
+        return lax.while_loop(lambda c: c[0][2].any(), lambda c: (step(c[0]), c[1] + 1), (start, 0))
 
     a = np.linspace(-3, 3, 16).reshape(2, 8)
     (x, steps, moving), trips = jax.jit(roots)(a, np.array([0.0, 4.0]))
-    assert kernels(roots, a, np.ones(2)) == 1
     assert_allclose(x, 2 * np.exp(a / 2), rtol=1e-14)
     assert_array_equal(steps, np.full(8, 4 * trips, np.int32), strict=True)
     assert_array_equal(moving, np.zeros((2, 8), bool), strict=True)
@@ -131,34 +109,6 @@ def test_fixed_arguments_and_closed_over_values_reach_every_lane_of_a_loop():
     ],
     ids=["lookup", "loop", "large", "complex", "boolean"],
 )
-def test_what_cannot_be_written_out_runs_as_written(function):
+def test_lookups_loops_and_other_types_run_as_written(function):
     together = jax.jit(lambda x: at_once(jax.vmap(function), x))
     assert_allclose(together(X[8:]), jax.jit(jax.vmap(function))(X[8:]), rtol=1e-13)
-
-
-def formula(function):
-    return sm.model(m=sm.Min(-1, 1))(lambda m, T: m**2 / 2 - function(m / T))
-
-
-FORMULAS = {
-    "tanh": (formula(jnp.tanh), {}),
-    "arctanh": (formula(jnp.arctanh), {}),
-    "log2cosh": (formula(sm.special.log2cosh), {}),
-    "log_tail": (formula(sm.special.log_tail), {}),
-    "softplus": (formula(jax.nn.softplus), {}),
-    "potts": (sm.classics.potts(), {}),
-    "hopfield_T0": (sm.classics.hopfield_T0(), {}),
-    "site_symmetric": (sm.scm.site_symmetric(), {"K": 5.0}),
-}
-
-
-@pytest.mark.parametrize("name", FORMULAS)
-def test_the_steps_of_a_formula_are_fused(name, monkeypatch):
-    """A step that cannot be written out is still right, so only this test would show the loss."""
-    (model, fixed), unfused = FORMULAS[name], []
-    monkeypatch.setattr(fuse, "shared", lambda *given: unfused.append(given) or shared(*given))
-    control, options = next(iter(model.controls)), sm.Options(starts=3)
-    solve = lambda values: sm.solve(model, options=options, **{control: values}, **fixed).status
-    assert kernels(solve, np.ones(100)) >= 3  # to refill, to step and to review
-    # A joint step mends a few starts of a min–max, and is no faster for being fused.
-    assert not [example for _, example in unfused if "JointState" not in repr(example)]

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from statmech_jax._jax.fusion.graph import Operation, flatten, needed
+from statmech_jax._jax.graph import Operation, flatten, needed
 
 STORE_ABOVE = 20  # operations behind a shared value
 
