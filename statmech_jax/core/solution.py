@@ -11,7 +11,7 @@ from jax import Array
 from jax.core import Tracer
 
 from statmech_jax.core.labels import Labels
-from statmech_jax.core.names import spelt, suggest
+from statmech_jax.core.names import by_name, spelt, suggest
 
 if TYPE_CHECKING:
     import xarray
@@ -34,10 +34,12 @@ class Status(IntEnum):
     """The controls are out of range, or NaN. Values are NaN."""
     AMBIGUOUS = 6
     """A state that may not be the equilibrium: the search has not settled, or it is contested."""
+    UNBOUNDED = 7
+    """f improves without limit toward an end, and is infinite. Other values are their limits."""
 
 
 def has_state(status: Any) -> Any:
-    """Where a status comes with values."""
+    """Where a status comes with finite f, and with derivatives."""
     return (status < int(Status.FAILED)) | (status == int(Status.AMBIGUOUS))
 
 
@@ -73,6 +75,12 @@ class Solution:
     _controls: tuple[str, ...] = field(metadata={"static": True})
     _labels: Labels | None = field(default=None, kw_only=True, metadata={"static": True})
     _places: Any = field(default=None, kw_only=True)
+    _errors: dict[str, Any] | None = field(default=None, kw_only=True)
+
+    @property
+    def errors(self) -> dict[str, Array]:
+        """The estimated absolute error of each order parameter, in its shape."""
+        return by_name({n: jax.numpy.asarray(e) for n, e in (self._errors or {}).items()})
 
     @property
     def converged(self) -> Array:

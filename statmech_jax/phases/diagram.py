@@ -1,6 +1,7 @@
 """All branches of a model along one control."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,16 +12,17 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import ConvergenceWarning, Status, draw
-from statmech_jax.phases.branches.branch import Branch, join, loose_ends
+from statmech_jax.phases.branches.branch import Branch, join, loose_ends, unbounded_branch
 from statmech_jax.phases.branches.doubts import audit, marked
 from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inexact
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.levels import levels
 from statmech_jax.phases.branches.network import Network
 from statmech_jax.phases.branches.seeds import Seed, search_at
+from statmech_jax.phases.branches.unbounded import Onset, Unbounded, stretches
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.request import open_potential
-from statmech_jax.phases.transition import Transition, transition
+from statmech_jax.phases.transition import Transition, takeover, transition
 
 ROUNDS = 3  # of searches in the windows between special points that no search has met
 NARROWEST = 1e-7  # of such windows, relative to the control
@@ -97,7 +99,7 @@ def branches(
 
     Warns:
         ConvergenceWarning: If a branch could not be finished, a part of the range has no
-            admissible state or an `AMBIGUOUS` one, a result misses its accuracy, or a
+            admissible state, an `AMBIGUOUS` one or an `UNBOUNDED` f, a result misses its accuracy, or a
             coexistence window is narrower than rounding.
 
     Examples:
@@ -108,11 +110,15 @@ def branches(
     if not isinstance(control, str):
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
     with interruptible(), showing_progress("states"):
-        potential, seeds = open_potential("branches", model, {control: limits}, options, controls)
-        control, equilibrium = potential.names[0], explore(potential, seeds)
+        potential, survey = open_potential("branches", model, {control: limits}, options, controls)
+        unbounded = stretches(potential, survey.rows[:, 0], survey.is_unbounded)
+        control = potential.names[0]
+        equilibrium = explore(potential, survey.seeds, unbounded=unbounded)
         events = equilibrium.events()
         curves = join(equilibrium, events)
         values = audit(equilibrium, events, curves)
+        limiting = [unbounded_branch(potential, stretch) for stretch in unbounded]
+        takeovers = [takeover(potential, onset) for onset in _jumps(equilibrium)]
     caveats = [*gaps_in(equilibrium, equilibrium.network.arcs), *caveats_about(potential, events)]
     if values:
         curves = [marked(curve, control, values) for curve in curves]
@@ -120,16 +126,34 @@ def branches(
         caveats += doubts_about(potential, values)
     if count := sum(int((np.asarray(b.status) == Status.INEXACT).sum()) for b in curves):
         caveats.append(f"{count} points on the branches are INEXACT: see their .error")
+    if unbounded:
+        spans = ", ".join(f"({s.values[0]:.4g}, {s.values[-1]:.4g})" for s in unbounded)
+        caveats.append(f"f is UNBOUNDED for {control} in about {spans}")
     warn(potential, caveats)
+    found = sorted([*(transition(potential, e) for e in events), *takeovers], key=lambda t: t.value)
     lower, upper = potential.box.limits[:, 0].tolist()
-    return Diagram(
-        control, (lower, upper), curves, [transition(potential, e) for e in events], equilibrium
-    )
+    return Diagram(control, (lower, upper), [*curves, *limiting], found, equilibrium)
 
 
-def explore(potential: Potential, seeds: list[Seed], unstable: bool = True) -> Equilibrium:
+def _jumps(equilibrium: Equilibrium) -> list[Onset]:
+    """The ends of the unbounded stretches at which the equilibrium does not itself end."""
+    onsets = (onset for stretch in equilibrium.network.unbounded for onset in stretch.onsets)
+    arcs = [arc for arc in equilibrium.winners if arc]
+    return [
+        onset
+        for onset in onsets
+        if any(all(arc.covers(onset.value + s * onset.error) for s in (-1, 1)) for arc in arcs)
+    ]
+
+
+def explore(
+    potential: Potential,
+    seeds: list[Seed],
+    unstable: bool = True,
+    unbounded: Sequence[Unbounded] = (),
+) -> Equilibrium:
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
-    network = Network(potential)
+    network = Network(potential, unbounded)
     network.grow(seeds)
     inner = sorted({seed.index for seed in seeds if seed.controls[0] not in potential.box.limits})
     for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
@@ -162,7 +186,8 @@ def gaps_in(equilibrium: Equilibrium, arcs: list[Arc]) -> list[str]:
             f"no branch could be started from a state at {name} = {_listed(network.missed)}"
         )
     pairs = zip(equilibrium.intervals, equilibrium.winners, strict=True)
-    if empty := [f"({a:.10g}, {b:.10g})" for (a, b), arc in pairs if arc is None]:
+    spans = [(a, b) for (a, b), arc in pairs if not (arc or network.is_unbounded((a + b) / 2))]
+    if empty := [f"({a:.10g}, {b:.10g})" for a, b in spans]:
         caveats.append(f"no admissible state was found for {name} in {', '.join(empty[:4])}")
     return caveats
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,18 @@ OFFSET = 0.43217  # of the grid, in cells
 WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
 
 
+class Survey(NamedTuple):
+    """The states at some `rows` of the controls, and at which of those f is unbounded."""
+
+    seeds: list[Seed]
+    rows: np.ndarray
+    is_unbounded: np.ndarray
+
+
 def open_potential(
     verb: str, model: Model, ranges: Mapping[str, Any], options: Options | None, controls: Values
-) -> tuple[Potential, list[Seed]]:
-    """The potential over `ranges`, and the states on a grid over it."""
+) -> tuple[Potential, Survey]:
+    """The potential over `ranges`, and what the search finds on a grid over it."""
     problem, closed = trace(model)
     if closed or is_traced((dict(ranges), controls)):
         raise TypeError(
@@ -54,9 +62,10 @@ def open_potential(
     count = grid_size(coordinates) if len(limits) == 1 else PLANE_POINTS
     axes = np.meshgrid(*(grid(*ends, count) for ends in limits.values()))
     rows = np.stack([a.ravel() for a in axes], 1)
-    seeds = search(coordinates, params, tuple(limits), rows, options)
+    seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
     if not seeds:
         where = " and ".join(f"{name} in {ends}" for name, ends in limits.items())
+        where += ", where f is UNBOUNDED" * bool(is_unbounded.any())
         raise ValueError(
             f"{model.name} has no admissible state for {where}, so there is no branch to start "
             "from. Check the model with sm.solve, or choose another range."
@@ -64,9 +73,9 @@ def open_potential(
     potential = fit_potential(coordinates, params, limits, options, seeds)
     if folded := pressed_matrices(potential, seeds):
         coordinates = Coordinates.of(problem.folding(folded))
-        seeds = search(coordinates, params, tuple(limits), rows, options)
+        seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
         potential = fit_potential(coordinates, params, limits, options, seeds)
-    return potential, seeds
+    return potential, Survey(seeds, rows, is_unbounded)
 
 
 def grid_size(coordinates: Coordinates) -> int:

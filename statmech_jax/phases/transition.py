@@ -9,6 +9,7 @@ from jax import Array
 from statmech_jax.core.names import by_name
 from statmech_jax.core.solution import Solution
 from statmech_jax.phases.branches.equilibrium import Event, Kind, is_inexact
+from statmech_jax.phases.branches.unbounded import Onset, solution_at
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.follow.at import follow
 
@@ -37,7 +38,7 @@ class Transition:
     states: tuple[Solution, ...]
     converged: bool
     _potential: Potential = field(repr=False)
-    _event: Event = field(repr=False)
+    _event: Event | None = field(repr=False)
     _target: float = 0.0
 
     @property
@@ -63,6 +64,11 @@ class Transition:
             An array that is NaN where the transition has ceased to exist on the way: from a
             critical point on, or where another state has become the equilibrium.
         """
+        if self._event is None:
+            raise ValueError(
+                "f becomes UNBOUNDED at this transition, where there is no state to follow. Call "
+                "sm.branches at each value of the other controls."
+            )
         return follow(self._potential, self._event, self._target, controls)
 
     def __repr__(self) -> str:
@@ -84,4 +90,13 @@ def transition(potential: Potential, event: Event, target: float = 0.0) -> Trans
         potential,
         event,
         target,
+    )
+
+
+def takeover(potential: Potential, onset: Onset) -> Transition:
+    """The transition from a state to an unbounded f, or back."""
+    states = tuple(solution_at(potential, value) for value in (onset.below, onset.above))
+    control = potential.names[0]
+    return Transition(
+        "first_order", control, onset.value, onset.error, states, False, potential, None
     )

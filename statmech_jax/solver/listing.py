@@ -104,7 +104,7 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     level, count = int(known.level.max(initial=0)), len(known.point)
     others, is_declared = _joint_steps(call, _starts(np.asarray(known.table.states.r)), 0, level)
     table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
-    exists = np.array(table.states.exists)
+    exists = np.array(table.states.exists | table.states.is_unbounded)
     if (change := problem.model.reparametrization) and change.successors:
         exists[count:] = False  # only the model knows which of its stationary points are states
     rows = distinct_rows(table, exists)
@@ -113,10 +113,10 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     state, f = table.states, problem.outer_sense * table.states.f
     leads = (rows == 0) & (count > 0)
     if problem.is_plain_extremum:
-        leads &= f - state.margin <= f[stable].min(initial=np.inf)
+        leads &= ~(f - state.margin > f[stable].min(initial=np.inf))
     order = np.lexsort((f, ~leads, ~stable))
     state, level = _refined(call, take_rows(table, order).states, level)
-    results = measure(_landscape(call, len(rows), level), state, state.exists)
+    results = measure(_landscape(call, len(rows), level), state, np.ones(len(rows), bool))
     status = state.status.astype(np.int32)
     found = Equilibria(lanes_first(results), status, StateTable.of(state), 0 * status + level)
     if name := problem.own_error:
@@ -156,10 +156,11 @@ def _refined(call: Call, state: State, level: int) -> tuple[State, int]:
         level += 1
         finer, _ = _joint_steps(call, np.asarray(state.r), state.end, level)
         change = np.where(state.end == 0, SAFETY * abs(finer.r / state.r - 1), 0)
-        is_loose = finer.exists & (change > np.maximum(tolerance, SAFETY * finer.error)).any(0)
+        is_kept = finer.exists & state.exists
+        is_loose = is_kept & (change > np.maximum(tolerance, SAFETY * finer.error)).any(0)
         status = np.where(is_loose, Status.INEXACT, finer.status)
         finer = replace(finer, error=np.maximum(finer.error, change), status=status)
-        state = select(finer.exists, finer, state)
+        state = select(is_kept, finer, state)
         if not is_loose.any():
             break
     return state, level

@@ -55,6 +55,9 @@ def warn_unconverged(
         "The search kept finding new states, or nothing in the model ranks those that it found, or "
         "the optimum of a min–max lies where two inner extrema cross. sm.states lists the states "
         "at a point",
+        Status.UNBOUNDED: "f improves without limit toward an end of a domain, so it is infinite, "
+        "and the other values are their limits there. If that is not what you meant, check the "
+        "domains and the order of Min and Max. sm.states lists the metastable states",
     }
     if model._is_equations:
         advice[Status.FAILED] = (

@@ -22,17 +22,18 @@ CAUTION, MOST_CAUTION = 8, 1e-11
 
 
 class Results(eqx.Module):
-    """f, the values that a solution needs, and the largest error of those that are its state."""
+    """f, the values that a solution needs, and the errors of those that are its state."""
 
     f: PerLane
     values: Values
-    error: PerLane
+    errors: Values
 
 
 def no_results(problem: Problem, like: Shaped[Array, " lanes"]) -> Results:
     """Zeros for as many lanes as `like` has."""
     zeros = lambda dims: namespace(like).zeros((*dims, len(like)))
-    return Results(zeros(()), {n: zeros(problem.dims[n]) for n in problem.outputs}, zeros(()))
+    named = lambda names: {name: zeros(problem.dims[name]) for name in names}
+    return Results(zeros(()), named(problem.outputs), named(problem.state))
 
 
 def outputs(
@@ -53,7 +54,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
         agrees = xp.abs(new.f - state.f) <= state.margin
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
-        exact = Results(xp.where(agrees, new.f, state.f), values, near.error)
+        exact = Results(xp.where(agrees, new.f, state.f), values, near.errors)
         return select(on_ends > 0, select(at_end, exact, near), new)
 
     return fori_loop(0, 1 + at_end.any(), turn, no_results(landscape.problem, state.f))
@@ -77,12 +78,12 @@ def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
     error = xp.maximum(state.error, xp.minimum(CAUTION * state.error, MOST_CAUTION))
     if landscape.problem.has_derived_state:
         return landscape.map(_reparametrized, state.r, error, end)
-    error = (landscape.frame(state.r).unit * error).max(0)
+    errors = split(landscape.problem, landscape.frame(state.r).unit * error)
     if not landscape.shares_one_kernel(state.r):
-        return Results(*landscape.map(_outputs_at, state.r, end), error=error)
+        return Results(*landscape.map(_outputs_at, state.r, end), errors=errors)
     is_known = np.isfinite(state.f).all() and not np.any(state.end)
     f = state.f if is_known else landscape.on_ends(state.r, end).f
-    return Results(f, landscape.map(_values_at, state.r, end), error)
+    return Results(f, landscape.map(_values_at, state.r, end), errors)
 
 
 def _outputs_at(
@@ -118,6 +119,8 @@ def _reparametrized(
     # Apart, so that an average which only f needs is not differentiated.
     slopes, (f, values) = jax.jacfwd(simplified(lambda v: at(v)[0], zero))(zero), at(zero)[1]
     finite = lambda value: jnp.where(jnp.isfinite(value), value, 0)
-    errors = [finite(jnp.abs(slope) * error).sum(-1).max() for slope in slopes.values()]
-    errors += [EPS * finite(jnp.abs(values[n])).max() for n in problem.state if n in values]
-    return Results(f, values, jnp.stack(errors).max())
+    errors = {name: finite(jnp.abs(slope) * error).sum(-1) for name, slope in slopes.items()}
+    errors |= {
+        n: jnp.maximum(errors[n], EPS * finite(abs(values[n]))) for n in errors if n in values
+    }
+    return Results(f, values, errors)

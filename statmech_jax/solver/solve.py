@@ -1,6 +1,7 @@
 """`solve`: from controls to a `Solution`."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -43,7 +44,8 @@ def solve(model: Model, /, *, options: Options | None = None, **controls: Any) -
         MemoryError: The grid cannot fit in memory: `sweep` with `out=` streams it to disk.
 
     Warns:
-        ConvergenceWarning: Some points are `FAILED`, `INEXACT` or `AMBIGUOUS`. Not inside `jit`.
+        ConvergenceWarning: Some points are `FAILED`, `INEXACT`, `AMBIGUOUS` or `UNBOUNDED`. Not
+            inside `jit`.
 
     Examples:
         >>> import statmech_jax as sm
@@ -94,10 +96,14 @@ def assemble(call: Call, found: Equilibria) -> Solution:
         f, values = differentiable(problem, call.request, found)
     shaped = lambda a: a.reshape(call.shape + a.shape[1:])
     shown = {name: shaped(value) for name, value in problem.shown(f, values).items()}
-    fields = [shown.pop("free_energy"), shaped(found.status), shaped(found.results.error)]
+    errors = {name: shaped(found.results.errors[name]) for name in problem.state}
+    largest = (e.max(tuple(range(len(call.shape), e.ndim)), initial=0) for e in errors.values())
+    error = reduce(namespace(errors).maximum, largest)
+    fields = [shown.pop("free_energy"), shaped(found.status), error]
     f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
     shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
-    solution = Solution(f, status, error, shown, problem.results, tuple(model.controls))
+    names = problem.results, tuple(model.controls)
+    solution = Solution(f, status, error, shown, *names, _errors=errors)
     return solution if call.labels is None else labelled(solution, call.labels)
 
 

@@ -67,6 +67,11 @@ class State(eqx.Module):
         return self.status < Status.FAILED
 
     @property
+    def is_unbounded(self) -> Bool[Array, "*lanes"]:
+        """Whether f has no bound there. That is no state, but it beats all that are."""
+        return self.status == Status.UNBOUNDED
+
+    @property
     def margin(self) -> PerLane:
         """The least difference in f that shows another state, or a better position."""
         return SURELY * self.f_error + SAME_F * abs(self.f)

@@ -14,7 +14,7 @@ from statmech_jax.core.labels import Labels
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import value_of
-from statmech_jax.core.solution import Solution
+from statmech_jax.core.solution import Solution, has_state
 from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.solve import solve_quietly
 from statmech_jax.studies.derivatives import differentiate
@@ -93,6 +93,7 @@ class Measurements:
         residuals, rows = [], []
         for result, curve in self.curves.items():
             value = np.asarray(solution[result]).ravel()[curve.entry]
+            value = np.where(has_state(np.ravel(solution.status))[curve.point], value, np.nan)
             residuals.append((value - curve.values) / curve.sigma)
             blocks = [
                 np.reshape(np.asarray(slopes[result, n]), (-1, v.size))

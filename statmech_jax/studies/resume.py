@@ -25,7 +25,8 @@ def verified_chunks(
 
     If the model's program has changed, it may differ in a few points only, so all are solved
     again. Otherwise a sample of each chunk is, which would show a change in the solver. A chunk
-    with a point that was converged and is now in doubt does not count as finished.
+    with a point that was converged and is now in doubt does not count as finished, nor does one
+    with a point that had failed and is now known to be unbounded.
     """
     problem, index = trace(job.model)[0], store.tiling.index
     done, counts = set[Chunk](), np.zeros(len(Status), np.int64)
@@ -62,7 +63,8 @@ def verified_chunks(
                 sample, fresh = None, job(select(index(chunk)))
             old = _require_same(store, chunk, fresh) if sample is None else sample
             tally, is_doubted = tallies.pop(chunk), fresh["status"] > Status.CRITICAL
-            if not (is_doubted & (old["status"] <= Status.CRITICAL)).any():
+            is_stale = (is_doubted & (old["status"] <= Status.CRITICAL)) | _is_explained(old, fresh)
+            if not is_stale.any():
                 done.add(chunk)
                 counts += tally
             bar.update()
@@ -91,6 +93,10 @@ def _require_same(store: Store, chunk: Chunk, fresh: Arrays) -> Arrays:
     return stored
 
 
+def _is_explained(old: Arrays, new: Arrays) -> np.ndarray:
+    return (old["status"] == Status.FAILED) & (new["status"] == Status.UNBOUNDED)
+
+
 def _differences(old: Arrays, new: Arrays) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:
     """For each variable that differs by more than two solves may, the first such entry."""
     vague = np.isin(old["status"], (Status.CRITICAL, Status.INEXACT, Status.AMBIGUOUS))
@@ -104,7 +110,7 @@ def _differences(old: Arrays, new: Arrays) -> Iterator[tuple[str, tuple[int, ...
         with np.errstate(invalid="ignore", over="ignore"):
             allowed = relative[own] * np.minimum(np.abs(a), np.abs(b)) + floor[own] + rounding
             same = np.abs(a - b) <= allowed
-        same = same | (a == b) | (np.isnan(a) & np.isnan(b))
+        same = same | (a == b) | (np.isnan(a) & np.isnan(b)) | _is_explained(old, new)[own]
         if not same.all():
             at = tuple(np.argwhere(~same)[0])
             yield name, at, a[at], b[at]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,7 +14,8 @@ from statmech_jax.phases.branches.equilibrium import Equilibrium, Event
 from statmech_jax.phases.branches.graph import Arc, Node
 from statmech_jax.phases.branches.network import Network, outward
 from statmech_jax.phases.branches.starts import cosine
-from statmech_jax.phases.continuation.potential import Point
+from statmech_jax.phases.branches.unbounded import Unbounded, solution_at
+from statmech_jax.phases.continuation.potential import Point, Potential
 from statmech_jax.solver.states import SURELY
 
 STRAIGHT_ON = 0.95  # the cosine at which one arc continues another through a branch point
@@ -77,6 +79,12 @@ def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
         fields = network.potential.fields(points, best=np.asarray(best))
         branches.append(Branch(**fields, stable=stable, equilibrium=best, complete=complete))
     return branches
+
+
+def unbounded_branch(potential: Potential, stretch: Unbounded) -> Branch:
+    """The limits that the variables have where f has no bound."""
+    limits, always = solution_at(potential, stretch.values), jnp.ones(len(stretch.values), bool)
+    return Branch(**vars(limits), stable=always, equilibrium=always, complete=True)
 
 
 def _next(network: Network, arc: Arc, rising: bool, left: list[Arc]) -> tuple[Arc, bool] | None:

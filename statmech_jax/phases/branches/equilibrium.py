@@ -56,7 +56,7 @@ class Equilibrium:
 
     Attributes:
         intervals: The open intervals between those values.
-        winners: The arc of each, or `None` where no state is admissible.
+        winners: The arc of each, or `None` where no state is admissible or f is unbounded.
     """
 
     def __init__(self, network: Network) -> None:
@@ -68,6 +68,8 @@ class Equilibrium:
 
     def arc_at(self, value: float) -> Arc | None:
         """The arc of the equilibrium at a value of the control, from a comparison there."""
+        if self.network.is_unbounded(value):
+            return None
         arcs = [arc for arc in self.stable if arc.covers(value)]
         if len(arcs) < 2:
             return arcs[0] if arcs else None
@@ -127,6 +129,8 @@ class Equilibrium:
 
         limits = self.potential.box.limits[:, 0]
         marks = [around(value, AT_LIMIT * np.ptp(limits), [], []) for value in limits]
+        onsets = (onset for stretch in self.network.unbounded for onset in stretch.onsets)
+        marks += [_Cluster(onset.below, onset.above, [], []) for onset in onsets]
         for node in dict.fromkeys(node for arc in self.stable for node in arc.nodes):
             if node.kind == "limit":
                 near = marks[int(node.point.value > limits.mean())]

@@ -1,6 +1,7 @@
 """Every arc that can be reached from the seeds, with copies under a symmetry left out."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from statmech_jax.phases.branches.graph import Arc, Node
 from statmech_jax.phases.branches.seeds import Seed, position, settle, unstable_states
 from statmech_jax.phases.branches.starts import cosine
 from statmech_jax.phases.branches.tracing import AHEAD, NEAR_LIMIT, Tracer
+from statmech_jax.phases.branches.unbounded import Unbounded
 from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Point, Potential
 from statmech_jax.phases.continuation.stability import signature
 from statmech_jax.phases.continuation.stationary import assess
@@ -58,18 +60,23 @@ class Network:
     """The arcs of a potential with one control.
 
     Attributes:
+        unbounded: The stretches on which none of them is the equilibrium.
         seeds: All that it has grown from.
         missed: Values of the control at which a state exists but no arc could be started.
     """
 
-    def __init__(self, potential: Potential) -> None:
-        self.potential = potential
+    def __init__(self, potential: Potential, unbounded: Sequence[Unbounded] = ()) -> None:
+        self.potential, self.unbounded = potential, unbounded
         self.arcs: list[Arc] = []
         self.nodes: list[Node] = []
         self.seeds: list[Seed] = []
         self.missed: list[float] = []
         self._branch_points: list[Node] = []
         self._open: deque[Node] = deque()
+
+    def is_unbounded(self, value: float) -> bool:
+        """Whether f has no bound at this value of the control."""
+        return any(stretch.covers(value) for stretch in self.unbounded)
 
     def arcs_at(self, node: Node) -> list[Arc]:
         """The arcs that end at `node`."""

@@ -60,11 +60,12 @@ def search(
     names: tuple[str, ...],
     rows: np.ndarray,
     options: Options,
-) -> list[Seed]:
-    """The distinct states at each row of values of the controls `names`."""
+) -> tuple[list[Seed], np.ndarray]:
+    """The distinct states at each row of the controls `names`, and where f is unbounded."""
     found = all_states(coordinates.problem, options, params | dict(zip(names, rows.T, strict=True)))
-    seeds = []
-    for i, point in enumerate(found.point.tolist()):
+    seeds, is_unbounded = [], found.status == Status.UNBOUNDED
+    for i in np.flatnonzero(~is_unbounded):
+        point = int(found.point[i])
         controls = coordinates.controls.join(params | dict(zip(names, rows[point], strict=True)))
         seed = Seed(
             index=point,
@@ -77,15 +78,16 @@ def search(
             ambiguous=bool(found.status[i] == Status.AMBIGUOUS),
         )
         seeds.append(seed)
-    return seeds
+    return seeds, np.isin(np.arange(len(rows)), found.point[is_unbounded])
 
 
 def search_at(potential: Potential, controls: ArrayLike) -> list[Seed]:
-    """`search` at some values of the controls of a potential, or at none."""
+    """The seeds at some values of the controls of a potential, or at none."""
     rows = np.reshape(controls, (-1, len(potential.names)))
     if not rows.size:
         return []
-    return search(potential.coordinates, potential.params, potential.names, rows, potential.options)
+    given = potential.coordinates, potential.params, potential.names
+    return search(*given, rows, potential.options)[0]
 
 
 def position(potential: Potential, seed: Seed) -> np.ndarray:

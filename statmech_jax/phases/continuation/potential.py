@@ -316,7 +316,9 @@ class Potential:
         values = self.coordinates.shown.split(shown)
         f, hidden_end = values.pop("free_energy"), values.pop("status")
         own_error = np.where(best, values.pop("error"), 0)
-        error = np.fmax(error, own_error)
+        errors = self.coordinates.shown.split(np.fmax(error, own_error[:, None]))
+        errors = {name: errors[name] for name in self.problem.state}
+        error = np.max([e.reshape(len(e), -1).max(1, initial=0) for e in errors.values()], 0)
         status[(status < Status.INEXACT) & (own_error > self.tolerance)] = Status.INEXACT
         status[(status == Status.OK) & (hidden_end != 0)] = Status.BOUNDARY
         values |= {name: np.asarray(value)[None] for name, value in self.params.items()}
@@ -325,6 +327,7 @@ class Potential:
             "free_energy": pick(f),
             "status": pick(status.astype(np.int32)),
             "error": pick(error),
+            "_errors": {name: pick(error) for name, error in errors.items()},
             "_values": {
                 name: pick(np.broadcast_to(value, (len(points), *value.shape[1:])))
                 for name, value in values.items()
@@ -337,13 +340,12 @@ class Potential:
         """One state as a scalar `Solution`."""
         return Solution(**self.fields([point], scalar=True))
 
-    def _report(self, point: Point) -> tuple[np.ndarray, int, float]:
+    def _report(self, point: Point) -> tuple[np.ndarray, int, np.ndarray]:
         z, box, layout = point.z, self.box, self.coordinates.shown
         shown = self.observe(z, point.level)
-        state = self.problem.state
         perturbed = self.observe(box.move(z, box.inward(z) * point.error), point.level)
         change = np.abs(perturbed - shown) + EPS * np.abs(shown)
-        error = max(np.fmax.reduce(change[layout.slices[name]], initial=0.0) for name in state)
+        error = np.fmax(change, 0)
         side = box.on_bound(z)
         if side.any():
             side = side + self.dragged(point)
@@ -358,7 +360,7 @@ class Potential:
             shown[energy] = np.where(np.isfinite(exact[energy]), exact[energy], near)
             if not np.isfinite(end).all():
                 point = replace(point, error=np.where(np.isfinite(end), point.error, 0))
-                error = float(point.error[point.free].max(initial=0))
+                error = np.full_like(error, point.error[point.free].max(initial=0))
         on_end = side.any() or self.is_of_lower_rank(point)
         return shown, int(status_of(on_end, self.excess(point) > 1, point.critical)), error
 

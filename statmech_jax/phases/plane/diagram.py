@@ -124,7 +124,7 @@ def phase_diagram(
 
     Warns:
         ConvergenceWarning: If a line could not be finished or misses its accuracy, or a part of
-            the plane has no admissible state or an `AMBIGUOUS` one.
+            the plane has no admissible state, an `AMBIGUOUS` one or an `UNBOUNDED` f.
 
     Examples:
         >>> import statmech_jax as sm
@@ -138,7 +138,7 @@ def phase_diagram(
             "{'T': (0.1, 2), 'h': (-1, 1)}. For one control, use sm.branches."
         )
     with interruptible(), showing_progress("states"):
-        potential, _ = open_potential("phase_diagram", model, plane, options, controls)
+        potential, survey = open_potential("phase_diagram", model, plane, options, controls)
         finder = LineFinder(potential)
     pieces = sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
     lines = [_line(potential, piece) for piece in pieces]
@@ -155,6 +155,8 @@ def phase_diagram(
             for e, a in zip(line.error.values(), allowed, strict=True)
         ):
             caveats.append(f"quadrature or rounding leaves an error of {worst:.1g} in {line!r}")
+    if survey.is_unbounded.any():
+        caveats.append("f is UNBOUNDED in a part of the plane, where all lines are metastable")
     warn(potential, caveats + finder.caveats[:3])
     limits = {
         name: (a, b)

@@ -222,16 +222,19 @@ def beyond_limit(
     return select(unsure, doubtful, state)
 
 
-def unresolved(start: StartState, frame: Frame) -> State:
+def unresolved(problem: Problem, start: StartState, info: NewtonInfo, frame: Frame) -> State:
     """The end, with an error that reaches to where the released steps stopped."""
     xp, end, r = namespace(start), start.best, start.newton.accepted
     apart = xp.where(end.end < 0, r / end.r, end.r / r)
     is_finite = (end.end != 0) & (end.error > 0)
     visible = (frame.end_distance > VISIBLE_DISTANCE) & (apart > VISIBLE_RATIO)
-    visible &= is_finite & (end.constraint == Constraint.ACTIVE)
-    unsure = end.exists & (end.status != Status.CRITICAL) & visible.any(0)
+    visible &= is_finite & (end.constraint == Constraint.ACTIVE) & (end.status != Status.CRITICAL)
+    # Steps that were still heading for a root well inside have not merely met rounding.
+    aim = abs(info.slope / info.curvature)
+    heading = is_finite & (problem.sense == 0)[:, None] & (aim * frame.end_distance > NEAR_END)
+    reach = 2 * apart * xp.where(heading, 1 + aim, 1)
     return replace(
         end,
-        error=xp.where(is_finite, xp.maximum(2 * apart, end.error), end.error),
-        status=xp.where(unsure, Status.INEXACT, end.status),
+        error=xp.where(is_finite, xp.maximum(reach, end.error), end.error),
+        status=xp.where(end.exists & (visible | heading).any(0), Status.INEXACT, end.status),
     )

@@ -17,6 +17,7 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar, stretched, to_stretch
 from statmech_jax.solver.local.records import Flags, Iterate, NewtonInfo
 from statmech_jax.solver.local.step import PROBE_ULPS
+from statmech_jax.solver.states import SAME_F
 
 FIRST_OFFSET = 3e-8  # of the single probe: its square, which Newton's step misses by, is rounding
 LEAST_OFFSET, LAST_OFFSET = 1e-14, 0.4  # of the probes beside a polished state
@@ -142,14 +143,17 @@ def judge(
     error = xp.where(polished, scattered, single_probe_error(miss, frame.ulp))
     roughness = xp.where(after.astray & ~passes, NOISE_ERROR, xp.maximum(KINK_ERROR, 2 * frame.ulp))
     error = xp.where(free, xp.where(valley, 1, xp.where(rough, roughness, error)), 0)
+    f_error = _f_error(now, frame, xp.where(valley, 0, error))
+    # Far out, a narrow valley only looks flat, and f is too coarse there to show its slope.
+    is_flat = valley & (f_error <= SAME_F * xp.maximum(1, abs(state.f)))
     verdict = Verdict(
         found=xp.where(polished, settled | rough | valley, clean),
         rough=rough,
         refuted=given_up & ~rough & ~valley,
         error=error,
         inexact=rough | (error > tolerance + ALLOWED_ULPS * frame.ulp).any(0),
-        critical=(polished & settled & after.soft) | (valley & after.cancelled),
-        f_error=_f_error(now, frame, xp.where(valley, 0, error)),
+        critical=(polished & settled & after.soft) | (is_flat & after.cancelled),
+        f_error=f_error,
     )
     return verdict, after
 
@@ -201,7 +205,8 @@ def _f_error(now: Iterate, frame: Frame, error: PerScalar) -> PerLane:
     """The rounding of f, and what the error of the position adds.
 
     The rounding shows in the mismatch between f at the state and its extrapolation from the probe.
-    But the terms of f are seldom larger than x² times its curvature, and often far smaller.
+    But the terms of f are seldom larger than x² times its curvature, and often far smaller. Where
+    they cancel, so do those of the gradient, whose rounding is the curvature times the error.
     """
     xp, f, free = namespace(now), now.state.f, now.info.active == 0
     curvature = xp.where(free, xp.abs(now.info.curvature), 0)
@@ -209,4 +214,6 @@ def _f_error(now: Iterate, frame: Frame, error: PerScalar) -> PerLane:
     terms = xp.where(free, curvature * xp.maximum(frame.ulp / EPS, 1) ** 2, np.inf)
     near_end = xp.where(frame.end_distance < ROUNDED_END, PROBE_ULPS * frame.ulp, 0)
     moved = (curvature * (xp.minimum(error, QUADRATIC_RANGE) ** 2 + near_end)).sum(0)
-    return 4 * EPS * xp.abs(f) + xp.minimum(seen, TERM_NOISE * terms.sum(0)) + moved
+    noise = xp.minimum(error, FIRST_OFFSET) - ALLOWED_ULPS * xp.maximum(frame.ulp, EPS)
+    cancelled = (curvature * xp.maximum(noise, 0) * xp.minimum(frame.ulp / EPS, 1)).sum(0)
+    return 4 * EPS * xp.abs(f) + xp.minimum(seen, TERM_NOISE * terms.sum(0)) + cancelled + moved

@@ -15,6 +15,7 @@ from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import LONGEST, Site, own_steps
 from statmech_jax.solver.local.convex import convexified
 from statmech_jax.solver.local.elimination import eliminate, substitute
+from statmech_jax.solver.local.pivoted import among, product
 from statmech_jax.solver.local.records import (
     FIRST_CAP,
     Flags,
@@ -24,12 +25,14 @@ from statmech_jax.solver.local.records import (
     NewtonState,
     Pivots,
 )
+from statmech_jax.solver.states import SAME_F
 
 QUADRATIC_REACH = 1e3  # a Newton step beyond which its prediction of f is all rounding
 SHORT = 0.01  # a step that is never taken back, since rounding may hide its descent
 INNER_SETTLED = 0.2  # the inner step above which outer variables of the other sense stand still
 UPHILL = 1e-12  # a relative rise of f that rounding does not explain
 UNEXPLAINED = 10  # a rise of f, over the slopes, that no step of moderate length gives
+LEAP = 4  # the terms of the quadratic model over the change of f; 1 for a step onto its minimum
 NEAR_END = 1e-3  # an `end_distance` below which f follows its leading power of that distance
 CANCELLED_PIVOT, CANCELLED_SLOPE = 16 * EPS, 256 * EPS  # shares of the terms that are rounding
 FLAT_SLOPE = 16 * EPS  # a slope that changes f by this share across the domain is none
@@ -99,6 +102,18 @@ def convex_curvature(curvature: Array, slope: Array, coleman_li: Array) -> Array
 def is_uphill(sense: np.ndarray, f: PerLane, before: PerLane) -> Array:
     """Whether f has become worse. A min–max problem has no such notion."""
     return (sense[0] * (f - before) > UPHILL * abs(f)) & (sense == sense[0]).all()
+
+
+def has_leapt(expansion: Expansion, r: PerScalar, last_r: PerScalar, last_f: PerLane) -> Array:
+    """Whether f has changed by far less than the terms of its expansion along the last step.
+
+    That step may then have crossed a barrier, though it led downhill.
+    """
+    xp, back = namespace(expansion, r), 2 * (last_r - r) / (last_r + r)
+    slope = (xp.asarray(expansion.gradient) * back).sum(0)
+    curvature = (product(among(r > 0, expansion.hessian), back) * back).sum(0)
+    allowed = LEAP * abs(last_f - expansion.f) + SAME_F * xp.maximum(1, abs(last_f))
+    return abs(slope) + abs(curvature) / 2 > allowed
 
 
 def is_flat_at_end(slope: Array, end_distance: Array, f: Array) -> Array:

@@ -20,7 +20,7 @@ from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import ESCAPE, NOISE
 from statmech_jax.solver.local.elimination import eliminate, substitute
 from statmech_jax.solver.local.error import FIRST_OFFSET, LUCK, is_close, single_probe_error
-from statmech_jax.solver.local.nested import SHORT, convex_curvature, is_uphill
+from statmech_jax.solver.local.nested import SHORT, convex_curvature, has_leapt, is_uphill
 from statmech_jax.solver.local.records import FIRST_CAP
 from statmech_jax.solver.local.step import CONVERGED
 from statmech_jax.solver.states import State
@@ -47,6 +47,7 @@ class PlainState(NamedTuple):
         r: The position to evaluate. From the probe on, it lies `FIRST_OFFSET` beside the state.
         f: The free energy that the next one must not be worse than.
         miss: By how much the last step missed the point from which a probe would have come.
+        last: The position and f before that step, if the start has to keep to its basin.
     """
 
     r: PerScalar
@@ -55,9 +56,10 @@ class PlainState(NamedTuple):
     long_steps: PerLane
     progress: PerLane
     miss: PerLane
+    last: tuple[PerScalar, PerLane] | None
 
     @staticmethod
-    def start(r: PerScalar, steps: ArrayLike) -> "PlainState":
+    def start(r: PerScalar, steps: ArrayLike, keeps_basin: bool) -> "PlainState":
         """The state before the first step from `r`."""
         xp = namespace(r)
         zero = xp.zeros_like(r[0])
@@ -68,6 +70,7 @@ class PlainState(NamedTuple):
             long_steps=zero,
             progress=zero + Progress.STEPPING,
             miss=zero,
+            last=(r, zero + np.nan) if keeps_basin else None,
         )
 
     @property
@@ -116,6 +119,8 @@ def plain_step(
     stepping, converged = state.progress == Progress.STEPPING, longest < CONVERGED
     sound = xp.isfinite(f + longest) & ~is_uphill(sense, f, state.f)
     sound &= (state.long_steps < MOST_LONG_STEPS) & (state.steps_left > 0)
+    if state.last:
+        sound &= ~has_leapt(expansion, state.r, *state.last)
     cap = xp.where(state.long_steps < 2, CAPS[0], xp.where(state.long_steps < 4, *CAPS[1:]))
     moved = stretched(state.r, to_stretch(step, frame.skew, cap))
     onward = xp.where(converged, Progress.PROBING, Progress.STEPPING)
@@ -128,4 +133,5 @@ def plain_step(
         long_steps=state.long_steps + (longest > LONG),
         progress=xp.where(state.is_busy, progress, state.progress),
         miss=miss.max(0),
+        last=state.last and (state.r, f),
     )

@@ -11,6 +11,7 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, has_infinite_end
 from statmech_jax.solver.factors import in_matrices, tolerance_of_scalars
+from statmech_jax.solver.local.drag import FINE_MOVE
 from statmech_jax.solver.local.ends import (
     COARSE_ULP,
     approach_of,
@@ -36,6 +37,7 @@ from statmech_jax.solver.local.records import (
 )
 from statmech_jax.solver.local.stages import Stage, StartState
 from statmech_jax.solver.local.step import PROBE_ULPS
+from statmech_jax.solver.local.unbounded import is_unbounded, unbounded_state
 from statmech_jax.solver.states import RESOLVED
 
 POLISH_STEPS, POLISH_CAP = 12, 1e-6  # enough to reach rounding level, and too little to leave
@@ -99,13 +101,21 @@ def review(
     # One that lies a few floats from its end is as sharp as can be, and spoils it for no other.
     at_resolution = (ALLOWED_ULPS * frame.ulp > RESOLVED) & sharp.any(0)
     resolved = ~verdict.rough & (~freed | sharp | at_resolution).all(0)
-    inside = found & admissible & freed.any(0) & (resolved | (old.status >= Status.INEXACT))
-    best = select(over & released, select(inside, new, unresolved(start, frame)), best)
+    is_poor = (old.status >= Status.INEXACT) & ~old.is_unbounded
+    inside = found & admissible & freed.any(0) & (resolved | is_poor)
+    end = unresolved(problem, start, info, frame)
+    best = select(over & released, select(inside, new, end), best)
     beyond = partial(beyond_limit, problem, start, frame, approach, found, tolerance)
     best = select(over & midway, if_any(len(held) > 1 and midway, beyond, best), best)
 
     wanders = searching & failed
     best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
+    if problem.sense.any():
+        # Only a state beyond the search bound refutes what showed there.
+        runs_away = is_unbounded(problem, Iterate(newton, info), frame, approach)
+        runs_away &= (over & searching) | (found & pinned & old.is_unbounded)
+        best = select(old.is_unbounded & ~best.exists, old, best)
+        best = select(runs_away, unbounded_state(problem, newton.accepted, info.active), best)
 
     # The next job.
     # Beyond the search bound of a regular end there is only the noise of a flat f.
@@ -174,7 +184,8 @@ def _release(
     jump = xp.abs(info.slope / info.curvature)
     landing = xp.where(start.pinned < 0, newton.r * (1 + jump), newton.r / (1 + jump))
     lands = (info.curvature > 0) & (jump > LONG_JUMP) & ((landing - then.r) * start.pinned > 0)
-    direct = then.linear & found & (~inward | lands).all(0)
+    has_stayed = (start.pinned != 0) | (abs(newton.accepted / then.r - 1) < FINE_MOVE)
+    direct = then.linear & found & (has_stayed & (~inward | lands)).all(0)
     r = xp.where(direct, xp.where(inward, landing, newton.accepted), then.r)
     stays = ((start.pinned != 0) & ~inward) | start.plateau.frozen
     r = xp.where(adrift, 1, xp.where(stays, newton.accepted, r))

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.problem import Problem
-from statmech_jax.solver.chart import Frame, PerScalar
+from statmech_jax.solver.chart import LIMIT_FAR, Frame, PerScalar
 from statmech_jax.solver.factors import are_factors, are_moot
 from statmech_jax.solver.local.caps import LONGEST
 from statmech_jax.solver.local.nested import centring
@@ -43,8 +43,10 @@ class Roots(NamedTuple):
     ) -> "Roots":
         """The record of a joint `step`."""
         xp = namespace(step)
-        step = xp.maximum(xp.minimum(step, LONGEST), -LONGEST)
-        pivots = Pivots(-curvature * step, curvature, terms, active, xp.where(active == 0, step, 0))
+        # From a limit bound, a root may lie a hundred decades away.
+        slope = -curvature * xp.clip(step, -LIMIT_FAR, LIMIT_FAR)
+        newton = xp.where(active == 0, xp.clip(step, -LONGEST, LONGEST), 0)
+        pivots = Pivots(slope, curvature, terms, active, newton)
         if not problem.factorised:
             return Roots(pivots, xp.zeros(r.shape, bool))
         outer = problem.size - len(r)

@@ -7,7 +7,7 @@ from statmech_jax.solver.factors import are_moot
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import NOISE, Site, halfway_back
 from statmech_jax.solver.local.fixed_points import iteration_move
-from statmech_jax.solver.local.nested import SHORT, nested_move
+from statmech_jax.solver.local.nested import SHORT, has_leapt, nested_move
 from statmech_jax.solver.local.records import (
     Iterate,
     Mode,
@@ -32,7 +32,7 @@ def newton_step(
 ) -> Iterate:
     """Move the lanes that step, and record what the probe shows in those that probe.
 
-    If the start `is_given` by the user, equations keep close to their damped iteration.
+    A start that `is_given` by the user keeps to its basin: see `has_leapt` and `fixed_points`.
     """
     xp, state, f = namespace(now), now.state, expansion.f
     site, stepping = Site.of(state, config, frame), state.mode == Mode.STEPPING
@@ -53,6 +53,8 @@ def newton_step(
 
     finite = xp.isfinite(f) & (xp.isfinite(move.step) & (xp.isfinite(pivots.newton) | ~free)).all(0)
     good = finite & ~move.is_mistaken
+    if is_given and problem.is_plain_extremum and not problem.factorised:
+        good &= ~has_leapt(expansion, state.r, state.accepted, state.f) | config.to_limit
     least = xp.where(config.polishing, NOISE, max(CONVERGED, problem.resolution))
     small = xp.abs(stretch) < least + 2 * frame.ulp
     spent = state.steps_left <= 1

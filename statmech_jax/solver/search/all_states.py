@@ -62,7 +62,7 @@ def states_of(call: Call) -> States:
         sighted.append((points[row], table, survey.equilibria.level[row]))
 
     found = settle(problem, request, call.starts, fused, lambda survey: survey, watch)[0].equilibria
-    points = np.flatnonzero(has_state(found.status))
+    points = np.flatnonzero(has_state(found.status) | (found.status == Status.UNBOUNDED))
     best = points, take_rows(found.state, points), found.level[points]
     point, table, level = join_rows(best, *sighted)
     is_best = np.arange(len(point)) < len(points)

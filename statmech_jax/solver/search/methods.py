@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from statmech_jax._jax.arrays import Array, namespace, select_rows
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
-from statmech_jax.core.solution import Status
+from statmech_jax.core.solution import Status, has_state
 from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_first, lanes_last
 from statmech_jax.solver.local.plain_newton import PlainState, plain_step
@@ -27,7 +27,7 @@ from statmech_jax.solver.search.search import (
     Survey,
     search_once,
 )
-from statmech_jax.solver.search.starts import first_start
+from statmech_jax.solver.search.starts import POSITION, first_start
 from statmech_jax.solver.states import StateTable
 
 Method = Callable[[Problem, Driver, int, Request], PyTree]
@@ -70,12 +70,16 @@ def begins_plainly(problem: Problem, starts: int) -> bool:
 def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request) -> Equilibria:
     """The states that plain steps reach from the first start. The other points are `FAILED`."""
     step = partial(plain_step, problem.sense, request.tolerance)
+    # A position comes from neighbours on a grid, which check where it leads.
+    keeps_basin = problem.is_plain_extremum and bool(request.points.initial.keys() - {POSITION})
 
     def block(points: Points) -> Equilibria:
         lanes = lanes_last(points)
         landscape = Landscape(problem, lanes.controls, request.shared, CHEAPEST)
         r = landscape.map(first_start, lanes.initial, lanes.present)
-        last = driver.iterate(step, PlainState.start(r, request.max_steps), None, landscape)
+        last = driver.iterate(
+            step, PlainState.start(r, request.max_steps, keeps_basin), None, landscape
+        )
         state = last.found(landscape.frame(last.r))
         status: Array = namespace(last).where(last.r[0] > 0, state.status, Status.INVALID)
         table = StateTable.of(replace(state, status=status))
@@ -89,16 +93,19 @@ def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request
 def with_own_error(found: Equilibria, gap: Array, tolerance: Array) -> Equilibria:
     """With an error that only the model knows, and `INEXACT` where that exceeds the tolerance."""
     xp = namespace(found)
-    status = xp.where(gap > tolerance, np.int32(Status.INEXACT), found.status)
-    results = replace(found.results, error=xp.maximum(found.results.error, gap))
-    return replace(found, results=results, status=status)
+    status = xp.where(
+        (gap > tolerance) & has_state(found.status), np.int32(Status.INEXACT), found.status
+    )
+    errors = {name: xp.maximum(error.T, gap).T for name, error in found.results.errors.items()}
+    return replace(found, results=replace(found.results, errors=errors), status=status)
 
 
 def _finished(problem: Problem, found: Equilibria, tolerance: Array) -> Equilibria:
     """With NaN where there is no state, and with the statuses that only an observable shows."""
     status, change = found.status, problem.model.reparametrization
     missing = jax.tree.map(lambda _: np.nan, found.results)
-    results = select_rows(status < Status.FAILED, found.results, missing)
+    has_values = (status < Status.FAILED) | (status == Status.UNBOUNDED)
+    results = select_rows(has_values, found.results, missing)
     if change and change.boundary:
         on_end = (status == Status.OK) & (results.values[change.boundary] != 0)
         status = namespace(status).where(on_end, np.int32(Status.BOUNDARY), status)

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 from statmech_jax._jax.arrays import Array, cond, if_any, namespace, select_rows, while_loop
 from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.precision import EPS
-from statmech_jax.core.problem import Problem
+from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import SAFETY, QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.landscape import lanes_first
@@ -44,14 +44,14 @@ class _Changes(eqx.Module):
         f: Of each state's free energy.
         results: Of the equilibrium's results, relative to max(1, |result|).
         small_results: The same, with the size of f in place of 1 if that is smaller.
-        error: Of those that stand for its state, in absolute terms.
+        errors: Of those that stand for its state, in absolute terms.
     """
 
     v: Float[Array, "scalars starts points"]
     f: Float[Array, "starts points"]
     results: Float[Array, " points"]
     small_results: Float[Array, " points"]
-    error: Float[Array, " points"]
+    errors: Values
 
 
 class _Round(eqx.Module):
@@ -73,7 +73,7 @@ def search_refining(search: Search) -> Survey:
     results = lanes_first(no_results(problem, zero))
     found = Equilibria(results, zero, table.of_start(zero), zero)
     survey = Survey(found, table, zero, none, Audit.before(none), zero)
-    changes = _Changes(0 * states.r, 0 * states.r[0], results.f, results.f, results.f)
+    changes = _Changes(0 * states.r, 0 * states.r[0], results.f, results.f, results.errors)
     first = _Round(
         quadrature=QuadratureLevel(level=zero[0], probe=zero[0]),
         open=valid,
@@ -95,7 +95,8 @@ def _play(search: Search, now: _Round) -> _Round:
         table, wanted = stepped(search, table, quadrature, wanted)
     table = if_any(wanted, lambda: search.run(table, quadrature, wanted, now.resumed), table)
     # A start that was not run again is a copy of one that was.
-    table = table.with_status(xp.where(now.wanted, table.status, Status.FAILED))
+    is_known = now.wanted | (table.status == Status.UNBOUNDED)
+    table = table.with_status(xp.where(is_known, table.status, Status.FAILED))
     fresh = now.open & solving
     # A state that goes on from the level before keeps its checks.
     goes_on = xp.any(now.resumed, 1)
@@ -123,16 +124,17 @@ def _compare(problem: Problem, old: Survey, new: Survey) -> _Changes:
     v = xp.where(a.end != b.end, xp.minimum(v, 1), v)
     before, after = old.equilibria.results, new.equilibria.results
 
-    def change(name: str, unit: Array | float | None) -> Array:
+    def change(name: str) -> Array:
         value = before.values[name]
-        size = 1 if unit is None else xp.maximum(unit, xp.abs(value).T).T
-        gap = xp.abs(after.values[name] - value) / size
+        gap = xp.abs(after.values[name] - value)
         gap = xp.where(xp.isfinite(value), xp.where(xp.isnan(gap), np.inf, gap), 0)
-        return gap.reshape(len(gap), -1).max(1, initial=0)
+        return xp.where(new.equilibria.status < Status.FAILED, gap.T, np.inf).T
 
-    def largest(names: tuple[str, ...], unit: Array | float | None) -> Array:
-        changes = xp.stack([xp.zeros_like(before.f), *(change(name, unit) for name in names)])
-        return xp.where(new.equilibria.status < Status.FAILED, changes.max(0), np.inf)
+    def largest(names: tuple[str, ...], unit: Array | float) -> Array:
+        size = lambda name: xp.fmax(unit, xp.nan_to_num(xp.abs(before.values[name])).T).T
+        relative = ((change(name) / size(name)).reshape(len(before.f), -1) for name in names)
+        gone = xp.where(new.equilibria.status < Status.FAILED, 0.0, np.inf)
+        return xp.stack([gone, *(part.max(1, initial=0) for part in relative)]).max(0)
 
     state = tuple(name for name in problem.state if name in before.values)
     checked = state if problem.model.reparametrization else problem.results
@@ -141,7 +143,7 @@ def _compare(problem: Problem, old: Survey, new: Survey) -> _Changes:
         f=xp.where(b.exists, xp.abs(b.f - a.f), np.inf),
         results=largest(checked, 1),
         small_results=largest(checked, xp.clip(SMALL_F * xp.abs(before.f), LEAST_UNIT, 1)),
-        error=largest(state, None),
+        errors={n: change(n) if n in state else 0 * e for n, e in before.errors.items()},
     )
 
 
@@ -188,7 +190,7 @@ def _conclude(search: Search, now: _Round) -> _Round:
     drift = of_best((f_change - SURELY * states.f_error) / xp.abs(states.f))
     small = (drift > SMALL_F * of_best(floor)) | (SAFETY * changes.small_results > of_best(floor))
     exists = found.status < Status.FAILED
-    blind = ~exists & (level < BLIND_LEVELS)
+    blind = (found.status == Status.FAILED) & (level < BLIND_LEVELS)
     more = unsure | (small & exists) | blind | (search.request.refine_all & loose.any(0))
     more &= now.open & (level < search.problem.averages.max_level)
 
@@ -196,10 +198,10 @@ def _conclude(search: Search, now: _Round) -> _Round:
     # A zero curvature comes first among the statuses, unless it is itself an artefact of the rule.
     critical = (states.status == Status.CRITICAL) & ~shifted
     flagged = xp.where(closing & loose & ~critical, Status.INEXACT, states.status)
-    own = found.results.error
-    error = xp.where(closing, _error(search, own, changes.error), own)
+    own = found.results.errors
+    errors = select_rows(closing, jax.tree.map(partial(_error, search), own, changes.errors), own)
     status = xp.where(closing & unsure & ~of_best(critical), np.int32(Status.INEXACT), found.status)
-    found = replace(found, results=replace(found.results, error=error), status=status)
+    found = replace(found, results=replace(found.results, errors=errors), status=status)
     survey = replace(survey, equilibria=found, table=survey.table.with_status(flagged.T))
 
     astray = (changes.v.max(0) > FAR_OFF) | (shifted & (noise.max(0) > FAR_OFF))

@@ -33,7 +33,7 @@ def needs_repair(
     """The starts with a doubtful state, and the failed ones where failure is the rule."""
     failed = ran & (status == Status.FAILED)
     is_rule = 2 * (ran & (status <= Status.BOUNDARY)).sum(1) < ran.sum(1)
-    doubtful = ran & (status > Status.OK) & ~failed & (not problem.is_equations)
+    doubtful = ran & (status > Status.OK) & (status < Status.FAILED) & (not problem.is_equations)
     return doubtful | (failed & (is_rule[:, None] | resumed))
 
 

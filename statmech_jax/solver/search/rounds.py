@@ -19,6 +19,7 @@ from jaxtyping import Float, Int
 from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select_rows
 from statmech_jax.core.options import STARTS
 from statmech_jax.core.problem import Problem
+from statmech_jax.core.solution import Status
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
 from statmech_jax.solver.states import SAME_F, SURELY, State, pick
 
@@ -121,7 +122,8 @@ class Tally(eqx.Module):
         is_found_again = xp.abs(sighting.first_f - old.f) <= margin
         is_better = (problem.outer_sense * (old.f - sighting.f) > margin) | is_found_again
         wins = xp.where(is_tied, found.status <= self.found.status, is_better)
-        wins |= self.rounds == 0
+        wins |= (self.rounds == 0) | (found.status == Status.UNBOUNDED)
+        wins &= (self.rounds == 0) | (self.found.status != Status.UNBOUNDED)
         contested = xp.where(wins, sighting.contested, old.contested)
         contested |= is_tied & (self.rounds > 0) & (old.contested | sighting.contested)
         seen = _with_new(self.seen, sighting)
@@ -149,7 +151,8 @@ class Tally(eqx.Module):
         xp, w = namespace(self), self.count
         needed = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
         fresh = self.weight - self.rounds  # a later round begins with the best state
-        return xp.ceil((needed - 1 - fresh) * self.rounds / fresh).clip(0).astype(np.int32)
+        missing = xp.ceil((needed - 1 - fresh) * self.rounds / fresh).clip(0).astype(np.int32)
+        return missing * (self.found.status != Status.UNBOUNDED)
 
     @property
     def rounds_due(self) -> Int[Array, " points"]:

@@ -209,7 +209,9 @@ class Search:
             if not sense.all() and not (problem.is_equations and problem.is_ranked):
                 best, is_open = undecided(sense, states, distinct, best)
                 audit = replace(audit, contested=audit.contested | is_open)
-            return best, distinct.T, audit
+            is_unbounded = states.is_unbounded.any(0)
+            best = xp.where(is_unbounded, states.is_unbounded.argmax(0).astype(np.int32), best)
+            return best, distinct.T, replace(audit, contested=audit.contested & ~is_unbounded)
 
         inputs = table, self.request.points.controls, wanted, audit
         return self.driver.map_points(block, inputs, wanted)
