@@ -148,7 +148,7 @@ class _Tracing:
         )
 
 
-def _with_merged_averages(lifted: Lifted, constants: list[Array]) -> Lifted:
+def _with_merged_averages(lifted: Lifted, constants: list[Any]) -> Lifted:
     """The terms of a mixture are averages of one function, which then compiles once."""
     if len(lifted.program.differentiated(AVERAGE)) < 2:
         return lifted

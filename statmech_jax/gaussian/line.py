@@ -62,7 +62,6 @@ def _on_line(
     # The rounding of the sums goes into a solution's error, but is no reason for a warning.
     of_sums = jnp.where(quadrature.probe > 0, 8 * EPS, 0) * sums.mass
     doubt += (rows.depths == 0) * (rows.of_outputs(rounding) / 2 + of_sums)
-    doubt += (accuracy.floor > TINY) * accuracy.floor * of_both_sides(last.front.trials)
     jumps = of_both_sides(last.jumps) & (rows.depths < rows.depths.max())
     is_unknown = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
     if not f.may_jump:  # a kink that no switch shows, as that of sqrt(u**2)
@@ -75,6 +74,8 @@ def _on_line(
     noise = rows.of_outputs(rounding) * (1 + share) + EPS * (sums.mass + (not f.may_jump))
     doubt = jnp.where(quadrature.probe != 0, doubt, 0)
     moments = _better_form(sums, sd, 8 * noise + accuracy.tolerance * sums.mass, doubt)
+    floor = jnp.where((quadrature.probe != 0) & (accuracy.floor > TINY), accuracy.floor, 0)
+    moments[0] += floor * of_both_sides(last.front.trials)
     moments = [jnp.where(is_unknown[: len(a)], jnp.nan, a) for a in moments]
     return rows.tensors(moments), jnp.minimum(*jnp.split(last.front.finest, 2))
 

@@ -99,8 +99,8 @@ def branches(
 
     Warns:
         ConvergenceWarning: If a branch could not be finished, a part of the range has no
-            admissible state, an `AMBIGUOUS` one or an `UNBOUNDED` f, a result misses its accuracy, or a
-            coexistence window is narrower than rounding.
+            admissible state, an `AMBIGUOUS` one or an `UNBOUNDED` f, a result misses its
+            accuracy, or a coexistence window is narrower than rounding.
 
     Examples:
         >>> import statmech_jax as sm

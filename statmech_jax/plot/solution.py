@@ -9,6 +9,7 @@ from statmech_jax.core.solution import Solution, Status, draw
 from statmech_jax.plot.style import add_legend, axes, is_logarithmic, series, symbol, title, values
 
 _MOST_CURVES = 8
+_DOUBTFUL = (Status.INEXACT, Status.AMBIGUOUS, Status.UNBOUNDED)
 
 
 @draw.register
@@ -40,7 +41,7 @@ def _draw(
     x = spelt(x, controls)
     across = grid(values(solution, x))
     curves = {label: grid(array) for label, array in series(solution, names).items()}
-    doubtful = grid(np.isin(solution.status, (Status.INEXACT, Status.AMBIGUOUS)))
+    doubtful = grid(np.isin(solution.status, _DOUBTFUL))
     ax = axes(ax)
     if len(long) == 1:
         _curves(ax, across, curves, doubtful, style)

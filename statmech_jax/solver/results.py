@@ -120,7 +120,6 @@ def _reparametrized(
     slopes, (f, values) = jax.jacfwd(simplified(lambda v: at(v)[0], zero))(zero), at(zero)[1]
     finite = lambda value: jnp.where(jnp.isfinite(value), value, 0)
     errors = {name: finite(jnp.abs(slope) * error).sum(-1) for name, slope in slopes.items()}
-    errors |= {
-        n: jnp.maximum(errors[n], EPS * finite(abs(values[n]))) for n in errors if n in values
-    }
+    for name in (name for name in problem.state if name in values):
+        errors[name] = jnp.maximum(errors[name], EPS * finite(abs(values[name])))
     return Results(f, values, errors)

@@ -157,7 +157,7 @@ def test_a_file_is_overwritten_only_on_request(run):
 def test_failed_points_are_marked_and_get_one_line(run):
     with warnings.catch_warnings(action="default"):
         status, out, err = run("solve mine.py:pair h=1,1 k=-1,1")
-    assert status == 0 and "FAILED" in out
+    assert status == 0 and "UNBOUNDED" in out
     assert err.startswith("statmech-jax: warning:") and err.count("\n") == 1
 
 

@@ -165,7 +165,7 @@ def test_a_sweep_names_it_too():
 
 def test_a_point_that_has_no_state_blames_no_operation():
     with warnings.catch_warnings(record=True, action="always") as caught:
-        sm.solve(sm.model(x=sm.Min())(lambda x: x))
+        sm.solve(sm.model(x=sm.Min(), y=sm.Max())(lambda x, y: x**2 + y))
     (warning,) = caught
     assert "FAILED" in str(warning.message) and "trial states" not in str(warning.message)
 

@@ -168,9 +168,11 @@ def test_a_state_comes_in_from_infinity():
 
 
 def test_a_branch_that_runs_away_is_marked_and_warned_about():
-    with pytest.warns(sm.ConvergenceWarning, match=r"could not be followed.*no admissible state"):
+    with pytest.warns(sm.ConvergenceWarning, match=r"could not be followed.*UNBOUNDED"):
         found = sm.branches(van_der_waals, "P", (-1, 1), T=1.5)
-    assert [branch.complete for branch in found.branches if np.any(branch.stable)] == [False]
+    *finite, limiting = found.branches
+    assert [branch.complete for branch in finite if np.any(branch.stable)] == [False]
+    assert (limiting["P"] <= 0).all() and (limiting.free_energy == -np.inf).all()
     assert found.transitions == []
 
 

@@ -148,4 +148,5 @@ def test_a_large_constant_in_f_does_not_make_the_wells_one_state():
 
 def test_a_flat_maximum_is_no_state():
     with pytest.warns(sm.ConvergenceWarning):
-        assert sm.solve(sm.model(x=sm.Min())(lambda x: -(x**4))).status == sm.Status.FAILED
+        found = sm.states(sm.model(x=sm.Min())(lambda x: -(x**4)))
+    assert [state.status for state in found if state.stable] == [sm.Status.UNBOUNDED]

@@ -80,10 +80,10 @@ def test_sk_converges_over_its_phase_diagram():
 
 
 def test_gardner_has_no_state_above_capacity():
-    with pytest.warns(sm.ConvergenceWarning, match="1 of 2 points is FAILED"):
+    with pytest.warns(sm.ConvergenceWarning, match="1 of 2 points is UNBOUNDED"):
         sol = sm.solve(sm.classics.gardner(), alpha=[1.9, 2.5])
     assert 0.9 < sol["q"][0] < 1
-    assert np.isnan(sol["q"][1])
+    assert (sol["q"][1], sol.free_energy[1]) == (1, np.inf)
 
 
 def test_curie_weiss_does_not_flicker_between_its_equal_states():

@@ -77,7 +77,7 @@ def test_second_derivatives_survive_a_loop():
 def test_a_local_solve_under_jit_hands_hard_points_on():
     a = jnp.append(jnp.geomspace(1e-30, 1e30, 9000), -1)
     sol = jax.jit(lambda a: sm.solve(barrier, a=a, options=LOCAL))(a)
-    assert_allclose(sol["x"], jnp.where(a > 0, 1 / a, jnp.nan), rtol=1e-12)
+    assert_allclose(sol["x"], jnp.where(a > 0, 1 / a, jnp.inf), rtol=1e-12)
 
 
 def test_a_closed_over_value_has_a_derivative():
@@ -100,12 +100,12 @@ BAD = {"a": jnp.array([2.0, -1, 2, jnp.nan, 4]), "b": jnp.array([1.0, 1, -1, 1, 
 
 
 def test_each_bad_point_has_its_status_and_one_warning_counts_them():
-    with pytest.warns(sm.ConvergenceWarning, match="1 of 5 points is FAILED") as caught:
+    with pytest.warns(sm.ConvergenceWarning, match="1 of 5 points is UNBOUNDED") as caught:
         sol = sm.solve(barrier, **BAD)
     assert len(caught) == 1
     assert caught[0].filename == __file__
-    assert_array_equal(sol.status, [0, Status.FAILED, Status.INVALID, Status.INVALID, 0])
-    assert_array_equal(sol["x"], [x_of(2), np.nan, np.nan, np.nan, x_of(4)])
+    assert_array_equal(sol.status, [0, Status.UNBOUNDED, Status.INVALID, Status.INVALID, 0])
+    assert_array_equal(sol["x"], [x_of(2), np.inf, np.nan, np.nan, x_of(4)])
 
 
 @pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")

@@ -49,7 +49,7 @@ def test_unstable_states_of_a_model_with_an_average_are_accurate():
 
 
 def test_a_model_without_a_state_has_an_empty_list():
-    assert sm.states(sm.model(x=sm.Min())(lambda x: x)) == []
+    assert sm.states(sm.model(x=sm.Min(), y=sm.Max())(lambda x, y: x**2 + y)) == []
 
 
 def test_bad_calls_name_their_cause():

@@ -72,7 +72,7 @@ def test_failed_points_give_one_warning_for_all_chunks():
     with pytest.warns(sm.ConvergenceWarning, match="3") as caught:
         ds = sm.sweep(pair, {"k": [-1, 1, -2, 2, -3, 4], "h": [1, 1]}, gradients="x", chunk=2)
     assert len(caught) == 1
-    assert_array_equal(ds["status"] == sm.Status.FAILED, [1, 0, 1, 0, 1, 0])
+    assert_array_equal(ds["status"] == sm.Status.UNBOUNDED, [1, 0, 1, 0, 1, 0])
     assert_allclose(ds["d_x_d_k"][:, 0], [np.nan, -1, np.nan, -1 / 4, np.nan, -1 / 16])
 
 

@@ -54,10 +54,8 @@ def stretches(potential: Potential, grid: np.ndarray, is_unbounded: np.ndarray) 
     for flag, run in groupby(range(len(grid)), is_unbounded.__getitem__):
         if flag:
             first, *_, last = 2 * [*run]
-            pairs = [
-                (i, j) for i, j in ((first, first - 1), (last, last + 1)) if 0 <= j < len(grid)
-            ]
-            brackets = [_narrowed(potential, grid[i], grid[j]) for i, j in pairs]
+            ends = (first, first - 1), (last, last + 1)
+            brackets = [_narrowed(potential, *grid[[i, j]]) for i, j in ends if 0 <= j < len(grid)]
             values = np.union1d(grid[first : last + 1], [inside for inside, _ in brackets])
             error = ONSET_ERROR * float(np.ptp(grid))
             found.append(Unbounded(values, [Onset(min(b), max(b), error) for b in brackets]))

@@ -77,9 +77,8 @@ def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request
         lanes = lanes_last(points)
         landscape = Landscape(problem, lanes.controls, request.shared, CHEAPEST)
         r = landscape.map(first_start, lanes.initial, lanes.present)
-        last = driver.iterate(
-            step, PlainState.start(r, request.max_steps, keeps_basin), None, landscape
-        )
+        first = PlainState.start(r, request.max_steps, keeps_basin)
+        last = driver.iterate(step, first, None, landscape)
         state = last.found(landscape.frame(last.r))
         status: Array = namespace(last).where(last.r[0] > 0, state.status, Status.INVALID)
         table = StateTable.of(replace(state, status=status))
@@ -93,9 +92,8 @@ def plain_newton(problem: Problem, driver: Driver, starts: int, request: Request
 def with_own_error(found: Equilibria, gap: Array, tolerance: Array) -> Equilibria:
     """With an error that only the model knows, and `INEXACT` where that exceeds the tolerance."""
     xp = namespace(found)
-    status = xp.where(
-        (gap > tolerance) & has_state(found.status), np.int32(Status.INEXACT), found.status
-    )
+    is_inexact = (gap > tolerance) & has_state(found.status)
+    status = xp.where(is_inexact, np.int32(Status.INEXACT), found.status)
     errors = {name: xp.maximum(error.T, gap).T for name, error in found.results.errors.items()}
     return replace(found, results=replace(found.results, errors=errors), status=status)
 

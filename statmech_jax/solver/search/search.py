@@ -210,7 +210,9 @@ class Search:
                 best, is_open = undecided(sense, states, distinct, best)
                 audit = replace(audit, contested=audit.contested | is_open)
             is_unbounded = states.is_unbounded.any(0)
-            best = xp.where(is_unbounded, states.is_unbounded.argmax(0).astype(np.int32), best)
+            # Of several ends, the larger value of the first variable wins, as in any tie.
+            farthest = xp.where(states.is_unbounded, states.r[0], 0).argmax(0).astype(np.int32)
+            best = xp.where(is_unbounded, farthest, best)
             return best, distinct.T, replace(audit, contested=audit.contested & ~is_unbounded)
 
         inputs = table, self.request.points.controls, wanted, audit
