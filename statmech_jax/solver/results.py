@@ -1,6 +1,8 @@
 """What a state shows: its order parameters, observables and errors."""
 
 from dataclasses import replace
+from functools import reduce
+from itertools import starmap
 
 import equinox as eqx
 import jax
@@ -22,18 +24,23 @@ CAUTION, MOST_CAUTION = 8, 1e-11
 
 
 class Results(eqx.Module):
-    """f, the values that a solution needs, and the errors of those that are its state."""
+    """f, the values that a solution needs, and the errors of those that are its state.
+
+    Attributes:
+        steepness: The largest relative change of any between the limit bounds and the ends.
+    """
 
     f: PerLane
     values: Values
     errors: Values
+    steepness: PerLane
 
 
 def no_results(problem: Problem, like: Shaped[Array, " lanes"]) -> Results:
     """Zeros for as many lanes as `like` has."""
     zeros = lambda dims: namespace(like).zeros((*dims, len(like)))
     named = lambda names: {name: zeros(problem.dims[name]) for name in names}
-    return Results(zeros(()), named(problem.outputs), named(problem.state))
+    return Results(zeros(()), named(problem.outputs), named(problem.state), zeros(()))
 
 
 def outputs(
@@ -54,10 +61,18 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
         agrees = xp.abs(new.f - state.f) <= state.margin
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
-        exact = Results(xp.where(agrees, new.f, state.f), values, near.errors)
+        f, pairs = xp.where(agrees, new.f, state.f), [(values[n], near.values[n]) for n in values]
+        changes = agrees * _change(new.f, near.f), *starmap(_change, pairs)
+        exact = Results(f, values, near.errors, reduce(xp.maximum, changes))
         return select(on_ends > 0, select(at_end, exact, near), new)
 
     return fori_loop(0, 1 + at_end.any(), turn, no_results(landscape.problem, state.f))
+
+
+def _change(new: Array, old: Array) -> PerLane:
+    xp = namespace(new, old)
+    change = xp.nan_to_num(abs(new - old) / xp.maximum(1, abs(new)), posinf=0)
+    return change.reshape(-1, change.shape[-1]).max(0, initial=0)
 
 
 def results_at(landscape: Landscape, r: PerScalar) -> Results:
@@ -80,10 +95,12 @@ def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
         return landscape.map(_reparametrized, state.r, error, end)
     errors = split(landscape.problem, landscape.frame(state.r).unit * error)
     if not landscape.shares_one_kernel(state.r):
-        return Results(*landscape.map(_outputs_at, state.r, end), errors=errors)
-    is_known = np.isfinite(state.f).all() and not np.any(state.end)
-    f = state.f if is_known else landscape.on_ends(state.r, end).f
-    return Results(f, landscape.map(_values_at, state.r, end), errors)
+        f, values = landscape.map(_outputs_at, state.r, end)
+    else:
+        is_known = np.isfinite(state.f).all() and not np.any(state.end)
+        f = state.f if is_known else landscape.on_ends(state.r, end).f
+        values = landscape.map(_values_at, state.r, end)
+    return Results(f, values, errors, xp.zeros_like(f))
 
 
 def _outputs_at(
@@ -122,4 +139,4 @@ def _reparametrized(
     errors = {name: finite(jnp.abs(slope) * error).sum(-1) for name, slope in slopes.items()}
     for name in (name for name in problem.state if name in values):
         errors[name] = jnp.maximum(errors[name], EPS * finite(abs(values[name])))
-    return Results(f, values, errors)
+    return Results(f, values, errors, jnp.zeros(()))

@@ -24,6 +24,7 @@ class Constraint(IntEnum):
     FREE = 0
     ACTIVE = 1  # the gradient presses it against an end
     CRITICAL = 2  # its curvature vanishes
+    FREE_IN_PLACE = 3  # it is at an end, but responds at its own position, not at the search bound
 
 
 class State(eqx.Module):
@@ -126,6 +127,11 @@ def pick(table: Shaped[Array, "points starts *rest"], start: Int[Array, " points
     """One start's entry at each point."""
     points = namespace(table).arange(len(table))
     return table[:, 0] if table.shape[1] == 1 else table[points, start]
+
+
+def is_free(constraint: Array) -> Array:
+    """Whether a variable responds as it does inside its domain."""
+    return (constraint == Constraint.FREE) | (constraint == Constraint.FREE_IN_PLACE)
 
 
 def status_of(on_end: ArrayLike, inexact: ArrayLike, critical: ArrayLike) -> Array:

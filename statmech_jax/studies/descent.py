@@ -68,7 +68,8 @@ class Descent:
                 raise StopIteration
 
         if not self.is_within(trial, 1e-6, 1e-14):
-            optimize.least_squares(
+            solver: Any = optimize.least_squares  # whose defaults pass for its types
+            solver(
                 residuals,
                 trial.theta[free],
                 lambda values: at(values).jacobian[:, free],

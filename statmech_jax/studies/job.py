@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from statmech_jax._jax.devices import current
 from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.model import Model
-from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.options import Options, count_starts, with_defaults
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
 from statmech_jax.core.retracing import trace
+from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.results import results_at
 from statmech_jax.solver.search.starts import moderate_positions
@@ -49,7 +52,7 @@ class Job:
     Attributes:
         length: The most points in one call, to which a call on several devices is padded.
         size: The points of the whole sweep.
-        devices: `None` stands for all those of the machine on which the job runs.
+        devices: `None` leaves the choice to the machine on which the job runs.
     """
 
     model: Model
@@ -60,11 +63,16 @@ class Job:
     devices: tuple[Any, ...] | None
 
     def __call__(self, points: Points) -> Arrays:
-        local = tuple(jax.local_devices())
-        devices = self.devices or local
-        if devices == local[:1]:
+        if len(devices := self.devices or self._own_devices()) > 1:
+            return self._sharded(points, devices)
+        with jax.default_device(devices[0]) if devices[0] != current() else nullcontext():
             return {name: np.asarray(value) for name, value in self._solve(points).items()}
-        return self._sharded(points, devices)
+
+    def _own_devices(self) -> tuple[Any, ...]:
+        """All of them, unless the user has chosen a default one or the sweep is one small chunk."""
+        is_small = self.size <= self.length and not is_large(self.size, count_starts(self.options))
+        is_shared = not (is_small or jax.default_device.value)
+        return tuple(jax.local_devices()) if is_shared else (current(),)
 
     def signature(self, points: Points) -> np.ndarray:
         """The results at a few positions, to tell whether two machines have one model."""

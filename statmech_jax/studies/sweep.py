@@ -58,7 +58,8 @@ def sweep(
         gradients: Results to differentiate in every control, as `d_<result>_d_<control>`.
         options: As for `solve`. Arrays in `initial` broadcast with the grid.
         executor: A `dask.distributed.Client` or a `concurrent.futures.Executor` to run the chunks.
-        devices: The devices of this machine that share each chunk; by default all of them.
+        devices: The devices of this machine that share each chunk; by default all of them for a
+            large sweep, unless `jax.default_device` is set.
         chunk: The most points in a chunk. A store keeps the chunks that it was made with.
         progress: Whether to show a progress bar; by default in terminals and notebooks, after 3 s.
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,12 +15,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 import statmech_jax as sm
 from benchmarks import workloads
 from statmech_jax._jax.devices import SETTING, UNKNOWN_MEMORY
+from statmech_jax.core import precision
 from statmech_jax.core.retracing import trace
 from statmech_jax.solver.drivers import concrete
 from statmech_jax.solver.drivers.plan import plan
 
 slow, LOCAL = pytest.mark.slow, sm.Options(starts=1)
 T = np.linspace(0.32, 1.42, 12)  # on a critical point, rounding would decide the status
+POPULATIONS = sm.equations(m=sm.Unknown(-1, 1, shape=2))(
+    lambda m, J: {"m": jax.numpy.tanh(J * (np.array([[0.5, -1], [1, 0.2]]) @ m) + 0.1)}
+)
 # A model, its first control, the others, and a result.
 CASES = {
     "search": lambda: (sm.classics.potts(), "T", {}, "s"),
@@ -28,6 +33,7 @@ CASES = {
     "min-max": lambda: (sm.classics.sk(), "T", {"J0": 1.2}, "q"),
     "many": lambda: (workloads.species(10).model, "T", {}, "m"),
     "capacity": lambda: (sm.perceptrons.capacity(3), "c1", {"c3": 0.2}, "alpha_c"),
+    "equations": lambda: (POPULATIONS, "J", {}, "m"),
     "replicas": lambda: (sm.classics.ising_glass(rsb=1), "T", {"h": 0.3}, "q_EA"),
 }
 
@@ -74,10 +80,10 @@ def test_a_sweep_overlaps_its_chunks_and_keeps_them_in_order(force):
 def assert_stays_on_the_card(function, *arguments):
     text = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
     assert "func.func public @main" in text
-    assert not re.search(r"callback|lapack|stablehlo\.(send|recv|infeed|outfeed)", text)
+    assert not re.search(r"callback|lapack|hybrid|stablehlo\.(send|recv|infeed|outfeed)", text)
 
 
-@pytest.mark.parametrize("name", cases("formula", "average", "many", "replicas"))
+@pytest.mark.parametrize("name", cases("formula", "average", "many", "equations", "replicas"))
 def test_the_search_and_its_gradient_lower_for_cuda_with_no_call_to_the_host(name, force):
     force()
     solve, result = solver(name, LOCAL if name == "replicas" else None)
@@ -130,4 +136,11 @@ with jax.default_device(card):
 def test_the_setting_takes_no_other_values(monkeypatch):
     monkeypatch.setenv(SETTING, "gpu")
     with pytest.raises(ValueError, match=f"{SETTING} = 'gpu' must be 0 or 1"):
+        sm.solve(sm.classics.potts(), T=1.0)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "METAL"])
+def test_a_device_without_float64_is_refused(platform, monkeypatch):
+    monkeypatch.setattr(precision, "current", lambda: SimpleNamespace(platform=platform))
+    with pytest.raises(RuntimeError, match=f"float64, which JAX's {platform} devices lack"):
         sm.solve(sm.classics.potts(), T=1.0)

@@ -208,3 +208,49 @@ def test_branches_and_averages_have_such_errors_too():
     assert_array_equal(branch.errors["m"], branch.error)
     solution = sm.solve(sm.classics.sk(), T=[0.5, 0.8], h=0.1)
     assert_array_equal(np.maximum(*solution.errors.values()), solution.error)
+
+
+MODES = [
+    pytest.param(jax.grad, id="grad"),
+    pytest.param(lambda f: jax.jit(jax.grad(f)), id="jit", marks=slow),
+]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("end", "power"), [(1, 0.1), (1, 0.3), (0, 0.05)])
+def test_derivatives_on_a_steep_end_are_those_of_the_end(mode, end, power):
+    @sm.model(q=sm.Min(0, 1))
+    def cusp(q, a):
+        distance = 1 - q if end else q
+        return distance + a * distance**power, {"term": a + a * distance**power}
+
+    assert mode(lambda a: sm.solve(cusp, a=a).free_energy)(2.0) == 0
+    assert mode(lambda a: sm.solve(cusp, a=a)["term"])(2.0) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("scale", [1e-5, 1e-7, 1e-9])
+def test_the_response_at_an_end_holds_on_a_small_scale(mode, scale):
+    model = sm.model(x=sm.Min(0))(lambda x, h: x**2 / 2 + x**3 / (3 * scale) - h * x)
+    assert mode(lambda h: sm.solve(model, h=h)["x"])(0.0) == pytest.approx(1, rel=1e-10)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("alpha", [1.5, 3.0, 10.0])
+def test_an_overlap_responds_though_its_conjugate_is_infinite(mode, alpha):
+    @sm.equations(q=sm.Unknown(0, 1), qh=sm.Unknown(0))
+    def channel(q, qh, noise):
+        return {"q": qh / (1 + qh), "qh": alpha / (noise + 1 - q)}
+
+    slope = mode(lambda noise: sm.solve(channel, noise=noise)["q"])(0.0)
+    assert sm.solve(channel, noise=0.0)["qh"] == np.inf
+    assert slope == pytest.approx(-1 / (alpha - 1), rel=1e-4)  # qh / (1 + qh) cancels
+
+
+def test_a_conjugate_is_infinite_though_it_passes_its_own_search_bound_first():
+    @sm.equations(q=sm.Unknown(0, 1), qh=sm.Unknown(0))
+    def channel(q, qh, alpha):
+        return {"q": qh / (1 + qh), "qh": alpha / (1 - q)}
+
+    solution = sm.solve(channel, alpha=[300, 1e4])
+    assert_array_equal([solution["q"], solution["qh"]], [[1, 1], [np.inf, np.inf]])

@@ -29,6 +29,10 @@ def spy(tree, sharding=None):
     placed.update([len(sharding.device_set)] if sharding else [])
     return put(tree, sharding)
 jax.device_put = spy
+sm.sweep(root, GRID)
+with jax.default_device(jax.devices()[1]):
+    sm.sweep(root, GRID, chunk=50)
+assert not placed, placed
 sm.sweep(root, GRID, out=sys.argv[1], gradients=["x"], chunk=50)
 assert placed == {3}, placed
 """

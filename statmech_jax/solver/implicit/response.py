@@ -14,9 +14,10 @@ from statmech_jax.core.problem import Problem, Values, nesting
 from statmech_jax.solver.chart import Frame
 from statmech_jax.solver.local.elimination import Matrix, Vector, eliminate, substitute
 from statmech_jax.solver.local.pivoted import among, solve_pivoted
-from statmech_jax.solver.states import Constraint
+from statmech_jax.solver.states import Constraint, State, is_free
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
+STEEP = (1e-6, 1e-13)  # a `steepness` with the limit bound among those positions, and beyond them
 LONGEST_CHAIN = 8  # of couplings along which a zero curvature spreads in a large system
 
 Marks = list[Bool[Array, "*lanes"]] | Bool[Array, "scalars *lanes"]
@@ -35,6 +36,14 @@ def derivative_position(r: Array, end: Array, constraint: Array, frame: Frame) -
     return xp.where(end == 0, r, at_end)
 
 
+def steep_ends(state: State, steepness: Array) -> Array:
+    """The ends that hold a variable, where no `derivative_position` is close enough to them."""
+    xp, (low, high) = namespace(state, steepness), DIFFERENTIABLE
+    least = xp.where((state.r > low) & (state.r < high), *STEEP)
+    is_finite = state.error > 0
+    return state.end * ((state.constraint == Constraint.ACTIVE) & is_finite & (steepness > least))
+
+
 def respond(
     sense: np.ndarray, hessian: Matrix, force: Vector, constraint: Vector
 ) -> tuple[Vector, Marks]:
@@ -49,7 +58,7 @@ def respond(
         return _respond_unrolled(hessian, list(force), list(constraint))
     xp = namespace(hessian, force)
     kinds = xp.asarray(constraint)
-    free, singular = kinds == Constraint.FREE, kinds == Constraint.CRITICAL
+    free, singular = is_free(kinds), kinds == Constraint.CRITICAL
     linked = among(free | singular, hessian) != 0
     for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
         singular |= free & (linked & singular).any(1)
@@ -78,7 +87,7 @@ def _own_response(moves: Array, slope: Array, pivot: Array) -> tuple[Array, Arra
 def _respond_unrolled(
     hessian: list[list[Array]], force: list[Array], constraint: list[Array]
 ) -> tuple[list[Array], list[Array]]:
-    xp, free = namespace(hessian, force), [own == Constraint.FREE for own in constraint]
+    xp, free = namespace(hessian, force), [*map(is_free, constraint)]
     singular, own = [own == Constraint.CRITICAL for own in constraint], list(force)
     for _ in hessian[1:]:
         for i, j in permutations(range(len(hessian)), 2):
@@ -90,7 +99,7 @@ def _respond_unrolled(
         inverse, own[i] = _own_response(free[i] & ~singular[i], slope, pivot)
         return inverse, None
 
-    force = [xp.where(is_free, part, 0) for is_free, part in zip(free, force, strict=True)]
+    force = [xp.where(moves, part, 0) for moves, part in zip(free, force, strict=True)]
     return substitute(eliminate(force, hessian, pivoting)[0], own), singular
 
 

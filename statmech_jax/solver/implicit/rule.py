@@ -11,7 +11,7 @@ from statmech_jax._jax.derivatives import nan_tangent, preserve_custom_jvp
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.solver.implicit.degeneracy import warn_if_degenerate
 from statmech_jax.solver.implicit.eager import eager_tangents
-from statmech_jax.solver.implicit.response import perturbed
+from statmech_jax.solver.implicit.response import perturbed, steep_ends
 from statmech_jax.solver.implicit.traced import traced_tangents
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.search.search import Equilibria
@@ -57,5 +57,8 @@ def _is_simple(found: Equilibria, varying: Values, shared: Values) -> bool:
     kinds += [(jax.typeof(dot).shape, jax.typeof(dot).dtype) for dot in shared.values()]
     if not 0 < len(kinds) <= FEW_CONTROLS or len(found.status) > FEW_POINTS:
         return False
-    is_regular = not (jax.device_get(found).state.states.constraint == Constraint.CRITICAL).any()
+    found = jax.device_get(found)
+    state = found.state.states
+    is_regular = not (state.constraint == Constraint.CRITICAL).any()
+    is_regular &= not steep_ends(state, found.results.steepness).any()
     return is_regular and all(kind == ((), np.float64) for kind in kinds)

@@ -24,6 +24,7 @@ from statmech_jax.solver.implicit.response import (
     perturbed,
     push,
     respond,
+    steep_ends,
 )
 from statmech_jax.solver.landscape import expand, is_unrolled, residual_at
 from statmech_jax.solver.results import outputs
@@ -47,10 +48,7 @@ def traced_tangents(
         quadrature = QuadratureLevel(
             derivative_level(problem, found.level), jnp.zeros_like(found.level)
         )
-        state = found.state.states
-        return _tangents(
-            problem, varying | shared, quadrature, state, found.status, dots | shared_dots
-        )
+        return _tangents(problem, varying | shared, quadrature, found, dots | shared_dots)
 
     inputs, count = (varying, dots, found), count_rows(found)
     blocks = -(-count // max(NUMBERS // problem.width, 1))
@@ -62,15 +60,10 @@ def traced_tangents(
 
 
 def _tangents(
-    problem: Problem,
-    given: Values,
-    quadrature: QuadratureLevel,
-    state: State,
-    status: Array,
-    dots: Values,
+    problem: Problem, given: Values, quadrature: QuadratureLevel, found: Equilibria, dots: Values
 ) -> tuple[Array, Values]:
     """The tangents of f and of the values at one point."""
-    bad = ~has_state(status)
+    state, bad = found.state.states, ~has_state(found.status)
     # Whatever NaN arises at a bad point stops here on its way back to the controls.
     params = {
         n: p if n in problem.constants else jnp.where(bad, jax.lax.stop_gradient(p), p)
@@ -78,15 +71,19 @@ def _tangents(
     }
     masked = {n: jnp.where(bad, 0, dot) for n, dot in dots.items()}
     r = _position(problem, state, jax.lax.stop_gradient(params))
-    at = lambda v, params: outputs(problem, place(problem, r, params, v), params, quadrature)
+    steep = split(problem, steep_ends(state, found.results.steepness))
+
+    def at(v: Values, params: Values, end: Values | None = None) -> tuple[Array, Values]:
+        return outputs(problem, place(problem, r, params, v, end), params, quadrature)
 
     shift = _shifter(problem)
     v, v_dot = push(lambda p: shift(p, r, state.constraint, quadrature), params, masked)
-    moving = {n: params[n] for n in masked}
-    f, values = jax.jvp(lambda v, p: at(v, params | p), (v, moving), (v_dot, masked))[1]
+    direct = push(lambda p: at(v, p, steep), params, masked)[1]
+    indirect = jax.jvp(lambda v: at(v, params), (v,), (v_dot,))[1]
+    f, values = jax.tree.map(jnp.add, direct, indirect)
     if not problem.is_equations:
         # f is stationary in v, so its derivative exists even where that of v does not.
-        f = push(lambda p: at(v, p)[0], params, masked)[1]
+        f = direct[0]
 
     taint = push(lambda p: nan_tangent(bad, {n: p[n] for n in dots}), given, dots)[1]
     leaves, tree = jax.tree.flatten((f, values))

@@ -8,6 +8,7 @@ own. If it is much shorter, Aitken's extrapolation gives the limit.
 
 from dataclasses import replace
 
+import numpy as np
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import namespace
@@ -61,3 +62,18 @@ def extrapolated(
     status = status_of(True, inexact, (state.constraint == Constraint.CRITICAL).any(0))
     status = xp.where(dragged.any(0), status, xp.maximum(status, limit.status))
     return replace(state, status=xp.where(limit.exists, status, Status.FAILED)), dragged
+
+
+def responding(sense: np.ndarray, state: State, first: PerScalar, dragged: Flags) -> State:
+    """A free variable at an end responds at its search bound, and what it drags does so with it."""
+    xp, at_end = namespace(state), state.end != 0
+    is_root = (sense == 0)[:, None] & (state.constraint == Constraint.ACTIVE) & (state.error > 0)
+    is_free = (state.constraint == Constraint.FREE) | is_root
+    responds = at_end & dragged.any(0) & (~at_end | dragged | is_free).all(0)
+    nearer = xp.where(state.end > 0, first / state.r, state.r / first)
+    return replace(
+        state,
+        r=xp.where(responds, first, state.r),
+        error=xp.where(responds, state.error * nearer, state.error),
+        constraint=xp.where(responds, Constraint.FREE_IN_PLACE, state.constraint),
+    )

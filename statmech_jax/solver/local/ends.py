@@ -20,7 +20,7 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
 from statmech_jax.solver.factors import are_moot, in_matrices
-from statmech_jax.solver.local.drag import extrapolated, follows
+from statmech_jax.solver.local.drag import extrapolated, follows, responding
 from statmech_jax.solver.local.error import (
     Verdict,
 )
@@ -152,12 +152,13 @@ def best_at_limit(
     # At a corner, the push may have come only from the other variables' distance to their ends.
     fades = (start.pinned != 0) & (frame.end_distance < NEAR_END) & (now.force < FADED * then.force)
     steady = xp.abs(now.stiffness - then.stiffness) < then.stiffness / 2
-    new = replace(
-        new,
-        constraint=xp.where(
-            fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint
-        ),
-    )
+    constraint = xp.where(fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint)
+    # A gradient that vanishes exactly linearly is no noise, so the curvature at the limit holds.
+    is_linear = (start.pinned != 0) & (abs(approach.aim - 1) < MATTERS) & ~in_matrices(problem)
+    differs = (now.stiffness > 0) & (abs(now.stiffness - then.stiffness) > MATTERS * now.stiffness)
+    is_fine = is_linear & differs & (new.constraint == Constraint.FREE)
+    is_fine &= (problem.sense != 0)[:, None]
+    new = replace(new, constraint=xp.where(is_fine, Constraint.FREE_IN_PLACE, constraint))
     new = _with_status(new, verdict)
     # Far beyond the search bound f can be all rounding, or fall without limit after all.
     agrees = xp.abs(new.f - old.f) <= 4 * then.drop + SURELY * (old.f_error + new.f_error)
@@ -219,7 +220,7 @@ def beyond_limit(
     best = start.best
     move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
     doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
-    return select(unsure, doubtful, state)
+    return select(unsure, doubtful, responding(problem.sense, state, then.r, dragged))
 
 
 def unresolved(problem: Problem, start: StartState, info: NewtonInfo, frame: Frame) -> State:

@@ -67,8 +67,8 @@ def follow_iteration(
         fills = now.has_room & ~fits & (now.used < WORTHWHILE)
         step = limit / xp.maximum(used, 1), inverse / xp.maximum(used, 1)
         course = Course(*select(fits | fills, step, old[:2]), limit, inverse)
-        has_decayed = xp.abs(rest * rest.swapaxes(0, 1)).sum((0, 1)) < DECAYED
-        quiet = xp.where(xp.abs(limit).max(0) < DIVERGED, has_decayed * (now.quiet + 1), np.inf)
+        quiet = _has_decayed(rest) * (now.quiet + 1)
+        quiet = xp.where(xp.abs(limit).max(0) < DIVERGED, quiet, np.inf)
         goes_on = (now.quiet < QUIET_DOUBLINGS) & (xp.isfinite(used) | (now.left == DOUBLINGS))
         before = old, now.used, now.has_room, xp.full_like(quiet, np.inf)
         return _Doubling(*select(goes_on, (course, used, fits, quiet), before), now.left - 1)
@@ -78,6 +78,18 @@ def follow_iteration(
     start = _Doubling(course, zero[0], zero[0] == 0, zero[0], left)
     goes_on = lambda now: (now.left > 0) & (now.quiet < QUIET_DOUBLINGS).any()
     return while_loop(goes_on, double, start).course
+
+
+def is_attracting(jacobian: Square) -> Bool[Array, " lanes"]:
+    """Whether the iteration returns to a fixed point. A card has no batched `eigvals` to ask."""
+    zero = namespace(jacobian).zeros_like(jacobian[0])
+    inverse = follow_iteration(zero, jacobian, zero + 1, zero + 1, zero + 1).inverse
+    return _has_decayed(np.eye(len(zero))[..., None] - product(jacobian, inverse))
+
+
+def _has_decayed(rest: Square) -> Bool[Array, " lanes"]:
+    """Whether exp(−tJ) is all but zero, whatever the units of the unknowns."""
+    return abs(rest * rest.swapaxes(0, 1)).sum((0, 1)) < DECAYED
 
 
 def _fastest_rate(jacobian: Square) -> PerLane:

@@ -19,12 +19,12 @@ from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar, on_bound, stretched, to_stretch
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.error import ALLOWED_ULPS, SINGLE_ERROR, TERM_NOISE
+from statmech_jax.solver.local.iteration import is_attracting
 from statmech_jax.solver.local.nested import NEAR_END
 from statmech_jax.solver.local.pivoted import (
     Square,
     among,
     has_declared_curvature,
-    is_attracting,
     solve_pivoted,
 )
 from statmech_jax.solver.local.records import FIRST_CAP

@@ -115,10 +115,3 @@ def stationary_signs(values: Array, innermost: float) -> Array:
     """
     xp = namespace(values)
     return xp.where(abs(values) > NEGLIGIBLE, xp.sign(values), -innermost)
-
-
-def is_attracting(jacobian: Square) -> Bool[Array, " lanes"]:
-    """Whether the damped iteration returns to a fixed point with this Jacobian of its residual."""
-    xp, is_finite = namespace(jacobian), namespace(jacobian).isfinite(jacobian).all((0, 1))
-    values = xp.linalg.eigvals(xp.moveaxis(xp.where(is_finite, jacobian, 0), -1, 0))
-    return (values.real > 0).all(1)

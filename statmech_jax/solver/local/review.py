@@ -68,6 +68,7 @@ def review(
     now, held = Iterate(newton, info._replace(active=info.active + plateau.side)), info.active != 0
     searching, pinned, released, midway = (start.stage == stage for stage in Stage)
     allowed = tolerance_of_scalars(problem, frame, tolerance)
+    is_far_out = frame.is_far_out(newton.accepted)
     verdict, probes = judge(now, frame, start.polishing, start.probes, allowed, problem.resolution)
     is_hidden = start.plateau.drop > tolerance * xp.maximum(1, xp.abs(newton.f))
     # A curvature that vanishes only within a few floats of an end is a saturated tanh's.
@@ -76,7 +77,7 @@ def review(
     critical = verdict.critical & ~saturated
     if not problem.sense.all():
         # Far out, an equation that no probe feels may just have faded on its way to infinity.
-        is_faint = frame.is_far_out(newton.accepted) & (verdict.error > RESOLVED)
+        is_faint = is_far_out & (verdict.error > RESOLVED)
         critical &= ~(is_faint & (problem.sense == 0)[:, None]).any(0)
     verdict = replace(verdict, inexact=inexact, critical=critical)
     approach = approach_of(problem, Iterate(newton, info), frame, searching)
@@ -123,7 +124,9 @@ def review(
     pushed = (start.pinned == 0) | ((info.slope * start.pinned < 0) & (frame.ulp > COARSE_ULP))
     hopeless = ~old.exists & failed & pushed.all(0)
     releases = over & pinned & inward.any(0) & ~hopeless
-    returns = found & pinned & (len(held) > 1 and drags) & ~releases
+    # One that had reached its own search bound shows only now that it follows a held one.
+    drags = (pinned & drags) | (released & inside & held.any(0) & (freed & is_far_out).any(0))
+    returns = found & (len(held) > 1 and drags) & ~releases
     polishes, goes_on = (probed & ~over & flag for flag in (~start.polishing, start.polishing))
     budget = xp.where(noisy, xp.minimum(steps, NOISY_STEPS), steps)
     earlier = select(over | freezes, ErrorProbeState.start(problem, now.r), start.probes)
@@ -144,7 +147,9 @@ def review(
         plateau=replace(plateau, probes=xp.where(over, 0, plateau.probes)),
         stage=xp.where(returns, Stage.MIDWAY, start.stage + (pins | releases)),
         polishing=(start.polishing | polishes) & ~over & ~freezes,
-        pinned=xp.where(pins, info.active, xp.where(unpinned, 0, start.pinned)),
+        pinned=xp.where(
+            pins | (returns & released), info.active, xp.where(unpinned, 0, start.pinned)
+        ),
         best=best,
         at_search_bound=select(pins, approach.record, start.at_search_bound),
     )
