@@ -25,17 +25,17 @@ def merged(
     derivative that only one of them needs could be infinite in another.
     """
     sources = {v: frozenset([v]) for v in program.invars if v not in fixed}
+    none: frozenset[Var] = frozenset()
     stages: dict[Var, int] = {}
-    groups: dict[tuple[int, Hashable], list[JaxprEqn]] = defaultdict(list)
+    groups: dict[tuple[tuple[int, bool], Hashable], list[JaxprEqn]] = defaultdict(list)
     for position, eqn in enumerate(program.eqns):
-        given = [
-            sources.get(a, frozenset()) if isinstance(a, Var) else frozenset() for a in eqn.invars
-        ]
-        # Such calls have the odd stages, and all that lies between them the even ones.
-        own, after = kind(eqn), max((stages.get(v, 0) for v in variables(eqn.invars)), default=0)
-        groups[(after, position) if own is None else (after + 1, (own, *given))].append(eqn)
-        stages |= dict.fromkeys(eqn.outvars, after + (0 if own is None else 2))
-        sources |= dict.fromkeys(eqn.outvars, frozenset().union(*given))
+        given = tuple(sources.get(a, none) if isinstance(a, Var) else none for a in eqn.invars)
+        # A stage has the equations that need nothing later, and then the calls that it can make.
+        own, stage = kind(eqn), max((stages.get(v, 0) for v in variables(eqn.invars)), default=0)
+        is_call = own is not None
+        groups[(stage, is_call), (own, given) if is_call else position].append(eqn)
+        stages |= dict.fromkeys(eqn.outvars, stage + is_call)
+        sources |= dict.fromkeys(eqn.outvars, none.union(*given))
     if len(groups) == len(program.eqns) or any(eqn.effects for eqn in program.eqns):
         return program
     in_order = sorted(groups.items(), key=lambda group: group[0][0])

@@ -6,7 +6,8 @@ from numbers import Integral, Real
 from typing import Any
 
 STARTS, MAX_STEPS = 16, 100
-ITERATION_STEPS = 3000  # of equations from a given start, whose steps are short
+# From a given start the steps are shorter, so that they keep to its basin.
+DESCENT_STEPS, ITERATION_STEPS = 500, 3000
 MOST_STARTS = 100_000  # those of one point are in memory together, each with a Hessian
 TOLERANCE, SAMPLED_TOLERANCE = 1e-10, 1e-3
 
@@ -24,8 +25,8 @@ class Options:
         tolerance: The accuracy that counts as converged, by default 1e-10 (1e-3 with a sampled
             rule). It is relative to the distance from the nearest finite end of the domain, as
             far as float64 resolves it, and to max(1, |x|) for an unbounded order parameter.
-        max_steps: The most Newton steps from one start, by default 100, and 3,000 for equations
-            with `initial`.
+        max_steps: The most Newton steps from one start, by default 100. With `initial` that is
+            500 if all variables have one sense, and 3,000 for equations.
         nested_lines: Whether `solve` under `jit` or `vmap` compiles the last resort of an average
             in two or three dimensions, which takes a minute. By default it does not, and a point
             that no grid resolves is `INEXACT`. A plain call compiles it when a point needs it.

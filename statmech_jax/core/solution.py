@@ -43,6 +43,11 @@ def has_state(status: Any) -> Any:
     return (status < int(Status.FAILED)) | (status == int(Status.AMBIGUOUS))
 
 
+def has_values(status: Any) -> Any:
+    """Where it comes with values, which may be limits."""
+    return has_state(status) | (status == int(Status.UNBOUNDED))
+
+
 class ConvergenceWarning(UserWarning):
     """Some results did not reach their stated accuracy."""
 

@@ -74,6 +74,7 @@ def _on_line(
     noise = rows.of_outputs(rounding) * (1 + share) + EPS * (sums.mass + (not f.may_jump))
     doubt = jnp.where(quadrature.probe != 0, doubt, 0)
     moments = _better_form(sums, sd, 8 * noise + accuracy.tolerance * sums.mass, doubt)
+    # Any panel may be off by the floor, which matters to an average that is as small.
     floor = jnp.where((quadrature.probe != 0) & (accuracy.floor > TINY), accuracy.floor, 0)
     moments[0] += floor * of_both_sides(last.front.trials)
     moments = [jnp.where(is_unknown[: len(a)], jnp.nan, a) for a in moments]

@@ -76,7 +76,7 @@ def march(rows: Rows, rays: Rays, accuracy: Accuracy) -> March:
         closed = nudged(rays.closed, live, on_both_sides(of_both_sides(state[1].nudge)))
         return state[0] + 1, _to_the_end(rows, rays._replace(closed=closed), accuracy, start)
 
-    goes_on = lambda state: state[0] < 1 + (state[1].nudge != 0).any()
+    goes_on = lambda state: state[0] < jnp.where((state[1].nudge != 0).any(), 2, 1)
     return lax.while_loop(goes_on, again, (jnp.array(0), start))[1]
 
 

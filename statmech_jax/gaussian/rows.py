@@ -129,7 +129,8 @@ class Rows:
         found = self._towers(jnp.vstack([x, extra]), jnp.vstack([damping, 0 * extra]), rays.closed)
         drops = [jnp.subtract(*jnp.split(piece[len(x) :], 2)) for piece in found[0]]
         z = rays.side * t + moved / rays.sd * nodes
-        weights = moved / rays.sd * weights * normal.density(z)
+        # Where floats do not resolve the density, the margin alone would pass for a huge jump.
+        weights = moved / rays.sd * weights * normal.density(z) / jnp.maximum(behind.margin, 1)
         integral = lambda drop, he: total(drop * (weights * he)[:, None])[None]
         swept = [[integral(drop, he) for drop in drops] for he in normal.polynomials(z, self.top)]
         return Values(jax.tree.map(lambda piece: piece[: len(x)], found), swept)

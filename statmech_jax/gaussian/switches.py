@@ -137,35 +137,37 @@ def _run(
         operands, each = [value for value, _ in given], [nesting for _, nesting in given]
         before = len(found)
         results = _step(eqn, operands, each, found, is_stopped or position in stopped)
-        if (
-            found[before:]
-            and found[-1][0] in (Kind.KINK, Kind.JUMP)
-            and (tested := _tested_for_its_sign(eqn))
-        ):
-            factors = [a for a, nesting in read(_factors(tested, makers)) if nesting > _CONSTANT]
-            if len(factors) > 1:
-                distinct = {id(factor): factor for factor in factors}.values()
-                found[-1] = found[-1][0], joined([*distinct])
+        if len(found) > before and found[-1][0] in SHARP and _tests_a_sign(eqn):
+            factors = read(_factors(eqn.invars, makers))
+            found[-1] = _by_factors(found[-1], [a for a, nesting in factors if nesting > _CONSTANT])
         known.update(zip(eqn.outvars, results, strict=True))
     return read(program.outvars)
 
 
-def _tested_for_its_sign(eqn: JaxprEqn) -> Atom | None:
-    rule = _SWITCHES.get(label(eqn), (None, None))[1]
-    others = [a for a in eqn.invars if not (isinstance(a, Literal) and a.val == 0)]
-    is_sign = rule in (_itself, _gap) and len(others) == 1
-    return others[0] if is_sign else None
+def _tests_a_sign(eqn: JaxprEqn) -> bool:
+    """Whether it is a switch at the zero of one operand, as `abs` and a comparison with 0 are."""
+    kind, rule = _SWITCHES.get(label(eqn), (None, None))
+    tested = [a for a in eqn.invars if not (isinstance(a, Literal) and a.val == 0)]
+    return kind in (Kind.KINK, Kind.JUMP) and rule in (_itself, _gap) and len(tested) == 1
 
 
-def _factors(atom: Atom, makers: dict[Var, JaxprEqn]) -> list[Atom]:
-    """Those of a product. Their zeros are simple, and often straight, where its own are not."""
-    eqn = makers.get(atom) if isinstance(atom, Var) else None
-    times = eqn and {"mul": 1, "square": 2, "integer_pow": eqn.params.get("y")}.get(label(eqn))
-    if not eqn or not times or times < 0:
-        return [atom]
-    return [factor for operand in eqn.invars for factor in _factors(operand, makers)] * min(
-        times, 2
-    )
+def _factors(atoms: Sequence[Atom], makers: dict[Var, JaxprEqn]) -> list[Atom]:
+    """Those of some products. The base of a power is listed twice."""
+    found: list[Atom] = []
+    for atom in atoms:
+        eqn = makers.get(atom) if isinstance(atom, Var) else None
+        name = eqn and label(eqn)
+        if eqn and (name == "square" or (name == "integer_pow" and eqn.params["y"] > 1)):
+            found += 2 * _factors(eqn.invars, makers)
+        else:
+            found += _factors(eqn.invars, makers) if eqn and name == "mul" else [atom]
+    return found
+
+
+def _by_factors(switch: tuple[Kind, Array], factors: list[Array]) -> tuple[Kind, Array]:
+    """A product flips with its factors, whose zeros are simple and often straight."""
+    distinct = {id(factor): factor for factor in factors}
+    return (switch[0], joined([*distinct.values()])) if len(factors) > 1 else switch
 
 
 def _step(

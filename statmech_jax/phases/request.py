@@ -24,7 +24,7 @@ OFFSET = 0.43217  # of the grid, in cells
 WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
 
 
-class Survey(NamedTuple):
+class Overview(NamedTuple):
     """The states at some `rows` of the controls, and at which of those f is unbounded."""
 
     seeds: list[Seed]
@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 def open_potential(
     verb: str, model: Model, ranges: Mapping[str, Any], options: Options | None, controls: Values
-) -> tuple[Potential, Survey]:
+) -> tuple[Potential, Overview]:
     """The potential over `ranges`, and what the search finds on a grid over it."""
     problem, closed = trace(model)
     if closed or is_traced((dict(ranges), controls)):
@@ -75,7 +75,7 @@ def open_potential(
         coordinates = Coordinates.of(problem.folding(folded))
         seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
         potential = fit_potential(coordinates, params, limits, options, seeds)
-    return potential, Survey(seeds, rows, is_unbounded)
+    return potential, Overview(seeds, rows, is_unbounded)
 
 
 def grid_size(coordinates: Coordinates) -> int:

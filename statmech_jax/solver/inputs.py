@@ -18,6 +18,7 @@ from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import (
+    DESCENT_STEPS,
     ITERATION_STEPS,
     MAX_STEPS,
     Options,
@@ -107,7 +108,8 @@ def prepare(
     require_room(problem, shape, values | closed, initial, slopes)
     shared = {n: v for n, v in values.items() if dims[n] and v.shape == dims[n]}
     count, starts = math.prod(shape), count_starts(options)
-    steps = ITERATION_STEPS if problem.is_equations and initial else MAX_STEPS
+    steps = DESCENT_STEPS if problem.is_plain_extremum and initial else MAX_STEPS
+    steps = ITERATION_STEPS if problem.is_equations and initial else steps
     points = Points(
         controls={n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared},
         initial={n: flattened(v, shape, dims[n]) for n, v in initial.items()},

@@ -14,7 +14,7 @@ from statmech_jax.core.controls import why_invalid
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options
 from statmech_jax.core.refinement import SAFETY, QuadratureLevel
-from statmech_jax.core.solution import Solution, Status
+from statmech_jax.core.solution import Solution, Status, has_values
 from statmech_jax.solver.drivers.eager import EagerDriver
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_first, lanes_last
@@ -40,7 +40,7 @@ class StationarySolution(Solution):
 
     Attributes:
         stable: Whether it has the declared curvature, as the equilibrium and metastable states do.
-            For equations, whether the damped iteration returns to it.
+            For equations, whether the damped iteration returns to it. An `UNBOUNDED` end counts.
     """
 
     stable: bool = field(metadata={"static": True})
@@ -104,7 +104,7 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     level, count = int(known.level.max(initial=0)), len(known.point)
     others, is_declared = _joint_steps(call, _starts(np.asarray(known.table.states.r)), 0, level)
     table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
-    exists = np.array(table.states.exists | table.states.is_unbounded)
+    exists = np.array(has_values(table.status))
     if (change := problem.model.reparametrization) and change.successors:
         exists[count:] = False  # only the model knows which of its stationary points are states
     rows = distinct_rows(table, exists)

@@ -19,6 +19,7 @@ RANK_TOLERANCE = 1e-8
 
 _CHI2 = attrgetter("chi2")
 _HALVINGS = 30
+_VANISHED = 1e-3  # the share of its start from which a control may step onto zero
 
 
 @dataclass(frozen=True)
@@ -49,40 +50,63 @@ class Descent:
         scatter = math.sqrt(trial.chi2 / trial.residuals.size)
         return bool(step <= errors * scatter + rounding * self.size)
 
-    def least_squares(self, trial: Trial, max_steps: int) -> tuple[Trial, int]:
-        """SciPy's dogleg method in a box, which unlike its default can end exactly on a bound."""
-        free, trials = self.lower < self.upper, [trial]
+    def is_done(self, trial: Trial) -> bool:
+        """Whether a further step would gain nothing."""
+        return self.is_within(trial, 1e-6, 1e-14)
 
-        def at(values: np.ndarray) -> Trial:
-            theta = trial.theta.copy()
-            theta[free] = values
+    def least_squares(self, trial: Trial, max_steps: int) -> tuple[Trial, int]:
+        """The minimum, and the number of trials that it took.
+
+        A model may saturate, and a long step would then end where it has no slope to lead back. So
+        each round stays within half the size of each control, or of its start if it has no sign.
+        """
+        floor = np.abs(trial.theta) * np.where((self.lower < 0) & (self.upper > 0), 1, _VANISHED)
+        steps = 0
+        while steps < max_steps and not self.is_done(trial):
+            reach = _magnitude(np.maximum(np.abs(trial.theta), floor), trial) / 2
+            trials = self._dogleg(trial, reach, max_steps - steps)
+            best, steps = min(trials, key=_CHI2), steps + len(trials) - 1
+            if not best.chi2 < trial.chi2 * (1 - 1e-13):
+                return best, steps
+            trial = best
+        return trial, steps
+
+    def _dogleg(self, first: Trial, reach: np.ndarray, max_steps: int) -> list[Trial]:
+        """All trials of SciPy's method for a box, which unlike its default can end on a bound."""
+        free, trials = self.lower < self.upper, [first]
+        low, high = ((end - first.theta) / reach for end in (self.lower, self.upper))
+
+        def at(moves: np.ndarray) -> Trial:
+            z = np.zeros(free.size)
+            z[free] = moves
+            inside = np.clip(first.theta + z * reach, self.lower, self.upper)
+            theta = np.where(z <= low, self.lower, np.where(z >= high, self.upper, inside))
             if (theta != trials[-1].theta).any():
                 trials.append(self.data(theta))
             return trials[-1]
 
-        def residuals(values: np.ndarray) -> np.ndarray:
-            return np.where(at(values).chi2 < math.inf, at(values).residuals, math.inf)
+        def residuals(moves: np.ndarray) -> np.ndarray:
+            trial = at(moves)
+            return np.where(trial.chi2 < math.inf, trial.residuals, math.inf)
 
-        def stop(values: np.ndarray) -> None:
-            if self.is_within(min(trials, key=_CHI2), 1e-6, 1e-14):
+        def stop(moves: np.ndarray) -> None:
+            if abs(moves).max() >= 1 or self.is_done(min(trials, key=_CHI2)):
                 raise StopIteration
 
-        if not self.is_within(trial, 1e-6, 1e-14):
-            solver: Any = optimize.least_squares  # whose defaults pass for its types
-            solver(
-                residuals,
-                trial.theta[free],
-                lambda values: at(values).jacobian[:, free],
-                bounds=(self.lower[free], self.upper[free]),
-                method="dogbox",
-                x_scale=_magnitude(np.abs(trial.theta), trial)[free],
-                ftol=EPS,
-                xtol=None,
-                gtol=None,
-                max_nfev=max_steps + 1,
-                callback=stop,
-            )
-        return min(trials, key=_CHI2), len(trials) - 1
+        solver: Any = optimize.least_squares  # whose defaults pass for its types
+        solver(
+            residuals,
+            np.zeros(free.sum()),
+            lambda moves: (at(moves).jacobian * reach)[:, free],
+            bounds=(np.maximum(low, -1)[free], np.minimum(high, 1)[free]),
+            method="dogbox",
+            ftol=EPS,
+            xtol=None,
+            gtol=None,
+            max_nfev=max_steps + 1,
+            callback=stop,
+        )
+        return trials
 
     def run(self, optimizer: Any, trial: Trial, max_steps: int) -> tuple[Trial, int]:
         """An optax optimiser, on controls in units of their starts, at a curvature near 1."""

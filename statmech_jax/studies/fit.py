@@ -189,6 +189,8 @@ def _require_start(measured: Measurements, first: Trial) -> None:
         raise ValueError(f"The fit cannot start: {reason}")
     lost = int((~np.isfinite(first.residuals)).sum())
     what = f"no finite value at {lost} of the data" if lost else "no finite derivative"
+    if (measured.at_data(status) == Status.UNBOUNDED).any():
+        what += ", since f is UNBOUNDED"
     raise ValueError(
         f"At the starting values {_plain(measured.start)}, {model.name} has {what}. Start from "
         "others, inside their ranges."

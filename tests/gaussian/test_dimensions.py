@@ -132,6 +132,7 @@ def test_the_solver_refines_the_grids(dim):
 
 
 @slow
+@pytest.mark.optimized  # it runs for longer than it compiles
 def test_a_narrow_peak_makes_a_state_of_its_own():
     @sm.model(m=sm.Min(-3, 3))
     def well(m, width):

@@ -113,3 +113,10 @@ def test_an_infinite_slope_in_one_control_leaves_that_in_another():
     slopes = jax.jacfwd(lambda a, b: sm.solve(rooted, a=a, b=b)["m"], (0, 1))(0.0, 1.0)
     assert not np.isfinite(slopes[0])
     assert slopes[1] == pytest.approx(2, rel=1e-10)
+
+
+@pytest.mark.slow
+def test_a_start_on_a_moving_kink_without_variance_does_no_harm():
+    squared = lambda m: sm.expect(lambda x: jax.nn.relu(x - 3 * m) ** 2, 4.0, 0.0)
+    solution = sm.solve(sm.model(m=sm.Min())(lambda m: m**2 / 2 + squared(m) / 5))
+    assert solution.converged and solution["m"] == pytest.approx(24 / 23, rel=1e-10)

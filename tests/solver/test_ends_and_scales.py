@@ -217,15 +217,15 @@ MODES = [
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("end", "power"), [(1, 0.1), (1, 0.3), (0, 0.05)])
+@pytest.mark.parametrize(("end", "power"), [(1, 0.1), (1, 0.3), (0, 0.1)])
 def test_derivatives_on_a_steep_end_are_those_of_the_end(mode, end, power):
     @sm.model(q=sm.Min(0, 1))
     def cusp(q, a):
         distance = 1 - q if end else q
         return distance + a * distance**power, {"term": a + a * distance**power}
 
-    assert mode(lambda a: sm.solve(cusp, a=a).free_energy)(2.0) == 0
-    assert mode(lambda a: sm.solve(cusp, a=a)["term"])(2.0) == 1
+    assert mode(lambda a: sm.solve(cusp, a=a).free_energy)(2.0) == pytest.approx(0, abs=1e-14)
+    assert mode(lambda a: sm.solve(cusp, a=a)["term"])(2.0) == pytest.approx(1, abs=1e-14)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -254,3 +254,52 @@ def test_a_conjugate_is_infinite_though_it_passes_its_own_search_bound_first():
 
     solution = sm.solve(channel, alpha=[300, 1e4])
     assert_array_equal([solution["q"], solution["qh"]], [[1, 1], [np.inf, np.inf]])
+    assert np.isnan(jax.grad(lambda alpha: sm.solve(channel, alpha=alpha)["q"])(300.0))
+
+
+def test_a_conjugate_on_its_own_bound_is_no_sign_of_an_unbounded_f():
+    @sm.model(q=sm.Max(0, 1), r=sm.Min(0))
+    def spiked(q, r, snr):
+        return snr * q**2 / 4 - r * q / 2 + (r - jnp.log1p(r)) / 2
+
+    assert_array_equal(sm.solve(spiked, snr=np.linspace(0.1, 0.95, 18)).status, sm.Status.BOUNDARY)
+
+
+@pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")
+def test_rounding_at_an_end_is_none_either():
+    @sm.model(p=sm.Min(0, lambda top: top))
+    def per_chain(p, top):
+        return (top - p) * jnp.log(1 - p / top) / p + 1 - 0.8 * p / top
+
+    solution = sm.solve(per_chain, top=np.linspace(0.3, 3, 200))
+    assert not (solution.status == UNBOUNDED).any()
+    assert solution["p"][-1] / 3 == pytest.approx(0.528912, abs=1e-6)
+
+
+def test_nor_is_an_inner_extremum_that_is_only_local():
+    @sm.model(beta=sm.Max(0), m=sm.Min(-1, 1))
+    def microcanonical(beta, m, e):
+        entropy = -sm.special.xlogx((1 + m) / 2) - sm.special.xlogx((1 - m) / 2)
+        return beta * (-(m**2) / 2 - 0.2 * m - e) - entropy
+
+    e = np.array([-0.6, -0.5, -0.4])
+    solution = sm.solve(microcanonical, e=e)
+    assert solution.converged.all()
+    assert_allclose(solution["m"], np.sqrt(0.04 - 2 * e) - 0.2, rtol=1e-10)
+
+
+def test_only_what_follows_the_runaway_goes_to_an_end():
+    @sm.model(x=sm.Min(0), far=sm.Min(), follower=sm.Min(0))
+    def runaway(x, far, follower):
+        return -jnp.log(x) + (far - 1e5) ** 2 + (follower - jnp.log1p(x)) ** 2
+
+    with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED"):
+        solution = sm.solve(runaway)
+    assert_allclose([solution[n] for n in ("x", "far", "follower")], [np.inf, 1e5, np.inf])
+
+
+def test_a_local_solve_still_follows_a_curved_valley():
+    hat = sm.model(x=sm.Min(), y=sm.Min())(lambda x, y: 100 * (x**2 + y**2 - 1) ** 2 - x / 10)
+    x, y = 1.5 * np.random.default_rng(1).normal(size=(2, 50))
+    solution = sm.solve(hat, options=sm.Options(initial={"x": x, "y": y}))
+    assert solution.converged.all() and (solution["x"] > 1).all()

@@ -196,3 +196,19 @@ def test_a_model_that_misses_the_data_says_so():
 def test_a_mistake_is_named(arguments, error, message):
     with pytest.raises(error, match=message):
         fit(**arguments)
+
+
+@pytest.mark.parametrize("start", [5.0, 50.0])
+def test_a_far_start_does_not_leap_to_where_the_model_saturates(start):
+    magnet, h = sm.classics.curie_weiss(), np.linspace(0.05, 1, 10)
+    data = {"m": sm.solve(magnet, T=1.5, h=h)["m"]}
+    found = sm.fit(magnet, data, free={"T": start}, fixed={"h": h})
+    assert found.converged and found.values["T"] == pytest.approx(1.5, rel=1e-9)
+
+
+def test_controls_may_differ_by_twenty_orders_of_magnitude():
+    model = sm.model(x=sm.Min())(lambda x, k, c, h: k * x**2 / 2 - x * jnp.tanh(c * h))
+    h = np.linspace(0.1, 2, 8) * 1e20
+    data = {"x": np.tanh(1e-20 * h) / 2}
+    found = sm.fit(model, data, free={"k": 1.0, "c": 2e-20}, fixed={"h": h})
+    assert_allclose([found.values["k"], found.values["c"]], [2, 1e-20], rtol=1e-8)

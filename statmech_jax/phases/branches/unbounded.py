@@ -53,7 +53,7 @@ def stretches(potential: Potential, grid: np.ndarray, is_unbounded: np.ndarray) 
     found = []
     for flag, run in groupby(range(len(grid)), is_unbounded.__getitem__):
         if flag:
-            first, *_, last = 2 * [*run]
+            first, last = np.array([*run])[[0, -1]]
             ends = (first, first - 1), (last, last + 1)
             brackets = [_narrowed(potential, *grid[[i, j]]) for i, j in ends if 0 <= j < len(grid)]
             values = np.union1d(grid[first : last + 1], [inside for inside, _ in brackets])

@@ -17,7 +17,7 @@ from statmech_jax.solver.local.pivoted import among, solve_pivoted
 from statmech_jax.solver.states import Constraint, State, is_free
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
-STEEP = (1e-6, 1e-13)  # a `steepness` with the limit bound among those positions, and beyond them
+STEEP = (1e-6, 1e-13)  # a `steepness` at a limit bound that `is_coarse`, and at any other
 LONGEST_CHAIN = 8  # of couplings along which a zero curvature spreads in a large system
 
 Marks = list[Bool[Array, "*lanes"]] | Bool[Array, "scalars *lanes"]
@@ -38,10 +38,14 @@ def derivative_position(r: Array, end: Array, constraint: Array, frame: Frame) -
 
 def steep_ends(state: State, steepness: Array) -> Array:
     """The ends that hold a variable, where no `derivative_position` is close enough to them."""
-    xp, (low, high) = namespace(state, steepness), DIFFERENTIABLE
-    least = xp.where((state.r > low) & (state.r < high), *STEEP)
+    least = namespace(state, steepness).where(is_coarse(state.r), *STEEP)
     is_finite = state.error > 0
     return state.end * ((state.constraint == Constraint.ACTIVE) & is_finite & (steepness > least))
+
+
+def is_coarse(r: Array) -> Array:
+    """Whether a limit bound at r lies among the `DIFFERENTIABLE` positions."""
+    return (r > DIFFERENTIABLE[0]) & (r < DIFFERENTIABLE[1])
 
 
 def respond(

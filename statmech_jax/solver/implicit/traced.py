@@ -21,6 +21,7 @@ from statmech_jax.solver.chart import PerScalar, domains, frame_at, join, place,
 from statmech_jax.solver.implicit.response import (
     derivative_level,
     derivative_position,
+    is_coarse,
     perturbed,
     push,
     respond,
@@ -31,6 +32,7 @@ from statmech_jax.solver.results import outputs
 from statmech_jax.solver.search.search import Equilibria
 from statmech_jax.solver.states import State
 
+NEAREST = 1e-150  # the least position at which the second derivative of a power is finite
 NUMBERS = 2**20  # in the largest array of one block of points
 
 
@@ -71,14 +73,16 @@ def _tangents(
     }
     masked = {n: jnp.where(bad, 0, dot) for n, dot in dots.items()}
     r = _position(problem, state, jax.lax.stop_gradient(params))
-    steep = split(problem, steep_ends(state, found.results.steepness))
-
-    def at(v: Values, params: Values, end: Values | None = None) -> tuple[Array, Values]:
-        return outputs(problem, place(problem, r, params, v, end), params, quadrature)
+    at = lambda v, params: outputs(problem, place(problem, r, params, v), params, quadrature)
+    # Exactly on a steep end a zero tangent meets an infinite slope, so that is the last resort.
+    steep = steep_ends(state, found.results.steepness)
+    nearest = jnp.where(steep < 0, NEAREST, jnp.where(steep > 0, 1 / NEAREST, join(problem, r)))
+    nearest, ends = split(problem, nearest), split(problem, steep * is_coarse(state.r))
+    on_ends = lambda v, p: outputs(problem, place(problem, nearest, p, v, ends), p, quadrature)
 
     shift = _shifter(problem)
     v, v_dot = push(lambda p: shift(p, r, state.constraint, quadrature), params, masked)
-    direct = push(lambda p: at(v, p, steep), params, masked)[1]
+    direct = push(lambda p: on_ends(v, p), params, masked)[1]
     indirect = jax.jvp(lambda v: at(v, params), (v,), (v_dot,))[1]
     f, values = jax.tree.map(jnp.add, direct, indirect)
     if not problem.is_equations:

@@ -16,6 +16,7 @@ from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
 from statmech_jax.solver.local.error import ALLOWED_ULPS
 from statmech_jax.solver.local.records import Flags
+from statmech_jax.solver.local.stages import EndRecord
 from statmech_jax.solver.states import Constraint, State, status_of
 
 # Relative moves between the two bounds after which something may be left beyond the limit bound:
@@ -64,16 +65,21 @@ def extrapolated(
     return replace(state, status=xp.where(limit.exists, status, Status.FAILED)), dragged
 
 
-def responding(sense: np.ndarray, state: State, first: PerScalar, dragged: Flags) -> State:
-    """A free variable at an end responds at its search bound, and what it drags does so with it."""
+def responding(sense: np.ndarray, state: State, then: EndRecord, dragged: Flags) -> State:
+    """A free variable at an end responds at its search bound, and what it drags does so with it.
+
+    If a bound held that too, no position is known at which the two agree, and so no derivative.
+    """
     xp, at_end = namespace(state), state.end != 0
     is_root = (sense == 0)[:, None] & (state.constraint == Constraint.ACTIVE) & (state.error > 0)
-    is_free = (state.constraint == Constraint.FREE) | is_root
-    responds = at_end & dragged.any(0) & (~at_end | dragged | is_free).all(0)
-    nearer = xp.where(state.end > 0, first / state.r, state.r / first)
+    is_unpressed = (state.constraint == Constraint.FREE) | is_root
+    responds = at_end & dragged.any(0) & (~at_end | dragged | is_unpressed).all(0)
+    was_held = (dragged & (then.active != 0)).any(0)
+    constraint = xp.where(was_held, Constraint.CRITICAL, Constraint.FREE_IN_PLACE)
+    nearer = xp.where(state.end > 0, then.r / state.r, state.r / then.r)
     return replace(
         state,
-        r=xp.where(responds, first, state.r),
+        r=xp.where(responds, then.r, state.r),
         error=xp.where(responds, state.error * nearer, state.error),
-        constraint=xp.where(responds, Constraint.FREE_IN_PLACE, state.constraint),
+        constraint=xp.where(responds, constraint, state.constraint),
     )

@@ -153,11 +153,7 @@ def best_at_limit(
     fades = (start.pinned != 0) & (frame.end_distance < NEAR_END) & (now.force < FADED * then.force)
     steady = xp.abs(now.stiffness - then.stiffness) < then.stiffness / 2
     constraint = xp.where(fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint)
-    # A gradient that vanishes exactly linearly is no noise, so the curvature at the limit holds.
-    is_linear = (start.pinned != 0) & (abs(approach.aim - 1) < MATTERS) & ~in_matrices(problem)
-    differs = (now.stiffness > 0) & (abs(now.stiffness - then.stiffness) > MATTERS * now.stiffness)
-    is_fine = is_linear & differs & (new.constraint == Constraint.FREE)
-    is_fine &= (problem.sense != 0)[:, None]
+    is_fine = (new.constraint == Constraint.FREE) & _curves_otherwise(problem, start, approach)
     new = replace(new, constraint=xp.where(is_fine, Constraint.FREE_IN_PLACE, constraint))
     new = _with_status(new, verdict)
     # Far beyond the search bound f can be all rounding, or fall without limit after all.
@@ -200,6 +196,17 @@ def best_at_limit(
     return best, inward | adrift, adrift, drags & better & best.exists & ~unconfirmed
 
 
+def _curves_otherwise(problem: Problem, start: StartState, approach: Approach) -> Flags:
+    """Where the curvature at the limit bound is not that at the search bound, and yet no noise.
+
+    It is none if the gradient vanishes exactly linearly there.
+    """
+    then, now = start.at_search_bound.stiffness, approach.record.stiffness
+    is_plain = (start.pinned != 0) & (problem.sense != 0)[:, None] & ~in_matrices(problem)
+    is_linear = (abs(approach.aim - 1) < MATTERS) & (now > 0)
+    return is_plain & is_linear & (abs(now - then) > MATTERS * now)
+
+
 def beyond_limit(
     problem: Problem,
     start: StartState,
@@ -220,7 +227,7 @@ def beyond_limit(
     best = start.best
     move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
     doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
-    return select(unsure, doubtful, responding(problem.sense, state, then.r, dragged))
+    return select(unsure, doubtful, responding(problem.sense, state, then, dragged))
 
 
 def unresolved(problem: Problem, start: StartState, info: NewtonInfo, frame: Frame) -> State:

@@ -14,6 +14,7 @@ from statmech_jax.solver.factors import in_matrices, tolerance_of_scalars
 from statmech_jax.solver.local.drag import FINE_MOVE
 from statmech_jax.solver.local.ends import (
     COARSE_ULP,
+    Approach,
     approach_of,
     best_at_limit,
     beyond_limit,
@@ -37,8 +38,8 @@ from statmech_jax.solver.local.records import (
 )
 from statmech_jax.solver.local.stages import Stage, StartState
 from statmech_jax.solver.local.step import PROBE_ULPS
-from statmech_jax.solver.local.unbounded import is_unbounded, unbounded_state
-from statmech_jax.solver.states import RESOLVED
+from statmech_jax.solver.local.unbounded import confirmed, further_inside, running_away, suspect
+from statmech_jax.solver.states import RESOLVED, State
 
 POLISH_STEPS, POLISH_CAP = 12, 1e-6  # enough to reach rounding level, and too little to leave
 NOISY_STEPS = 25  # where f is all rounding, more steps would only wander
@@ -66,7 +67,7 @@ def review(
     probed, failed = (is_due & (newton.mode == mode) for mode in (Mode.PROBED, Mode.FAILED))
     info = info._replace(active=xp.where(start.plateau.side != 0, 0, info.active))
     now, held = Iterate(newton, info._replace(active=info.active + plateau.side)), info.active != 0
-    searching, pinned, released, midway = (start.stage == stage for stage in Stage)
+    searching, pinned, released, midway, confirming = (start.stage == stage for stage in Stage)
     allowed = tolerance_of_scalars(problem, frame, tolerance)
     is_far_out = frame.is_far_out(newton.accepted)
     verdict, probes = judge(now, frame, start.polishing, start.probes, allowed, problem.resolution)
@@ -86,7 +87,7 @@ def review(
     # Where f falls without limit toward an end that floats cannot approach, the other variables
     # wander in its noise for as long as they may. Only the push against the limit bound matters.
     noisy = searching & ~admissible & (~held | (frame.ulp > COARSE_ULP)).all(0)
-    found = probed & (verdict.found | (noisy & xp.isfinite(info.value)))
+    found = probed & (verdict.found | ((noisy | confirming) & xp.isfinite(info.value)))
     over = found | (probed & verdict.refuted) | failed
 
     # The best state so far: at the search bound, then at the limit, then between the two.
@@ -111,12 +112,7 @@ def review(
 
     wanders = searching & failed
     best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
-    if problem.sense.any():
-        # Only a state beyond the search bound refutes what showed there.
-        runs_away = is_unbounded(problem, Iterate(newton, info), frame, approach)
-        runs_away &= (over & searching) | (found & pinned & old.is_unbounded)
-        best = select(old.is_unbounded & ~best.exists, old, best)
-        best = select(runs_away, unbounded_state(problem, newton.accepted, info.active), best)
+    best = _with_unbounded(problem, start, Iterate(newton, info), frame, approach, best, over)
 
     # The next job.
     # Beyond the search bound of a regular end there is only the noise of a flat f.
@@ -125,8 +121,10 @@ def review(
     hopeless = ~old.exists & failed & pushed.all(0)
     releases = over & pinned & inward.any(0) & ~hopeless
     # One that had reached its own search bound shows only now that it follows a held one.
-    drags = (pinned & drags) | (released & inside & held.any(0) & (freed & is_far_out).any(0))
-    returns = found & (len(held) > 1 and drags) & ~releases
+    lagged = released & inside & held.any(0) & (freed & is_far_out).any(0)
+    returns = found & (len(held) > 1 and (pinned & drags) | lagged) & ~releases
+    is_done = over & ~pins & ~releases & ~returns
+    confirms = is_done & best.is_unbounded & ~confirming
     polishes, goes_on = (probed & ~over & flag for flag in (~start.polishing, start.polishing))
     budget = xp.where(noisy, xp.minimum(steps, NOISY_STEPS), steps)
     earlier = select(over | freezes, ErrorProbeState.start(problem, now.r), start.probes)
@@ -135,25 +133,46 @@ def review(
     jobs = (
         (pins | returns | freezes, lambda: _restart(start, info, frame, pins, returns, budget)),
         (releases, lambda: _release(start, info, found, inward, adrift, budget)),
+        (confirms, lambda: start.newton.again(further_inside(best), NOISY_STEPS)),
         (polishes, lambda: _polish(now, frame)),
         (probes_again, lambda: _probe(now, frame, probes, plateau, resumes)),
     )
     for chosen, job in jobs:
         newton = select(chosen, if_any(chosen, job, newton), newton)
     unpinned = releases & ((xp.abs(info.slope) > 0) | inward)
+    holds = xp.where(pins | (returns & released), info.active, xp.where(unpinned, 0, start.pinned))
+    stage = xp.where(returns, Stage.MIDWAY, start.stage + (pins | releases))
     after = StartState(
         newton=newton,
         probes=probes,
         plateau=replace(plateau, probes=xp.where(over, 0, plateau.probes)),
-        stage=xp.where(returns, Stage.MIDWAY, start.stage + (pins | releases)),
+        stage=xp.where(confirms, Stage.INSIDE, stage),
         polishing=(start.polishing | polishes) & ~over & ~freezes,
-        pinned=xp.where(
-            pins | (returns & released), info.active, xp.where(unpinned, 0, start.pinned)
-        ),
+        pinned=xp.where(confirms, best.end, holds),
         best=best,
         at_search_bound=select(pins, approach.record, start.at_search_bound),
     )
-    return after, (over & ~pins & ~releases & ~returns) | (newton.mode == Mode.MERGED)
+    return after, (is_done & ~confirms) | (newton.mode == Mode.MERGED)
+
+
+def _with_unbounded(
+    problem: Problem,
+    start: StartState,
+    now: Iterate,
+    frame: Frame,
+    approach: Approach,
+    best: State,
+    over: Array,
+) -> State:
+    """`best`, or a suspect from the search bound, until a state beyond it or its check."""
+    if not problem.sense.any():
+        return best
+    old, falls = start.best, running_away(problem, now, frame, approach)
+    best = select(old.is_unbounded & ~best.exists, old, best)
+    best = select(over & (start.stage == Stage.SEARCH) & falls.any(0), suspect(now, falls), best)
+    is_checked = over & (start.stage == Stage.INSIDE)
+    checked = partial(confirmed, problem, old, now, frame, falls, start.plateau.side)
+    return select(is_checked, if_any(is_checked, checked, best), best)
 
 
 def _try_plateaus(

@@ -31,6 +31,7 @@ class Stage(IntEnum):
     PINNED = 1
     RELEASED = 2
     MIDWAY = 3  # between the two, to see where the free variables are heading
+    INSIDE = 4  # of the search bound, to confirm that f has no bound
 
 
 class EndRecord(eqx.Module):

@@ -13,7 +13,7 @@ from statmech_jax._jax.blocks import join_rows, take_rows
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
-from statmech_jax.core.solution import Status, has_state
+from statmech_jax.core.solution import Status, has_values
 from statmech_jax.solver.chart import PerScalar, place, split
 from statmech_jax.solver.drivers.choice import is_large
 from statmech_jax.solver.drivers.concrete import settle
@@ -62,7 +62,7 @@ def states_of(call: Call) -> States:
         sighted.append((points[row], table, survey.equilibria.level[row]))
 
     found = settle(problem, request, call.starts, fused, lambda survey: survey, watch)[0].equilibria
-    points = np.flatnonzero(has_state(found.status) | (found.status == Status.UNBOUNDED))
+    points = np.flatnonzero(has_values(found.status))
     best = points, take_rows(found.state, points), found.level[points]
     point, table, level = join_rows(best, *sighted)
     is_best = np.arange(len(point)) < len(points)

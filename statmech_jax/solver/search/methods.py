@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from statmech_jax._jax.arrays import Array, namespace, select_rows
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.refinement import CHEAPEST
-from statmech_jax.core.solution import Status, has_state
+from statmech_jax.core.solution import Status, has_state, has_values
 from statmech_jax.solver.inputs import Points, Request
 from statmech_jax.solver.landscape import Landscape, is_unrolled, lanes_first, lanes_last
 from statmech_jax.solver.local.plain_newton import PlainState, plain_step
@@ -102,8 +102,7 @@ def _finished(problem: Problem, found: Equilibria, tolerance: Array) -> Equilibr
     """With NaN where there is no state, and with the statuses that only an observable shows."""
     status, change = found.status, problem.model.reparametrization
     missing = jax.tree.map(lambda _: np.nan, found.results)
-    has_values = (status < Status.FAILED) | (status == Status.UNBOUNDED)
-    results = select_rows(has_values, found.results, missing)
+    results = select_rows(has_values(status), found.results, missing)
     if change and change.boundary:
         on_end = (status == Status.OK) & (results.values[change.boundary] != 0)
         status = namespace(status).where(on_end, np.int32(Status.BOUNDARY), status)

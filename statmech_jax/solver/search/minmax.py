@@ -89,7 +89,7 @@ class Auditor:
     Attributes:
         sense: That of each scalar.
         states: What the starts have found, or where they gave up.
-        distinct: One start for each state.
+        distinct: One start for each state, and those at which f has no bound.
         choose: The equilibrium among some of the states.
         search_inner: The search at one position with its f at each point, of which some are wanted.
         free_energy: f at several positions at each point.
@@ -141,8 +141,9 @@ class Auditor:
         # At an end the trials run at the search bound, where f is not quite the state's.
         is_inside = (_of(start, states.end) == 0).all(0)
         own = xp.where(xp.isnan(inner.f[0]) & is_inside, _of(start, states.f), inner.f[0])
-        margin = inner.margin + _of(start, states.margin) + xp.nan_to_num(inner.margin[0])
-        falls = start & states.exists & (inner.sense * (own - inner.f) > margin).any(0)
+        margin = inner.margin + _of(start, xp.where(states.is_unbounded, 0, states.margin))
+        margin += xp.nan_to_num(inner.margin[0])
+        falls = start & self.distinct & (inner.sense * (own - inner.f) > margin).any(0)
         apart = xp.abs(inner.f[:, None] - inner.f) > margin[:, None] + margin
         return falls, apart.any((0, 1))
 
@@ -150,6 +151,7 @@ class Auditor:
         """The starts that ended at a better f than the winner's, and may have passed a kink."""
         states, bar = self.states, self._bar(is_best)
         ahead = (self.distinct | ~states.exists) & is_best.any(0) & (self.sense[0] * states.f < bar)
+        ahead &= ~states.is_unbounded  # it is the winner, or has been beaten
         unbounded = lambda: ahead & ~(self._bound(states.r, _of(is_best, states.r)) >= bar)
         return cond(ahead.any(), unbounded, lambda: ahead)
 

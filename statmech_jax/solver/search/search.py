@@ -28,7 +28,7 @@ from statmech_jax.solver.search.inner import InnerSearch
 from statmech_jax.solver.search.minmax import Audit, Auditor
 from statmech_jax.solver.search.patterns import magnified, seeks_patterns
 from statmech_jax.solver.search.repair import can_repair, needs_repair, repaired
-from statmech_jax.solver.search.selection import is_undercut, ranking, undecided
+from statmech_jax.solver.search.selection import is_undercut, ranking, unbounded_first, undecided
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.search.successors import Succession
 from statmech_jax.solver.states import State, StateTable
@@ -198,22 +198,19 @@ class Search:
             states, landscape = table.states, self.landscape(controls, quadrature)
             inner = InnerSearch(self.driver.iterate, landscape)
             distinct, among = ranking(sense, states, wanted, inner.attainable)
+            among, rivals = partial(unbounded_first, states, among), distinct | states.is_unbounded
             if len(extrema(sense)) > 1:
-                auditor = Auditor(sense, states, distinct, among, inner.extrema, inner.free_energy)
+                auditor = Auditor(sense, states, rivals, among, inner.extrema, inner.free_energy)
                 best, audit = auditor.equilibrium(audit)
             else:
-                best, undercut = among(distinct), wanted & False
+                best, undercut = among(rivals), wanted & False
                 if sense.any():
                     undercut = is_undercut(sense[0], states, best, inner.free_energy)
                 audit = replace(audit, contested=undercut)
             if not sense.all() and not (problem.is_equations and problem.is_ranked):
                 best, is_open = undecided(sense, states, distinct, best)
                 audit = replace(audit, contested=audit.contested | is_open)
-            is_unbounded = states.is_unbounded.any(0)
-            # Of several ends, the larger value of the first variable wins, as in any tie.
-            farthest = xp.where(states.is_unbounded, states.r[0], 0).argmax(0).astype(np.int32)
-            best = xp.where(is_unbounded, farthest, best)
-            return best, distinct.T, replace(audit, contested=audit.contested & ~is_unbounded)
+            return best, distinct.T, audit
 
         inputs = table, self.request.points.controls, wanted, audit
         return self.driver.map_points(block, inputs, wanted)

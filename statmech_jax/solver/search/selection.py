@@ -90,6 +90,15 @@ def equilibrium(
     return xp.where(alive, states.inaccuracy, np.inf).argmin(0).astype(np.int32)
 
 
+def unbounded_first(
+    states: State, among: Callable[[Mask], Int[Array, " points"]], some: Mask
+) -> Int[Array, " points"]:
+    """`among(some)`, unless f has no bound at one of them. The larger first variable wins a tie."""
+    xp, ends = namespace(states), some & states.is_unbounded
+    farthest = xp.where(ends, states.r[0], 0).argmax(0).astype(np.int32)
+    return xp.where(ends.any(0), farthest, among(some & ~ends))
+
+
 def undecided(
     sense: np.ndarray, states: State, distinct: Mask, best: Int[Array, " points"]
 ) -> tuple[Int[Array, " points"], Bool[Array, " points"]]:
@@ -97,7 +106,7 @@ def undecided(
     xp, winner = namespace(states), _at(states, best[None])
     meets = _overlap(_range_to_bound(states), _range_to_bound(winner))[:, :, 0]
     is_same = meets.all(0) & (abs(states.f - winner.f) <= states.margin + winner.margin)
-    rivals = distinct & meets[: np.count_nonzero(sense)].all(0) & ~is_same
+    rivals = distinct & meets[: np.count_nonzero(sense)].all(0) & ~is_same & winner.exists
     is_lower = rivals & (states.f < winner.f - winner.margin)
     lowest = xp.where(is_lower, states.f, np.inf).argmin(0).astype(np.int32)
     return xp.where(is_lower.any(0), lowest, best), xp.any(rivals, 0)
