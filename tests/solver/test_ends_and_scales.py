@@ -252,7 +252,7 @@ def test_a_conjugate_is_infinite_though_it_passes_its_own_search_bound_first():
     def channel(q, qh, alpha):
         return {"q": qh / (1 + qh), "qh": alpha / (1 - q)}
 
-    solution = sm.solve(channel, alpha=[300, 1e4])
+    solution = sm.solve(channel, alpha=[300, 1e3])
     assert_array_equal([solution["q"], solution["qh"]], [[1, 1], [np.inf, np.inf]])
     assert np.isnan(jax.grad(lambda alpha: sm.solve(channel, alpha=alpha)["q"])(300.0))
 

@@ -21,7 +21,7 @@ from statmech_jax.solver.local.records import Flags, Iterate
 from statmech_jax.solver.states import Constraint, State
 
 LOGARITHMIC = 2e-3  # a power p that is 0 but for the next term of f
-SETTLED = 1e-2  # a step of the free variables, and their slopes over the one that presses
+SETTLED = 1e-2  # a step of the free variables
 INSIDE = 10.0  # the factor between the two distances
 FORETOLD = 5e-3  # the share by which the change of f between them may differ from that of a power
 FOLLOWS = 0.02  # a move between them of a variable that goes to an end too, as a logarithm does
@@ -32,8 +32,7 @@ def running_away(problem: Problem, now: Iterate, frame: Frame, approach: Approac
     xp, info, is_free = namespace(now), now.info, now.info.active == 0
     inner = nesting(problem.sense)[1:]
     is_outer = (np.arange(problem.size) < min(inner, default=problem.size)) & (problem.sense != 0)
-    noise = xp.where(is_free, abs(info.slope), 0).sum(0)
-    falls = is_outer[:, None] & ~approach.flat & (-info.slope * info.active * SETTLED > noise)
+    falls = is_outer[:, None] & ~approach.flat & (info.slope * info.active < 0)
     falls &= frame.decay(info.active, info.slope, info.curvature) < LOGARITHMIC
     stands = xp.where(is_free, abs(info.step) < SETTLED, approach.levels_off)
     return falls & (falls | stands).all(0)

@@ -25,6 +25,7 @@ from statmech_jax.solver.search.starts import moderate_positions
 from statmech_jax.solver.states import State
 
 SAMPLES, INNER_SAMPLES = 48, 4  # of the outer variables, and of the inner ones at each of those
+COARSE_F = 1e-3  # the relative rounding of f on its way to infinity, where its terms cancel
 
 Position = Float[Array, "scalars points"]
 
@@ -141,8 +142,8 @@ class Auditor:
         # At an end the trials run at the search bound, where f is not quite the state's.
         is_inside = (_of(start, states.end) == 0).all(0)
         own = xp.where(xp.isnan(inner.f[0]) & is_inside, _of(start, states.f), inner.f[0])
-        margin = inner.margin + _of(start, xp.where(states.is_unbounded, 0, states.margin))
-        margin += xp.nan_to_num(inner.margin[0])
+        own_margin = xp.where(states.is_unbounded, COARSE_F * abs(own), states.margin)
+        margin = inner.margin + _of(start, own_margin) + xp.nan_to_num(inner.margin[0])
         falls = start & self.distinct & (inner.sense * (own - inner.f) > margin).any(0)
         apart = xp.abs(inner.f[:, None] - inner.f) > margin[:, None] + margin
         return falls, apart.any((0, 1))
