@@ -24,6 +24,7 @@ LOGARITHMIC = 2e-3  # a power p that is 0 but for the next term of f
 SETTLED = 1e-2  # a step of the free variables
 INSIDE = 10.0  # the factor between the two distances
 FORETOLD = 5e-3  # the share by which the change of f between them may differ from that of a power
+SLIGHT = 0.5  # a change of ln |slope| between them; rounding gives 2 or more
 FOLLOWS = 0.02  # a move between them of a variable that goes to an end too, as a logarithm does
 
 
@@ -67,10 +68,12 @@ def confirmed(
     growth = -frame.decay(info.active, info.slope, info.curvature) * np.log(INSIDE)
     fall = abs(info.slope) * np.log(INSIDE) * xp.where(growth == 0, 1, xp.expm1(growth) / growth)
     foretold = xp.where(is_moved, fall, 0).sum(0)
+    # Beside a weak logarithm, the next term of f passes for a slight power, and is as uncertain.
+    slack = FORETOLD + xp.where(is_moved & (growth < SLIGHT), abs(growth) / 2, 0).sum(0)
     miss = abs(problem.outer_sense * (now.state.f - state.f) - foretold)
 
     move = xp.log(state.r / now.state.accepted)
     end = xp.where(state.end != 0, state.end, xp.sign(move) * (abs(move) > FOLLOWS) + frozen)
     f = xp.full_like(state.f, -problem.outer_sense * np.inf)
     limit = replace(state, error=xp.full_like(state.error, np.inf), end=end, f=f)
-    return select(miss < FORETOLD * foretold, limit, State.none(state.r))
+    return select(miss < slack * foretold, limit, State.none(state.r))
