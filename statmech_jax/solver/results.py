@@ -72,7 +72,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
 def _change(new: Array, old: Array) -> PerLane:
     xp = namespace(new, old)
     change = xp.nan_to_num(abs(new - old) / xp.maximum(1, abs(new)), posinf=0)
-    return change.reshape(-1, change.shape[-1]).max(0, initial=0)
+    return change.max(tuple(range(change.ndim - 1)), initial=0)
 
 
 def results_at(landscape: Landscape, r: PerScalar) -> Results:

@@ -284,6 +284,17 @@ def test_an_edited_value_is_refused(store):
         run(store)
 
 
+def test_points_that_an_earlier_release_left_failed_are_resumed_as_unbounded(tmp_path):
+    out, grid = tmp_path / "old.zarr", {"k": [-1.0, 1.0], "h": [1.0, 1.0]}
+    with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED"):
+        sm.sweep(pair, grid, out=out)
+    for name, value in dict(x=np.nan, free_energy=np.nan, error=np.nan, status=4).items():
+        zarr.open_array(out / name, mode="r+")[0] = value
+    with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED"):
+        resumed = sm.sweep(pair, grid, out=out)
+    assert resumed["status"].values.tolist() == [sm.Status.UNBOUNDED, sm.Status.OK]
+
+
 def test_a_later_format_is_refused(store):
     metadata = json.loads((store / "zarr.json").read_text())
     metadata["attributes"]["format_version"] = 2
