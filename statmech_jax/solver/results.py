@@ -59,7 +59,7 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
     def turn(on_ends: Index, near: Results) -> Results:
         new = measure_at(landscape, state, state.end * on_ends)
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
-        agrees = xp.abs(new.f - state.f) <= state.margin
+        agrees = (xp.abs(new.f - state.f) <= state.margin) & ~state.is_unbounded
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
         f, pairs = xp.where(agrees, new.f, state.f), [(values[n], near.values[n]) for n in values]
         changes = agrees * _change(new.f, near.f), *starmap(_change, pairs)

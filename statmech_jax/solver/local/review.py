@@ -103,8 +103,10 @@ def review(
     # One that lies a few floats from its end is as sharp as can be, and spoils it for no other.
     at_resolution = (ALLOWED_ULPS * frame.ulp > RESOLVED) & sharp.any(0)
     resolved = ~verdict.rough & (~freed | sharp | at_resolution).all(0)
-    is_poor = (old.status >= Status.INEXACT) & ~old.is_unbounded
-    inside = found & admissible & freed.any(0) & (resolved | is_poor)
+    is_gain = xp.where(
+        old.is_unbounded, new.status <= Status.BOUNDARY, old.status >= Status.INEXACT
+    )
+    inside = found & admissible & freed.any(0) & (resolved | is_gain)
     end = unresolved(problem, start, info, frame)
     best = select(over & released, select(inside, new, end), best)
     beyond = partial(beyond_limit, problem, start, frame, approach, found, tolerance)

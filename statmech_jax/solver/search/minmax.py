@@ -152,7 +152,7 @@ class Auditor:
         """The starts that ended at a better f than the winner's, and may have passed a kink."""
         states, bar = self.states, self._bar(is_best)
         ahead = (self.distinct | ~states.exists) & is_best.any(0) & (self.sense[0] * states.f < bar)
-        ahead &= ~states.is_unbounded  # it is the winner, or has been beaten
+        ahead &= ~states.is_unbounded  # it is the winner, or has been refuted
         unbounded = lambda: ahead & ~(self._bound(states.r, _of(is_best, states.r)) >= bar)
         return cond(ahead.any(), unbounded, lambda: ahead)
 

@@ -28,7 +28,13 @@ from statmech_jax.solver.search.inner import InnerSearch
 from statmech_jax.solver.search.minmax import Audit, Auditor
 from statmech_jax.solver.search.patterns import magnified, seeks_patterns
 from statmech_jax.solver.search.repair import can_repair, needs_repair, repaired
-from statmech_jax.solver.search.selection import is_undercut, ranking, unbounded_first, undecided
+from statmech_jax.solver.search.selection import (
+    is_undercut,
+    open_ends,
+    ranking,
+    unbounded_first,
+    undecided,
+)
 from statmech_jax.solver.search.starts import StartQueue, first_start
 from statmech_jax.solver.search.successors import Succession
 from statmech_jax.solver.states import State, StateTable
@@ -198,7 +204,7 @@ class Search:
             states, landscape = table.states, self.landscape(controls, quadrature)
             inner = InnerSearch(self.driver.iterate, landscape)
             distinct, among = ranking(sense, states, wanted, inner.attainable)
-            among, rivals = partial(unbounded_first, states, among), distinct | states.is_unbounded
+            among, rivals = partial(unbounded_first, states, among), distinct | open_ends(states)
             if len(extrema(sense)) > 1:
                 auditor = Auditor(sense, states, rivals, among, inner.extrema, inner.free_energy)
                 best, audit = auditor.equilibrium(audit)

@@ -90,6 +90,15 @@ def equilibrium(
     return xp.where(alive, states.inaccuracy, np.inf).argmin(0).astype(np.int32)
 
 
+def open_ends(states: State) -> Mask:
+    """The starts at which f has no bound, unless another has found a state further out there."""
+    xp, is_sound = namespace(states), states.status <= Status.CRITICAL
+    lowest = xp.where(is_sound, states.r, np.inf).min(1, keepdims=True)
+    highest = xp.where(is_sound, states.r, 0).max(1, keepdims=True)
+    is_passed = xp.where(states.end < 0, lowest < states.r, highest > states.r)
+    return states.is_unbounded & ~(is_passed & (states.constraint == Constraint.ACTIVE)).any(0)
+
+
 def unbounded_first(
     states: State, among: Callable[[Mask], Int[Array, " points"]], some: Mask
 ) -> Int[Array, " points"]:
