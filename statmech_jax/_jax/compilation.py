@@ -19,6 +19,7 @@ from statmech_jax._jax.ynnpack import NO_LIBRARY_SUMS
 
 VECTOR_BITS = 512  # where a CPU has them; XLA's default leaves half of such a register idle
 PROGRAMS_KEPT = 256  # executables that outlive their models, for a model that is defined again
+SEARCHES_KEPT = 24  # each maps a thousand regions of memory, and Linux allows a process 65,530
 
 # JAX traces a derivative rule once, and fails if two threads ask for it at the same time.
 _tracing = threading.RLock()
@@ -128,7 +129,8 @@ class Kernel:
         options = compiler_options(self.optimization)
         settings = jax.default_device.value, jax.config.values["jax_disable_most_optimizations"]
         key = lowered.digest, *options.items(), *settings
-        known = _executable_of(key) if lowered.is_complete else []
+        kept = _search_of if self.optimization == Optimization.FULL else _executable_of
+        known = kept(key) if lowered.is_complete else []
         if not known:
             known.append(lowered.program.compile(options))  # type: ignore
         return known[0], outputs[0]
@@ -137,4 +139,10 @@ class Kernel:
 @lru_cache(maxsize=PROGRAMS_KEPT)
 def _executable_of(program: Hashable) -> list[Callable]:
     """A list for the program's executable, which is empty until someone has compiled it."""
+    return []
+
+
+@lru_cache(maxsize=SEARCHES_KEPT)
+def _search_of(program: Hashable) -> list[Callable]:
+    """The same for the large programs that are fully optimised."""
     return []

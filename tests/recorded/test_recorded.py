@@ -1,5 +1,6 @@
 """The engine gives the results on record, with either driver and under `jit`."""
 
+import gc
 import json
 import warnings
 from pathlib import Path
@@ -66,6 +67,8 @@ def test_the_fused_driver_gives_them_too(name, monkeypatch):
     model, controls = cases.call(name)
     with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
         sol = sm.solve(model, **controls)
+    model._cache.clear()  # all these searches together would map more memory than Linux allows
+    gc.collect()
     assert_on_record(name, sol)
 
 
