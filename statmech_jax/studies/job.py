@@ -63,9 +63,10 @@ class Job:
     devices: tuple[Any, ...] | None
 
     def __call__(self, points: Points) -> Arrays:
-        if len(devices := self.devices or self._own_devices()) > 1:
-            return self._sharded(points, devices)
-        with jax.default_device(devices[0]) if devices[0] != current() else nullcontext():
+        first, *others = self.devices or self._own_devices()
+        if others:
+            return self._sharded(points, (first, *others))
+        with jax.default_device(first) if first != current() else nullcontext():
             return {name: np.asarray(value) for name, value in self._solve(points).items()}
 
     def _own_devices(self) -> tuple[Any, ...]:
