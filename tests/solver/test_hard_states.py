@@ -107,10 +107,10 @@ def test_a_start_of_zero_curvature_moves_on():
         ({"a1": 99, "entropy": 1}, np.exp(-100), Status.OK),
         ({"a1": 1, "log": -1e13, "c": 1e20}, 1e13, Status.OK),
         ({"a1": 1e-40, "tail": 1}, 1e20, Status.OK),
-        ({"a1": -1}, np.nan, Status.FAILED),
-        ({"log": 1}, np.nan, Status.FAILED),
-        ({"log": -1}, np.nan, Status.FAILED),
-        ({"a2": -1, "c": 1}, np.nan, Status.FAILED),
+        ({"a1": -1}, np.inf, Status.UNBOUNDED),
+        ({"log": 1}, 0, Status.UNBOUNDED),
+        ({"log": -1}, np.inf, Status.UNBOUNDED),
+        ({"a2": -1, "c": 1}, np.inf, Status.UNBOUNDED),
         ({"a1": -1e-30, "tail": 1}, np.nan, Status.FAILED),
     ],
     ids=str,
@@ -195,7 +195,7 @@ def test_a_state_that_a_finer_rule_removes_is_not_critical():
 
 
 def test_f_that_falls_without_limit_toward_a_coarse_end_has_no_state():
-    with pytest.warns(sm.ConvergenceWarning, match="40 of 40 points are FAILED"):
+    with pytest.warns(sm.ConvergenceWarning, match="40 of 40 points are UNBOUNDED"):
         sm.solve(equation_17, alpha=np.linspace(0.5, 20, 40), K=10, gamma=2, options=LOCAL)
 
 
