@@ -93,7 +93,8 @@ def _to_the_end(rows: Rows, rays: Rays, accuracy: Accuracy, start: March) -> Mar
     def step(state: tuple[March, Array]) -> tuple[March, Array]:
         now = state[0]
         mass = now.sums.mass[: f.outputs] + now.rounding / accuracy.tolerance
-        front, panel = next_panel(f, rays, accuracy, now.front, mass, Owed(now.lingers, has_breaks))
+        owes = Owed(now.lingers, has_breaks, rows.wanted.live, len(rows.wanted.orders) - 1)
+        front, panel = next_panel(f, rays, accuracy, now.front, mass, owes)
         is_open = (panel.width > 0).any()  # the last turn only passes over the tails
         return lax.cond(is_open, add, lambda now, _: now, now._replace(front=front), panel), is_open
 

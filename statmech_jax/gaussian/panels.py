@@ -25,6 +25,7 @@ _NEGLIGIBLE = 1e-3  # times the tolerance, for a part of the tail
 _TRUSTED = 1e-4  # of what a panel seems to hold, since its centre may lie on a peak
 _SAMPLED = 0.98  # of the half-width, since an edge may be a singularity
 _SHARP_BOUND = 0.25  # a width at which a bound can tell that an overflow has weight
+_NEAR_ZERO = 1e-80  # whose third power is still above `TINY`
 _FAR_WIDTH = 5.0  # times t; the weight of exp(b x) lies twice as far out as its overflow
 _END_OF_FORMULA = 1 / 64  # times t: how closely the end of its values is approached
 
@@ -89,10 +90,13 @@ class Owed(NamedTuple):
     Attributes:
         panel: The next panel, since the integrand or a derivative had weight up to its start.
         breaks: The panel after each break, which holds its delta functions.
+        live: The closed-over values that are differentiated, up to `depth` times.
     """
 
     panel: Array
     breaks: Array
+    live: tuple[int, ...]
+    depth: int
 
 
 class _Candidate(NamedTuple):
@@ -133,13 +137,14 @@ def next_panel(
     `mass` is the sum so far of the modulus of each output.
     """
     reach, began = accuracy.reach if f.enclosure.grows else normal.REACH, front.t
+    judged, share = _with_small_factors(rays, owes) if f.enclosure.grows else (rays, 1.0)
 
     def trial(state: tuple[Front, Panel]) -> tuple[Front, Panel]:
         front, last = state
         t, in_tail, is_spent = front.t, front.t >= normal.BULK, front.trials > accuracy.trials
         candidate = _candidate(f, rays, front, is_spent)
         width = candidate.end - t
-        found = _judge(f, rays, accuracy, t, width, mass + _TRUSTED * front.seen)
+        found = _judge(f, judged, accuracy, t, width, mass + _TRUSTED * front.seen, share)
         is_owed = owes.breaks & (front.behind.margin > 0) & (t < normal.REACH)
         may_pass = in_tail & ~(is_owed | (owes.panel & (t == began)))
         least = accuracy.tolerance * (t + accuracy.tolerance) / 100 + 8 * rays.resolution(t)
@@ -176,6 +181,19 @@ def next_panel(
     return while_any(goes_on, trial, (front, Panel.none(front)))
 
 
+def _with_small_factors(rays: Rays, owes: Owed) -> tuple[Rays, Array | float]:
+    """Rays whose bounds speak for the derivatives too, and the least share that these may have.
+
+    The derivative of a exp(b x) in a has weight far out even if a is small. By Cauchy's estimate it
+    is at most the integrand over |a|. An `a` of 0 would hide it, so that is moved a little.
+    """
+    closed, least = list(rays.closed), 1.0
+    for i in owes.live:
+        closed[i] = jnp.where(abs(closed[i]) < _NEAR_ZERO, _NEAR_ZERO, closed[i])
+        least = jnp.minimum(least, abs(closed[i]).min(0))
+    return rays._replace(closed=tuple(closed)), least**owes.depth
+
+
 def _first_of(*conditions: Array) -> list[Array]:
     """Where each condition is the first that holds, and then where none does."""
     chosen, left = [], jnp.ones_like(conditions[0])
@@ -207,7 +225,7 @@ def _candidate(f: Integrand, rays: Rays, front: Front, is_spent: Array) -> _Cand
 
 
 def _judge(
-    f: Integrand, rays: Rays, accuracy: Accuracy, t: Array, width: Array, mass: Array
+    f: Integrand, rays: Rays, accuracy: Accuracy, t: Array, width: Array, mass: Array, share: Array | float
 ) -> _Verdict:
     h, in_tail = width / 2, t >= normal.BULK
     # In the tail a disc need only show that nothing hides, and a narrow one gets further.
@@ -224,7 +242,7 @@ def _judge(
     error = asked.factor * h * most * jnp.exp(exponent + normal.log_most(t + h, asked.stretch * h))
     allowed = asked.tolerance * (mass + width * height) + width * rounding + accuracy.floor
     holds = most * jnp.exp(exponent + normal.log_beyond(t))
-    negligible = jnp.maximum(_NEGLIGIBLE * accuracy.tolerance, EPS / 2) * mass + TINY
+    negligible = jnp.maximum(_NEGLIGIBLE * accuracy.tolerance, EPS / 2) * mass * share + TINY
     has_value = jnp.isfinite(found.centre).all(0)
     has_bound = ((most + exponent < jnp.inf) & ~jnp.isnan(found.centre)).all(0)
     # Where the density underflows, only what overflows has weight.

@@ -213,10 +213,21 @@ def test_an_unwritten_kink_of_a_loss_is_refused_where_the_minimum_rests_on_it():
 
 def test_a_derivative_has_weight_where_its_integrand_has_none():
     tilted = lambda a, b: sm.expect(lambda x: 1 + a * jnp.exp(b * x - b * b / 2))
-    response = jax.jit(jax.vmap(jax.grad(tilted), (None, 0)))(0.0, np.array([4, 8, -25, 40.0]))
-    assert_allclose(response, [1, 1, 1, np.nan], rtol=1e-11)
+    response = jax.jit(jax.vmap(jax.grad(tilted), (None, 0)))(0.0, np.array([4, -25, 40, 100.0]))
+    assert_allclose(response, 1, rtol=1e-11)
     slope = jax.grad(lambda m: sm.expect(jnp.sign, m))(10.0)
     assert slope == pytest.approx(2 * norm.pdf(10), rel=1e-11, abs=0)
+
+
+def test_a_local_solve_feels_that_weight_however_small_its_factor():
+    @sm.model(a=sm.Min())
+    def tilted(a, b):
+        return a**2 / 2 - sm.expect(lambda x: 1 + a * jnp.exp(b * x - b * b / 2))
+
+    options = sm.Options(initial={"a": [[0], [1e-200], [1e-12]]})
+    solution = sm.solve(tilted, b=[15.0, 60.0], options=options)
+    assert solution.converged.all()
+    assert_allclose(solution["a"], 1, rtol=1e-10)
 
 
 @slow
