@@ -20,6 +20,9 @@ SHARE = {
     "ridge": 200,
     "potts": 100,
     "populations": 100,
+    "plane-wells": 200,
+    "needles-minimum": 60,
+    "windows": 4,
 }
 
 

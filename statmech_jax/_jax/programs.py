@@ -48,6 +48,21 @@ class Program:
     def __call__(self, *arguments: Any) -> list[Any]:
         return eval_jaxpr(self._jaxpr, (), *self.constants.values(), *arguments)
 
+    def interpret(
+        self,
+        step: Callable[[JaxprEqn, list[Any]], Sequence[Any]],
+        arguments: Sequence[Any],
+        constant: Callable[[Any], Any] = lambda value: value,
+    ) -> list[Any]:
+        """Its results in another arithmetic, in which `step` gives those of one equation."""
+        known = {variable: constant(value) for variable, value in self.constants.items()}
+        known |= zip(self.invars, arguments, strict=True)
+        read = lambda atom: constant(atom.val) if isinstance(atom, Literal) else known[atom]
+        for equation in self.pruned(effects=False).eqns:
+            results = step(equation, [*map(read, equation.invars)])
+            known |= zip(equation.outvars, results, strict=True)
+        return [*map(read, self.outvars)]
+
     @cached_property
     def _jaxpr(self) -> Jaxpr:
         inputs, source = [*self.constants, *self.invars], self.source.with_unknown_names()

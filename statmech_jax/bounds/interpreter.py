@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from statmech_jax._jax.programs import (
     Program,
@@ -96,11 +96,7 @@ class _Interpreter:
     is_real: bool
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Value]:
-        known = {**program.constants, **dict(zip(program.invars, arguments, strict=True))}
-        read = lambda atoms: [a.val if isinstance(a, Literal) else known[a] for a in atoms]
-        for eqn in program.pruned(effects=False).eqns:
-            known.update(zip(eqn.outvars, self.step(eqn, read(eqn.invars)), strict=True))
-        return read(program.outvars)
+        return program.interpret(self.step, arguments)
 
     def step(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         name, centres = label(eqn), list(map(centre_of, operands))

@@ -32,6 +32,9 @@ _Built = TypeVar("_Built")
 # of matrices are from symmetric.
 RESIDUALS, ASYMMETRY = "the residuals", "the asymmetry"
 
+FREE_ENERGY = "free_energy"
+
+MOST_DENSE, MOST_DENSE_EQUATIONS = 128, 48  # unknowns, beyond which Krylov methods are quicker
 FORMULA_WIDTH = 16  # the largest array of a formula
 
 
@@ -63,6 +66,8 @@ class Problem:
         has_quadrature: Whether it holds an average of `expect`, which is slow to compile.
         averages: What the model's averages have declared.
         folded: The matrices that are in their folded form: see `core.matrices`.
+        units: For some order parameters and `FREE_ENERGY`, the unit in which they are measured
+            here. `None` stands for one that differs from point to point, and is among `params`.
         width: The size of the largest array in one evaluation, which sets how many run together.
     """
 
@@ -83,6 +88,8 @@ class Problem:
     _evaluate_lean: Evaluate
     _reading: object = None
     folded: tuple[str, ...] = ()
+    units: Mapping[str, float | None] = field(default_factory=dict)
+    _ends_move_with_units: bool = False
     _unfolded: "Problem | None" = None
     _kernels: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
@@ -198,19 +205,42 @@ class Problem:
     def has_moving_ends(self) -> bool:
         """Whether an end of a domain depends on anything, as those of a matrix's pivots do."""
         ends = (end for v in self.variables.values() if not v.matrix for end in (v.lower, v.upper))
-        return bool(self.factorised) or any(callable(e) or isinstance(e, Tracer) for e in ends)
+        moves = any(callable(end) or isinstance(end, Tracer) for end in ends)
+        return moves or bool(self.factorised) or self._ends_move_with_units
+
+    @cached_property
+    def is_matrix_free(self) -> bool:
+        """Whether the unknowns are so many that Krylov methods take the place of a dense matrix."""
+        most = MOST_DENSE_EQUATIONS if self.is_equations else MOST_DENSE
+        is_plain = (
+            self.is_equations or self.is_plain_extremum
+        ) and not self.model.reparametrization
+        ends = (end for v in self.variables.values() for end in (v.lower, v.upper))
+        is_chained = any(name in self.variables for end in ends for name in arguments(end))
+        return self.size > most and is_plain and not (self.matrices or is_chained)
 
     @property
     def is_formula(self) -> bool:
         """Whether an evaluation costs less than a Newton step."""
         return not self.averages.present and self.width <= FORMULA_WIDTH
 
-    def shown(self, f: Any, outputs: Values) -> Values:
-        """The results, and under "free_energy" what a solution shows as that."""
+    def unit(self, name: str, params: Values) -> Any:
+        """That of an order parameter or of `FREE_ENERGY`."""
+        return self.units.get(name, 1.0) or params[unit_key(name)]
+
+    def in_given_units(self, values: Values, params: Values) -> Values:
+        """Some results in the model's own units. They may have the points along a first axis."""
+        return values | {
+            n: (values[n].T * self.unit(n, params)).T for n in values.keys() & self.units
+        }
+
+    def shown(self, f: Any, outputs: Values, params: Values) -> Values:
+        """The results, and under `FREE_ENERGY` what a solution shows as that."""
         change = self.model.reparametrization
         f = outputs[change.free_energy] if change and change.free_energy else f
         f = f if self.has_free_energy else f + np.nan
-        return {name: outputs[name] for name in self.results} | {"free_energy": f}
+        results = {name: outputs[name] for name in self.results} | {FREE_ENERGY: f}
+        return self.in_given_units(results, params)
 
     def entries(self, x: Values) -> Array:
         """Values of the variables in one vector, with each entry of a matrix once."""
@@ -282,6 +312,11 @@ class Problem:
         if key not in self._kernels:
             self._kernels.setdefault(key, build())
         return self._kernels[key]
+
+
+def unit_key(name: str) -> str:
+    """The name of a unit among the controls."""
+    return f"the unit of {name}"
 
 
 def nesting(sense: np.ndarray) -> list[int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 from statmech_jax.core.model import Model, require_model
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.rescaling import rescaled
 from statmech_jax.core.snapshot import Snapshot, take_snapshot
 from statmech_jax.core.tracing import trace_afresh
 
@@ -38,7 +39,9 @@ def trace(model: Model) -> tuple[Problem, Values]:
     return problem, closed
 
 
-def _restored(model: Model, digest: bytes, folded: tuple[str, ...] = ()) -> Problem:
+def _restored(
+    model: Model, digest: bytes, folded: tuple[str, ...] = (), units: Values | None = None
+) -> Problem:
     """The problem in a pickled result. It refuses to go on with another model than it had."""
 
     def refuse(*_: object) -> NoReturn:
@@ -47,10 +50,10 @@ def _restored(model: Model, digest: bytes, folded: tuple[str, ...] = ()) -> Prob
             "value that it reads has changed, or the version of a library. Compute it again."
         )
 
-    problem = trace(model)[0]
+    problem = rescaled(trace(model)[0], units or {})
     if problem.fingerprint.digest == digest:
         return problem.folding(folded)
     return replace(problem, evaluate=refuse, _evaluate_lean=refuse)
 
 
-copyreg.pickle(Problem, lambda p: (_restored, (p.model, p.fingerprint.digest, p.folded)))
+copyreg.pickle(Problem, lambda p: (_restored, (p.model, p.fingerprint.digest, p.folded, p.units)))

@@ -24,6 +24,6 @@ def residual(
     """
     f, observables = problem.evaluate(place(y), params, quadrature)
     in_x, entries = problem.entries(observables[RESIDUALS]), lambda y: problem.entries(place(y))
-    if problem.has_moving_ends:
+    if problem.has_moving_ends and not problem.is_matrix_free:
         return jnp.linalg.solve(jax.jacfwd(entries)(y), in_x), f
     return in_x / jax.jvp(entries, (y,), (jnp.ones_like(y),))[1], f

@@ -33,6 +33,8 @@ from statmech_jax.core.refinement import (
 )
 from statmech_jax.core.returned import from_model
 
+MOST_UNKNOWNS, MOST_DENSE_UNKNOWNS = 20_000, 2_000
+
 
 @without_collections()
 def trace_afresh(model: Model, sketched: tuple[float, ...] = ()) -> tuple[Problem, Values]:
@@ -93,7 +95,7 @@ class _Tracing:
         size = sum(math.prod(v.scalar_dims) for v in model.variables.values())
         # An average that declares its cost holds tables for rules that are seldom used.
         sizes = array_sizes(evaluate.lifted.program, nested=not averages.cost)
-        return Problem(
+        problem = Problem(
             model=model,
             evaluate=evaluate,
             lower=part("lower"),
@@ -105,10 +107,16 @@ class _Tracing:
             diagonalises=bool(evaluate.lifted.program.differentiated("eigh")),
             has_quadrature=bool(evaluate.lifted.program.differentiated(AVERAGE)),
             averages=averages,
-            width=max(1, size**2 // 4, averages.cost, *sizes),
+            width=max(size, averages.cost, *sizes),
             _constants=self.constants,
             _closed={n: jax.ShapeDtypeStruct(v.shape, v.dtype) for n, v in self.closed.items()},
             _evaluate_lean=lean,
+        )
+        _require_size(problem)
+        return (
+            problem
+            if problem.is_matrix_free
+            else replace(problem, width=max(problem.width, size**2 // 4))
         )
 
     def bound(self, name: str, which: str, bound: Bound) -> Callable[[Values, Values], Any]:
@@ -145,6 +153,15 @@ class _Tracing:
             _with_merged_averages(lifted, constants),
             names,
             {key: self.constants.get(key) for key in keys},
+        )
+
+
+def _require_size(problem: Problem) -> None:
+    if problem.size > (MOST_UNKNOWNS if problem.is_matrix_free else MOST_DENSE_UNKNOWNS):
+        raise ValueError(
+            f"{problem.model.name} has {problem.size:,} unknowns. The limit is {MOST_UNKNOWNS:,} "
+            f"for equations, or if all are Min or all Max. It is {MOST_DENSE_UNKNOWNS:,} in a "
+            "min–max, with Extr variables, or if a domain depends on an order parameter."
         )
 
 

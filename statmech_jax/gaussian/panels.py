@@ -225,7 +225,13 @@ def _candidate(f: Integrand, rays: Rays, front: Front, is_spent: Array) -> _Cand
 
 
 def _judge(
-    f: Integrand, rays: Rays, accuracy: Accuracy, t: Array, width: Array, mass: Array, share: Array | float
+    f: Integrand,
+    rays: Rays,
+    accuracy: Accuracy,
+    t: Array,
+    width: Array,
+    mass: Array,
+    share: Array | float,
 ) -> _Verdict:
     h, in_tail = width / 2, t >= normal.BULK
     # In the tail a disc need only show that nothing hides, and a narrow one gets further.

@@ -18,12 +18,14 @@ from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inex
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.levels import levels
 from statmech_jax.phases.branches.network import Network
+from statmech_jax.phases.branches.scan import scan
 from statmech_jax.phases.branches.seeds import Seed, search_at
 from statmech_jax.phases.branches.unbounded import Onset, Unbounded, stretches
 from statmech_jax.phases.continuation.potential import Potential
-from statmech_jax.phases.request import open_potential
+from statmech_jax.phases.request import as_resolution, is_dear, open_potential
 from statmech_jax.phases.transition import Transition, takeover, transition
 
+RESOLUTIONS, FINEST = (0.002, 0.05), 1e-5  # by default, and for a model that is dear
 ROUNDS = 3  # of searches in the windows between special points that no search has met
 NARROWEST = 1e-7  # of such windows, relative to the control
 
@@ -38,12 +40,14 @@ class Diagram:
         branches: The curves of stationary points, stable or not. Of curves that a symmetry
             relates, only the one with the larger order parameter is listed.
         transitions: In ascending order of the control.
+        resolution: The share of the range that a phase must span to be sure to be found.
     """
 
     control: str
     limits: tuple[float, float]
     branches: list[Branch]
     transitions: list[Transition]
+    resolution: float
     _equilibrium: Equilibrium = field(repr=False)
 
     def where(
@@ -73,7 +77,7 @@ class Diagram:
     def __repr__(self) -> str:
         count, (lower, upper) = len(self.branches), self.limits
         head = f"Diagram, {self.control} from {lower:g} to {upper:g}: "
-        head += f"{count} branch{'es' * (count != 1)}"
+        head += f"{count} branch{'es' * (count != 1)}, resolution {self.resolution:g}"
         return "\n  ".join(
             [head, *(map(repr, self.transitions) if self.transitions else ["no transition"])]
         )
@@ -86,6 +90,7 @@ def branches(
     /,
     *,
     options: Options | None = None,
+    resolution: float | None = None,
     **controls: Any,
 ) -> Diagram:
     """Follow every branch of stationary points along one control, and find the transitions.
@@ -95,6 +100,8 @@ def branches(
         control: The name of the control that varies.
         limits: Its lower and its upper value.
         options: Those of the global search that finds the branches, and the tolerance.
+        resolution: Every phase that spans more than this share of the range is found. It is 0.002
+            by default, and 0.05 for a model that is dear to search, as those of replicas are.
         **controls: One value for each other control.
 
     Warns:
@@ -110,10 +117,12 @@ def branches(
     if not isinstance(control, str):
         raise TypeError(f"control = {control!r} must be the name of a control, as in 'T'.")
     with interruptible(), showing_progress("states"):
+        resolution, controls = as_resolution(model, resolution, controls, FINEST)
         potential, survey = open_potential("branches", model, {control: limits}, options, controls)
         unbounded = stretches(potential, survey.rows[:, 0], survey.is_unbounded)
         control = potential.names[0]
-        equilibrium = explore(potential, survey.seeds, unbounded=unbounded)
+        resolution = resolution or RESOLUTIONS[is_dear(potential.problem)]
+        equilibrium = explore(potential, survey.seeds, unbounded=unbounded, resolution=resolution)
         events = equilibrium.events()
         curves = join(equilibrium, events)
         values = audit(equilibrium, events, curves)
@@ -132,7 +141,7 @@ def branches(
     warn(potential, caveats)
     found = sorted([*(transition(potential, e) for e in events), *takeovers], key=lambda t: t.value)
     lower, upper = potential.box.limits[:, 0].tolist()
-    return Diagram(control, (lower, upper), [*curves, *limiting], found, equilibrium)
+    return Diagram(control, (lower, upper), [*curves, *limiting], found, resolution, equilibrium)
 
 
 def _jumps(equilibrium: Equilibrium) -> list[Onset]:
@@ -151,10 +160,13 @@ def explore(
     seeds: list[Seed],
     unstable: bool = True,
     unbounded: Sequence[Unbounded] = (),
+    resolution: float | None = None,
 ) -> Equilibrium:
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
     network = Network(potential, unbounded)
     network.grow(seeds)
+    if resolution:
+        scan(network, resolution)
     inner = sorted({seed.index for seed in seeds if seed.controls[0] not in potential.box.limits})
     for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +13,18 @@ from statmech_jax.core.controls import as_controls, as_float, why_invalid
 from statmech_jax.core.labels import align
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
-from statmech_jax.core.problem import Values
+from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.retracing import trace
 from statmech_jax.phases.branches.seeds import Seed, fit_potential, pressed_matrices, search
 from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.inputs import arguments_of, split
+from statmech_jax.solver.units.equilibration import in_units_at
 
 POINTS, POINTS_WITH_AVERAGES, PLANE_POINTS = 48, 20, 6  # searched along each range
 OFFSET = 0.43217  # of the grid, in cells
+COARSEST = 0.25  # a resolution
+DEAR, DEAR_SIZE = 100, 12  # nodes of an average at a time, and scalars
 WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
 
 
@@ -54,6 +58,8 @@ def open_potential(
                 f"{name} has shape {value.shape}, but sm.{verb} needs one value of each other "
                 f"control. To follow a transition over many, use Transition.at({name}=...)."
             )
+    middle = {name: np.asarray(np.abs(ends).mean()) for name, ends in limits.items()}
+    problem = in_units_at(problem, params | middle)
     coordinates = Coordinates.of(problem)
     for corner in product(*limits.values()):
         point = params | dict(zip(limits, map(np.asarray, corner), strict=True))
@@ -76,6 +82,27 @@ def open_potential(
         seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
         potential = fit_potential(coordinates, params, limits, options, seeds)
     return potential, Overview(seeds, rows, is_unbounded)
+
+
+def as_resolution(
+    model: Model, resolution: float | None, controls: Values, finest: float
+) -> tuple[float | None, Values]:
+    """The checked `resolution=`, and the controls, among which it is if the model has its name."""
+    if resolution is None:
+        return None, controls
+    if "resolution" in model.controls:
+        return None, controls | {"resolution": resolution}
+    if not (isinstance(resolution, Real) and finest <= float(resolution) <= COARSEST):
+        raise ValueError(
+            f"resolution = {resolution!r} must be a share of the range in [{finest:g}, {COARSEST}]."
+        )
+    return float(resolution), controls
+
+
+def is_dear(problem: Problem) -> bool:
+    """Whether the search at one point takes far longer than with an average on a line."""
+    is_own_rule = problem.averages.present and bool(problem.model.reparametrization)
+    return is_own_rule or problem.averages.cost > DEAR or problem.size > DEAR_SIZE
 
 
 def grid_size(coordinates: Coordinates) -> int:

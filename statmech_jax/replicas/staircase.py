@@ -124,7 +124,7 @@ class Chart:
         m, most = stairs.weights, LARGEST_ODDS if self.is_frozen else 1 - 1 / LARGEST_ODDS
         levels = jnp.diff(stairs.q) < jnp.maximum(MERGED * (1 - stairs.q[:-1]), 1 / LARGEST_ODDS)
         weights = (x.weights < MERGED * m) | (m > most) | (m < 1 / LARGEST_ODDS)
-        return (used & (levels | weights)).any() | (x.overlap[-1] > LARGEST_ODDS)
+        return (used & (levels | weights)).any() | (self.is_frozen & (x.overlap[-1] > LARGEST_ODDS))
 
     def _levels(self, x: Array, used: Array, weights: Array) -> Array:
         """Rising numbers from their ratios, and last their mean."""

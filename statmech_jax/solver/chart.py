@@ -95,7 +95,7 @@ def split(problem: Problem, flat: Shaped[Array, "scalars *lanes"]) -> Values:
     return parts
 
 
-def join(problem: Problem, parts: Mapping[str, Array]) -> PerScalar:
+def join(problem: Problem, parts: Mapping[str, Array]) -> Shaped[Array, "scalars *lanes"]:
     """The inverse of `split`."""
     shapes = {name: variable.scalar_dims for name, variable in problem.variables.items()}
     rows = [parts[n].reshape(math.prod(d), *parts[n].shape[len(d) :]) for n, d in shapes.items()]
@@ -121,7 +121,7 @@ def place(
         if domain := problem.matrices.get(name):
             x[name] = _matrix(domain, bool(variable.sense), bounds, *own)
         else:
-            x[name] = _scalars(bounds, *own)
+            x[name] = scalars_at(bounds, *own)
     return x
 
 
@@ -135,7 +135,7 @@ def domains(problem: Problem, r: Values, params: Values) -> dict[str, tuple[Arra
     for name in problem.variables:
         found[name] = bounds = problem.lower[name](x, params), problem.upper[name](x, params)
         if domain := problem.matrices.get(name):
-            scalars = _scalars(domain.ends, r[name], None, None)
+            scalars = scalars_at(domain.ends, r[name])
             shift = domain.magnitudes(scalars, *bounds) if domain.is_factorised else 0
             found[name] = domain.ends[0] + shift, domain.ends[1] + shift
     return found
@@ -157,7 +157,7 @@ def position(x: Array, lower: Array, upper: Array) -> Array:
 
 def unit_matrix(domain: MatrixDomain, r: Array) -> Array:
     """The X of a matrix at its position."""
-    return domain.unit(jnp.asarray(_scalars(domain.ends, r, None, None)))
+    return domain.unit(jnp.asarray(scalars_at(domain.ends, r)))
 
 
 def matrix_position(domain: MatrixDomain, unit: Array) -> Array:
@@ -180,7 +180,7 @@ def frame_at(r: Array, lower: Array, upper: Array) -> Frame:
         )
 
     skew, unit = pick(r * (1 / (1 + r)), 0.0, 1.0, 1 / (1 + r * r)), span * slope
-    magnitude = xp.maximum(xp.abs(base + span * offset), xp.abs(base))
+    magnitude = xp.maximum(xp.abs(base + span * offset), pick(*[xp.abs(base)] * 3, 1.0))
     fields: tuple[Any, ...] = (
         skew,
         pick(1 - 2 * skew, 1.0, -1.0, 0.0),
@@ -229,7 +229,7 @@ def stretched(r: Array, stretch: Array) -> Array:
     return namespace(r, stretch).where(stretch > 0, r * (1 + stretch), r / (1 - stretch))
 
 
-def _scalars(bounds: Ends, r: Array, v: Array | None, end: Array | None) -> Array:
+def scalars_at(bounds: Ends, r: Array, v: Array | None = None, end: Array | None = None) -> Array:
     """`place`, for one variable whose scalars each have their own ends."""
     xp, (lower, upper) = namespace(r, bounds, v, end), bounds
     base, span, offset, slope = _expand(r, lower, upper)
@@ -252,7 +252,9 @@ def _matrix(
     """
 
     def at(v: Array | None) -> Array:
-        return domain.from_unit(domain.unit(jnp.asarray(_scalars(domain.ends, r, v, end))), *bounds)
+        return domain.from_unit(
+            domain.unit(jnp.asarray(scalars_at(domain.ends, r, v, end))), *bounds
+        )
 
     if v is None or not domain.is_factorised:
         return at(v)

@@ -28,6 +28,7 @@ from statmech_jax.core.options import (
 )
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.retracing import trace
+from statmech_jax.solver.units.equilibration import in_own_units
 
 
 class Points(eqx.Module):
@@ -96,7 +97,7 @@ def prepare(
     controls: Mapping[str, object],
     slopes: Collection[tuple[str, str]] = (),
 ) -> Call:
-    """Check a call. A `Problem` keeps the outside values with which it was traced.
+    """Check a call. A `Problem` keeps its units, and the outside values with which it was traced.
 
     `slopes` are the derivatives that must fit in memory too, each as a result and a control.
     """
@@ -110,9 +111,16 @@ def prepare(
     count, starts = math.prod(shape), count_starts(options)
     steps = DESCENT_STEPS if problem.is_plain_extremum and initial else MAX_STEPS
     steps = ITERATION_STEPS if problem.is_equations and initial else steps
+    varying = {n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared}
+    initial, units = {n: flattened(v, shape, dims[n]) for n, v in initial.items()}, {}
+    if isinstance(model, Model):
+        problem, units = in_own_units(problem, varying, shared | closed, count)
+    initial |= {
+        n: (initial[n].T / problem.unit(n, units)).T for n in initial.keys() & problem.units
+    }
     points = Points(
-        controls={n: flattened(v, shape, dims[n]) for n, v in values.items() if n not in shared},
-        initial={n: flattened(v, shape, dims[n]) for n, v in initial.items()},
+        controls=varying | units,
+        initial=initial,
         present=np.ones(count, bool),
         drawn=np.broadcast_to(np.nan, (count, starts, problem.size)) if adapts(options) else None,
     )

@@ -36,18 +36,31 @@ MOST_NUMBERS_WITH_AVERAGES = 2**9  # their arrays are those of one turn of a loo
 BLOCKS_IN_A_CALL = 16  # a call costs as much as a block or two
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """A Hessian or a Jacobian that is known only by its products with vectors, in each lane."""
+
+    landscape: "Landscape"
+    r: PerScalar
+
+    def __call__(self, v: PerScalar) -> PerScalar:
+        return self.landscape.map(_product, self.r, v)
+
+
 class Expansion(NamedTuple):
     """f, its gradient and its Hessian in v.
 
     Up to `UNROLLED` scalars without a matrix, the last two are lists, with `hessian[i][j]` for
     j <= i only. For equations they are the `residual` and its Jacobian, as arrays, and
-    `f_gradient` is that of f.
+    `f_gradient` is that of f. Many unknowns have an empty `hessian`, and an `operator` for it.
     """
 
     f: PerLane
     gradient: list[PerLane] | PerScalar
     hessian: list[list[PerLane]] | Float[Array, "scalars scalars *lanes"]
     f_gradient: PerScalar | None = None
+    operator: Operator | None = None
 
 
 def expand(
@@ -61,6 +74,11 @@ def expand(
     """The expansion at one point, at the local coordinates `v` or at 0, or on some ends."""
     names, n = list(problem.variables), problem.size
     here = v or split(problem, np.zeros(n))
+    if problem.is_matrix_free:
+        at = partial(equations_at, problem, params, quadrature, r, end=end)
+        gradient, f = at(flat := join(problem, here))
+        f_gradient = jax.grad(lambda v: at(v)[1])(flat) if problem.is_equations else None
+        return Expansion(f, gradient, [], f_gradient)
     if problem.is_equations:
         both = simplified(partial(residual_at, problem, params, quadrature, r), np.zeros(n))
         twice = lambda v: (both(v),) * 2
@@ -98,6 +116,28 @@ def residual_at(
     return residual(problem, at, jnp.asarray(v), params, quadrature)
 
 
+def equations_at(
+    problem: Problem,
+    params: Values,
+    quadrature: QuadratureLevel,
+    r: Values,
+    v: PerScalar,
+    end: Values | None = None,
+) -> tuple[PerScalar, Array]:
+    """The gradient or the `residual` in local coordinates, and f."""
+    if problem.is_equations:
+        return residual_at(problem, params, quadrature, r, v)
+    x = lambda v: place(problem, r, params, split(problem, v), end)
+    return jax.value_and_grad(lambda v: problem.evaluate(x(v), params, quadrature)[0])(v)[::-1]
+
+
+def _product(
+    problem: Problem, params: Values, quadrature: QuadratureLevel, r: PerScalar, v: PerScalar
+) -> PerScalar:
+    equations = lambda u: equations_at(problem, params, quadrature, split(problem, r), u)[0]
+    return jax.jvp(equations, (jnp.zeros_like(v),), (v,))[1]
+
+
 def is_unrolled(problem: Problem) -> bool:
     """Whether the variables are a few scalars of a free energy."""
     is_small = problem.size <= UNROLLED and not any(v.dims for v in problem.variables.values())
@@ -131,13 +171,16 @@ class Landscape:
             return _in_lanes(self.problem, function, self.shared, self.quadrature, lanes)
         problem = self.problem.for_level(int(np.asarray(self.quadrature.level)))
         kernel = partial(problem.kernel(_in_blocks, function), self.shared, self.quadrature)
-        return map_lanes(kernel, lanes, BLOCKS_IN_A_CALL * lanes_in_a_block(problem))
+        blocks = 1 if problem.is_matrix_free else BLOCKS_IN_A_CALL
+        return map_lanes(kernel, lanes, blocks * lanes_in_a_block(problem))
 
     def expansion(self, r: PerScalar) -> Expansion:
         """f and its derivatives at `r`."""
         if self.shares_one_kernel(r):
-            return self.on_ends(r, np.zeros_like(r))
-        return self.map(expand, split(self.problem, r))
+            found = self.on_ends(r, np.zeros_like(r))
+        else:
+            found = self.map(expand, split(self.problem, r))
+        return found._replace(operator=Operator(self, r)) if self.problem.is_matrix_free else found
 
     def shares_one_kernel(self, r: PerScalar) -> bool:
         """Whether f alone is better taken from `on_ends`, which spares a second compilation."""

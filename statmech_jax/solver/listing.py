@@ -56,7 +56,7 @@ def states(
 
     Each is a `Solution` with `.stable`. The first is the equilibrium. The metastable states follow
     in the order of their free energies, and then the unstable stationary points that lie inside
-    the domain.
+    the domain, unless the unknowns are so many that no dense matrix is built.
 
     Args:
         model: The free energy.
@@ -68,7 +68,8 @@ def states(
         ValueError: The controls are a grid, or are not valid.
 
     Warns:
-        ConvergenceWarning: Some states are `INEXACT`, or the first is `AMBIGUOUS`.
+        ConvergenceWarning: Some states are `INEXACT`, or the first is `AMBIGUOUS`, and with it
+            those that nothing ranks below it.
 
     Examples:
         >>> import statmech_jax as sm
@@ -102,7 +103,11 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     """The states of the search and those of joint steps, in their order, and which are stable."""
     known, problem = states_of(call), call.problem
     level, count = int(known.level.max(initial=0)), len(known.point)
-    others, is_declared = _joint_steps(call, _starts(np.asarray(known.table.states.r)), 0, level)
+    others, is_declared = State.none(np.ones((problem.size, 0))), np.zeros(0, bool)
+    if not problem.is_matrix_free:
+        others, is_declared = _joint_steps(
+            call, _starts(np.asarray(known.table.states.r)), 0, level
+        )
     table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
     exists = np.array(has_values(table.status))
     if (change := problem.model.reparametrization) and change.successors:
@@ -121,7 +126,9 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
     found = Equilibria(lanes_first(results), status, StateTable.of(state), 0 * status + level)
     if name := problem.own_error:
         found = with_own_error(found, found.results.values[name], call.request.tolerance)
-    is_ambiguous = (np.arange(len(rows)) == 0) & (known.status == Status.AMBIGUOUS).any()
+    is_rival = stable[order] & (abs(state.f - state.f[:1]) <= state.margin + state.margin[:1])
+    is_rival |= (np.arange(len(rows)) == 0) | (stable[order] & (not problem.is_ranked))
+    is_ambiguous = is_rival & (known.status == Status.AMBIGUOUS).any()
     return found.ambiguous_where(is_ambiguous), stable[order]
 
 
@@ -152,7 +159,12 @@ def _joint_steps(call: Call, r: np.ndarray, held: Array | int, level: int) -> tu
 def _refined(call: Call, state: State, level: int) -> tuple[State, int]:
     """The states at the first level of the averages that no longer moves them, and that level."""
     averages, tolerance = call.problem.averages, call.request.tolerance
-    while averages.probes and len(state.f) and level < averages.max_level:
+    while (
+        averages.probes
+        and len(state.f)
+        and level < averages.max_level
+        and not call.problem.is_matrix_free
+    ):
         level += 1
         finer, _ = _joint_steps(call, np.asarray(state.r), state.end, level)
         change = np.where(state.end == 0, SAFETY * abs(finer.r / state.r - 1), 0)

@@ -98,7 +98,7 @@ def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:
         f, values = landscape.map(_outputs_at, state.r, end)
     else:
         is_known = np.isfinite(state.f).all() and not np.any(state.end)
-        f = state.f if is_known else landscape.on_ends(state.r, end).f
+        f = state.f if is_known else landscape.on_ends(state.r, end * ~state.is_unbounded).f
         values = landscape.map(_values_at, state.r, end)
     return Results(f, values, errors, xp.zeros_like(f))
 

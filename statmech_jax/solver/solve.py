@@ -91,12 +91,13 @@ def locate(call: Call, with_states: bool, sweep_size: int | None = None) -> Equi
 def assemble(call: Call, found: Equilibria) -> Solution:
     """The solution in the shape of the grid, with derivatives if the controls are traced."""
     problem, model, traced = call.problem, call.problem.model, is_traced(call.request)
-    f, values = found.results.f, found.results.values
+    f, values, controls = found.results.f, found.results.values, call.request.points.controls
     if traced:
         f, values = differentiable(problem, call.request, found)
     shaped = lambda a: a.reshape(call.shape + a.shape[1:])
-    shown = {name: shaped(value) for name, value in problem.shown(f, values).items()}
-    errors = {name: shaped(found.results.errors[name]) for name in problem.state}
+    shown = {name: shaped(value) for name, value in problem.shown(f, values, controls).items()}
+    errors = problem.in_given_units(found.results.errors, controls)
+    errors = {name: shaped(errors[name]) for name in problem.state}
     largest = (e.max(tuple(range(len(call.shape), e.ndim)), initial=0) for e in errors.values())
     error = reduce(namespace(errors).maximum, largest)
     fields = [shown.pop("free_energy"), shaped(found.status), error]

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.solution import Status
-from statmech_jax.solver.chart import PerLane, PerScalar
+from statmech_jax.solver.chart import SEARCH_FAR, PerLane, PerScalar
 
 SAME_POSITION = 1e-7  # states that are closer in v, beyond their errors, are one unless f differs
 SAME_F = 1e-9  # relative to f
@@ -66,6 +66,12 @@ class State(eqx.Module):
     def exists(self) -> Bool[Array, "*lanes"]:
         """Whether anything was found."""
         return self.status < Status.FAILED
+
+    @property
+    def has_run_away(self) -> Array:
+        """Whether there is no state, and the start was last seen at an infinite search bound."""
+        far = (self.r >= SEARCH_FAR) | (self.r <= 1 / SEARCH_FAR)
+        return ~self.exists & far.any(0)
 
     @property
     def is_unbounded(self) -> Bool[Array, "*lanes"]:

@@ -82,7 +82,7 @@ def _slopes(problem: Problem, pairs: Pairs, request: Request, found: Equilibria)
         # No point depends on another's controls, so the gradient of the sum holds them all.
         points = replace(request.points, controls=controls | moving)
         moved = replace(request, points=points, shared=shared)
-        return problem.shown(*differentiable(problem, moved, found))[result].sum(0)
+        return problem.shown(*differentiable(problem, moved, found), controls)[result].sum(0)
 
     jacobians = {result: jax.jacrev(total)(moving, result) for result in dict(pairs)}
     return {

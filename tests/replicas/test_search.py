@@ -112,3 +112,11 @@ def test_a_sweep_a_store_vmap_and_the_list_of_states_agree_with_solve(tmp_path):
     assert_allclose(mapped, solved["q"][::60], atol=1e-7)
     (state,) = sm.states(model, T=0.4, a3=0.5)
     assert abs(state.free_energy - solved.free_energy[0]) < 1e-12
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")
+@pytest.mark.parametrize("p", [30, 60])
+def test_a_glass_of_many_spin_couplings_freezes_as_random_energies_do(p):
+    solution = sm.solve(classics.ising_glass(p, rsb=1), T=[0.3, 0.5])
+    assert np.allclose(solution.free_energy, -np.sqrt(np.log(2)), rtol=0, atol=1e-7)

@@ -94,13 +94,14 @@ def test_a_rugged_landscape_is_searched_everywhere_where_the_search_is_erratic(s
     assert sum(searched) >= POINTS
 
 
-def test_a_well_that_a_search_meets_only_between_two_nodes_is_kept(searched):
-    @sm.model(x=sm.Min(-5, 5))
+def test_a_well_that_a_search_meets_only_between_two_nodes_is_kept(searched, monkeypatch):
     def needle(x, h):
         return 0.15 * (x - h) ** 2 / 2 + 0.1 * x**4 - 8 * jnp.exp(-(((x + 0.45) / 0.0182) ** 2))
 
-    assert np.any(sm.solve(needle, h=np.linspace(0.96, 1.476, POINTS))["x"] < 0)
-    assert sum(searched) >= POINTS
+    needle, h = sm.model(x=sm.Min(-5, 5))(needle), np.linspace(0.96, 1.476, POINTS)
+    assert np.all(sm.solve(needle, h=h)["x"] < 0) and sum(searched) < POINTS / 2
+    monkeypatch.setattr("statmech_jax.solver.search.later_starts.bounds_of", lambda *_: None)
+    assert np.any(sm.solve(needle, h=h)["x"] < 0) and sum(searched) >= POINTS
 
 
 @pytest.mark.parametrize("drifts", [0.0, 30.0])

@@ -1,6 +1,6 @@
 """States to start from: the solver's global search, and plain Newton for unstable ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -18,7 +18,7 @@ from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.corrector import axis
 from statmech_jax.phases.continuation.potential import Gauge, Point, Potential
 from statmech_jax.phases.continuation.stationary import MANY_STEPS, assess, correct
-from statmech_jax.solver.search.all_states import all_states
+from statmech_jax.solver.search.all_states import States, all_states
 from statmech_jax.solver.search.folding import foldable
 
 # An end is singular if the curvature at its bound is so many times that a little way inside.
@@ -60,9 +60,10 @@ def search(
     names: tuple[str, ...],
     rows: np.ndarray,
     options: Options,
+    method: Callable[..., States] = all_states,
 ) -> tuple[list[Seed], np.ndarray]:
     """The distinct states at each row of the controls `names`, and where f is unbounded."""
-    found = all_states(coordinates.problem, options, params | dict(zip(names, rows.T, strict=True)))
+    found = method(coordinates.problem, options, params | dict(zip(names, rows.T, strict=True)))
     seeds, is_unbounded = [], found.status == Status.UNBOUNDED
     for i in np.flatnonzero(~is_unbounded):
         point = int(found.point[i])
@@ -81,13 +82,15 @@ def search(
     return seeds, np.isin(np.arange(len(rows)), found.point[is_unbounded])
 
 
-def search_at(potential: Potential, controls: ArrayLike) -> list[Seed]:
+def search_at(
+    potential: Potential, controls: ArrayLike, method: Callable[..., States] = all_states
+) -> list[Seed]:
     """The seeds at some values of the controls of a potential, or at none."""
     rows = np.reshape(controls, (-1, len(potential.names)))
     if not rows.size:
         return []
     given = potential.coordinates, potential.params, potential.names
-    return search(*given, rows, potential.options)[0]
+    return search(*given, rows, potential.options, method)[0]
 
 
 def position(potential: Potential, seed: Seed) -> np.ndarray:

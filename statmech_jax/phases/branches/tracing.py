@@ -250,14 +250,18 @@ class Tracer:
         """The branch point that lies straight ahead, within a few times `room`."""
         potential, box, width = self.potential, self.box, self.box.width(here.z)
 
-        def is_ahead(z: np.ndarray) -> bool:
+        def is_ahead(z: np.ndarray, most: float = np.inf) -> bool:
+            """The control never turns back on an arc, and goes `most` times its tangent's way."""
+            distance, slope = box.distance(here.z, z), here.tangent[-1] / width[-1]
+            advance = (z[-1] - here.value) / width[-1] * np.sign(slope)
             return (
-                box.distance(here.z, z) < LOOK_AHEAD * room
+                distance < LOOK_AHEAD * room
                 and cosine(z - here.z, here.tangent, width) > AHEAD
+                and -UNRESOLVED < advance < UNRESOLVED + most * (abs(slope) * distance + EPS)
             )
 
-        for node in self.known:
-            if is_ahead(node.point.z):
+        for node in sorted(self.known, key=lambda node: box.distance(here.z, node.point.z)):
+            if is_ahead(node.point.z, most=2):
                 return node
         if room > self.searched / 4 and not insist:
             return None

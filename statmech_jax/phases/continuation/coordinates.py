@@ -92,7 +92,7 @@ class Coordinates:
         x = self.order_parameters(y, params)
         f, observables = self.problem.evaluate(x, params, quadrature)
         change, outputs = self.problem.model.reparametrization, x | observables
-        values = self.problem.shown(f, outputs)
+        values = self.problem.shown(f, outputs, params)
         values["status"] = outputs[change.boundary] if change and change.boundary else 0.0
         values["error"] = outputs[self.problem.own_error] if self.problem.own_error else 0.0
         return self.shown.join(values, jnp)

@@ -13,7 +13,7 @@ from statmech_jax._jax.arrays import Array
 from statmech_jax.core.matrices import LEAST_GAP
 from statmech_jax.core.options import Options
 from statmech_jax.core.precision import EPS
-from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.problem import FREE_ENERGY, Problem, Values
 from statmech_jax.core.refinement import SAFETY
 from statmech_jax.core.solution import Solution, Status
 from statmech_jax.phases.continuation.box import BOUND_AT_INFINITY, Box
@@ -353,8 +353,8 @@ class Potential:
             end[: self.n] = np.where(
                 side < 0, box.ends[0], np.where(side > 0, box.ends[1], z[: self.n])
             )
-            energy = layout.slices["free_energy"]
-            near = shown[energy] + np.sum(point.extrapolation)
+            energy = layout.slices[FREE_ENERGY]
+            near = shown[energy] + np.sum(point.extrapolation) * self.problem.unit(FREE_ENERGY, {})
             exact = self.observe(end, point.level)
             shown = np.where(np.isnan(exact), shown, exact)
             shown[energy] = np.where(np.isfinite(exact[energy]), exact[energy], near)

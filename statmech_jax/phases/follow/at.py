@@ -17,7 +17,7 @@ from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
 from statmech_jax.core.labels import align
 from statmech_jax.core.memory import require_memory
-from statmech_jax.core.problem import Problem, Values
+from statmech_jax.core.problem import FREE_ENERGY, Problem, Values
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.phases.branches.equilibrium import TOLERANCES, Event
@@ -93,7 +93,9 @@ def _is_equilibrium(potential: Potential, event: Event, arrival: Arrival, goals:
     problem, sense = potential.problem, potential.problem.sense
     value = xp.where(arrival.reached, arrival.u[:, -1], np.nan)
     best = solve_quietly(prepare(problem, potential.options, goals | {potential.names[0]: value}))
-    lead = problem.outer_sense * (arrival.f - xp.asarray(best.free_energy))
+    lead = problem.outer_sense * (
+        arrival.f - xp.asarray(best.free_energy) / problem.unit(FREE_ENERGY, {})
+    )
     # A state that the search missed is no reason to give up, where f alone orders the states.
     reparametrization = problem.model.reparametrization
     is_ordered = (sense == sense[0]).all() and not (

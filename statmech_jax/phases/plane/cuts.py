@@ -22,11 +22,13 @@ from statmech_jax.phases.plane.junctions import (
     triple_point,
 )
 from statmech_jax.phases.plane.lines import CROWDED, Curve, Ending, sample_of, trace_curve
+from statmech_jax.phases.plane.scan import PlaneScan
 from statmech_jax.phases.request import PLANE_POINTS, grid, grid_size
 
 SLICES = (0.0073, 0.3391, 0.6733, 0.9929)  # shares of each range, which avoid round numbers
 WIDE = 100  # a ratio of the limits from which the slices are spaced geometrically
 AROUND, WINDOW = 0.023, 1.9  # the distance of the slices around an end, and their half-length in it
+FEW_POINTS = 10  # that are searched on a cut of three cells, so that each cell has some
 MOST_CURVES, MOST_ENDS = 60, 20
 # Distances in the metric of the box.
 STUB = 1e-4  # a piece that is shorter is part of its junction
@@ -58,7 +60,7 @@ class LineFinder:
         caveats: Sentences on what could not be followed.
     """
 
-    def __init__(self, potential: Potential) -> None:
+    def __init__(self, potential: Potential, resolution: float) -> None:
         self.potential = potential
         self.curves: list[Curve] = []
         self.pieces: list[Piece] = []
@@ -72,8 +74,32 @@ class LineFinder:
                     lower * (upper / lower) ** share if is_wide else lower + share * (upper - lower)
                 )
                 self._slice(fixed, value, limits[:, 1 - fixed])
-        # Lines that begin where others end may be too short to meet any of those slices.
         visited: list[np.ndarray] = []
+        self._surround_ends(visited)
+        self._scan(PlaneScan(potential, resolution))
+        self._surround_ends(visited)
+        self._meet()
+
+    def _scan(self, scan: PlaneScan) -> None:
+        """Cut wherever the equilibrium is not smooth, and no line is known."""
+        is_ranked, tried = self.potential.problem.is_ranked, []
+
+        def lines() -> list[np.ndarray]:
+            pieces = (p for p in self.pieces if p.kind != "spinodal" or not is_ranked)
+            return [np.array([sample.controls for sample in piece.samples]) for piece in pieces]
+
+        for place, fixed, window in scan.suspects(lines()):
+            if scan.is_near(place, lines(), cells=1) or scan.is_near(place, tried, cells=3):
+                continue
+            if len(tried) == MOST_ENDS:
+                self.caveats.append(f"lines through {place} and elsewhere may be missing")
+                break
+            tried.append(place[None])
+            self._slice(fixed, place[fixed], window, FEW_POINTS)
+
+    def _surround_ends(self, visited: list[np.ndarray]) -> None:
+        """Lines that begin where others end may be too short to meet any other slice."""
+        potential = self.potential
         while place := [
             p
             for p in self._inner_ends()
@@ -84,7 +110,6 @@ class LineFinder:
                 break
             visited.append(place[0])
             self._surround(place[0])
-        self._meet()
 
     def _inner_ends(self) -> list[np.ndarray]:
         ends = ((p.samples[i], p.endings[i]) for p in self.pieces for i in (0, -1))

@@ -17,7 +17,9 @@ from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.diagram import warn
 from statmech_jax.phases.plane.cuts import LineFinder, Piece
 from statmech_jax.phases.plane.junctions import Junction, PointKind
-from statmech_jax.phases.request import open_potential
+from statmech_jax.phases.request import as_resolution, is_dear, open_potential
+
+RESOLUTIONS, FINEST = (0.02, 0.2), 1e-3  # by default, and for a model that is dear
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,11 +91,13 @@ class PhaseDiagram:
         limits: The range of each of the two controls.
         lines: The phase boundaries, and after them the spinodals.
         points: Where they end or meet.
+        resolution: The share of each range that a phase must span to be sure to be found.
     """
 
     limits: dict[str, tuple[float, float]]
     lines: list[PhaseLine]
     points: list[PhasePoint]
+    resolution: float
     _potential: Potential = field(repr=False)
 
     def plot(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +107,7 @@ class PhaseDiagram:
     def __repr__(self) -> str:
         ranges = ", ".join(f"{name} from {a:g} to {b:g}" for name, (a, b) in self.limits.items())
         rows = [*map(repr, self.lines), *map(repr, self.points)] or ["no transition"]
-        return "\n  ".join([f"PhaseDiagram, {ranges}", *rows])
+        return "\n  ".join([f"PhaseDiagram, {ranges}, resolution {self.resolution:g}", *rows])
 
 
 def phase_diagram(
@@ -112,6 +116,7 @@ def phase_diagram(
     /,
     *,
     options: Options | None = None,
+    resolution: float | None = None,
     **controls: Any,
 ) -> PhaseDiagram:
     """The lines of transitions in a plane, with their critical, tricritical and triple points.
@@ -120,6 +125,8 @@ def phase_diagram(
         model: Any model.
         plane: The range of each of two controls, as in `{"T": (0.05, 1), "D": (0, 0.6)}`.
         options: Those of the global search, and the tolerance.
+        resolution: Every phase that spans more than this share of each range is found. It is 0.02
+            by default, and 0.2 for a model that is dear to search, as those of replicas are.
         **controls: One value for each other control.
 
     Warns:
@@ -138,8 +145,10 @@ def phase_diagram(
             "{'T': (0.1, 2), 'h': (-1, 1)}. For one control, use sm.branches."
         )
     with interruptible(), showing_progress("states"):
+        resolution, controls = as_resolution(model, resolution, controls, FINEST)
         potential, survey = open_potential("phase_diagram", model, plane, options, controls)
-        finder = LineFinder(potential)
+        resolution = resolution or RESOLUTIONS[is_dear(potential.problem)]
+        finder = LineFinder(potential, resolution)
     pieces = sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
     lines = [_line(potential, piece) for piece in pieces]
     points = [_point(potential, junction) for junction in _visible(finder)]
@@ -162,7 +171,7 @@ def phase_diagram(
         name: (a, b)
         for name, (a, b) in zip(potential.names, potential.box.limits.T.tolist(), strict=True)
     }
-    return PhaseDiagram(by_name(limits), lines, points, potential)
+    return PhaseDiagram(by_name(limits), lines, points, resolution, potential)
 
 
 def _visible(finder: LineFinder) -> list[Junction]:

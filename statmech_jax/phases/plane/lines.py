@@ -186,12 +186,9 @@ def _step(
         return None, np.inf
     # Where a state meets or leaves a bound, only the line in the plane is smooth.
     part = slice(None) if system.conditions == here.system.conditions else slice(-2, None)
-    miss = (
-        np.linalg.norm(
-            (np.maximum(np.abs(found.u - guess) - CLEARLY * found.error, 0) / width)[part]
-        )
-        / length
-    )
+    miss = np.linalg.norm(
+        (np.maximum(np.abs(found.u - guess) - CLEARLY * found.error, 0) / width)[part]
+    ) / max(length, SHORTEST)
     turn = angle(root.tangent[part], found.tangent[part], width[part])
     strain = float(max(miss / MAX_CORRECTION, turn / MAX_TURN))
     inside = potential.box.contains(found.points[0].z, ON_LIMIT)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -23,7 +24,8 @@ from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.solver.results import measure_at
-from statmech_jax.solver.search.later_starts import best_samples, next_starts
+from statmech_jax.solver.search.boxes import Leads
+from statmech_jax.solver.search.later_starts import best_samples, is_led, leads_of, next_starts
 from statmech_jax.solver.search.methods import (
     Method,
     Round,
@@ -31,7 +33,7 @@ from statmech_jax.solver.search.methods import (
     full_search,
     plain_newton,
 )
-from statmech_jax.solver.search.rounds import MOST_STATES, Tally
+from statmech_jax.solver.search.rounds import MOST_STATES, Sighting, Tally
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
 from statmech_jax.solver.search.starts import first_start
 from statmech_jax.solver.states import State
@@ -98,37 +100,76 @@ def settle(
         free energy of each state at their points, with NaN for the rest.
     """
 
-    def play(request: Request, is_done: Callable[[Round], PerPoint] | None = None) -> Round:
-        kept = lambda found: found._replace(survey=keep(found.survey))
-        return run_now(full_search, problem, request, starts, fused, kept, is_done)
-
-    survey, sighting = play(request, lambda found: found.is_last)
+    rounds, led = _Rounds(problem, starts, fused, keep), is_led(problem, request)
+    survey, sighting = rounds.play(
+        request, lambda found: found.is_last & (not (found.sighting and led))
+    )
     watch(np.arange(request.count), survey)
-    if sighting is None or not (points := np.flatnonzero(~sighting.is_alone)).size:
+    if sighting is None:
+        return survey, None
+    leads = rounds.look(request, sighting, np.ones(request.count, np.int32))
+    points = np.flatnonzero(~sighting.is_alone | leads.exist)
+    advance((request.count - points.size) * led)
+    if not points.size:
         return survey, None
     seen = np.full((request.count, MOST_STATES + 1), np.nan)
-    scan = _scan_fused if fused else best_samples
-    first = take_rows((survey.equilibria, sighting), points)
+    *first, leads = take_rows((survey.equilibria, sighting, leads), points)
     with np.errstate(all="ignore"):
-        tally = Tally.empty(*first).add(problem, *first)
+        tally = Tally.empty(*first).add(problem, *first).led_by(problem, leads)
         while True:
             closed = tally.rounds_due == 0
-            set_rows(survey.equilibria, points[closed], take_rows(tally.equilibria, closed))
-            seen[points[closed]] = tally.seen[closed]
+            found = take_rows((tally.equilibria(problem), tally.seen), closed)
+            set_rows((survey.equilibria, seen), points[closed], found)
             advance(int(closed.sum()))
             if closed.all():
                 return survey, seen
             points, tally = take_rows((points, tally), ~closed)
-            # The rounds that are due run together, as if they were more points.
-            due = tally.rounds_due.clip(max=ROUNDS_TOGETHER)
-            skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
-            again = request.take(points[row])
-            drawn = next_starts(problem, again, take_rows(tally, row), skipped, scan)
-            later, sighting = play(again.drawing(drawn))
-            watch(points[row], later)
-            for turn in (skipped == k for k in range(due.max())):
-                found = take_rows((later.equilibria, sighting), turn)
-                set_rows(tally, row[turn], take_rows(tally, row[turn]).add(problem, *found))
+            rows, later = rounds.add_due(request.take(points), tally)
+            watch(points[rows], later)
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    """How `settle` runs them."""
+
+    problem: Problem
+    starts: int
+    fused: bool
+    keep: Callable[[Survey], Survey]
+
+    def play(self, request: Request, is_done: Callable[[Round], PerPoint] | None = None) -> Round:
+        """One at each point."""
+        kept = lambda found: found._replace(survey=self.keep(found.survey))
+        return run_now(full_search, self.problem, request, self.starts, self.fused, kept, is_done)
+
+    def look(self, request: Request, best: Sighting, number: np.ndarray) -> Leads:
+        """Where boxes lead the round with this `number`."""
+        if not (request.count and is_led(self.problem, request)):
+            return Leads.none(best.r)
+        incumbent = best.incumbent(self.problem)
+        return _on_points(self.fused, leads_of, self.problem, request, incumbent, number)
+
+    def add_due(self, request: Request, tally: Tally) -> tuple[Int[np.ndarray, " rounds"], Survey]:
+        """Run those that are due together, as if they were more points, and add them to `tally`.
+
+        Returns the point of each, and their survey.
+        """
+        problem, due = self.problem, np.minimum(tally.rounds_due, ROUNDS_TOGETHER)
+        skipped, row = np.nonzero(np.arange(due.max())[:, None] < due)
+        again, each = request.take(row), take_rows(tally, row)
+        unled = np.flatnonzero((skipped > 0) | (each.rounds > 1) & ~each.leads.exist)
+        best, number = take_rows((each.best, each.rounds + skipped), unled)
+        set_rows(each.leads, unled, self.look(again.take(unled), best, number))
+        scan = partial(_on_points, self.fused, best_samples)
+        drawn = next_starts(problem, again, each, each.leads, skipped, scan)
+        survey, sighting = self.play(again.drawing(drawn))
+        for turn in (skipped == k for k in range(due.max())):
+            found = take_rows((survey.equilibria, sighting), turn)
+            set_rows(tally, row[turn], take_rows(tally, row[turn]).add(problem, *found))
+        new = take_rows(tally, changed := np.flatnonzero(tally.is_new))
+        leads = self.look(request.take(changed), new.best, new.rounds)
+        set_rows(tally, changed, new.led_by(problem, leads))
+        return row, survey
 
 
 @on_host()
@@ -172,16 +213,22 @@ def run_now(
     return map_on_cores(run_eagerly, request.count, max(least // starts, 1), max(most // starts, 1))
 
 
-def _scan_fused(
-    problem: Problem, request: Request, pool: np.ndarray, number: np.ndarray
-) -> np.ndarray:
-    """`best_samples`, compiled as one loop."""
+def _on_points(
+    fused: bool, function: Callable[..., PyTree], problem: Problem, request: Request, *more: PyTree
+) -> PyTree:
+    """`function(problem, request, *more)`, whose arrays have the points first, part by part."""
     request = replace(request, shared=request.shared | problem.constants).drawing(None)
-    kernel, block = problem.kernel(best_samples, full=True), plan(problem, STARTS).block
-    scan = lambda part: kernel(
-        request.take(part).padded(block), pool, pad_rows(number[part].astype(np.int32), block)
-    )
-    return map_on_cores(scan, request.count, least=block, most=block)
+    block = plan(problem, STARTS).block
+
+    def run(part: slice) -> PyTree:
+        some, given = request.take(part), take_rows(more, part)
+        if not fused:
+            with np.errstate(all="ignore"):
+                return function(problem, some, *given)
+        given = jax.tree.map(lambda a: a.astype(np.int32) if a.dtype == int else a, given)
+        return problem.kernel(function, full=True)(some.padded(block), *pad_rows(given, block))
+
+    return map_on_cores(run, request.count, *(2 * [block if fused else EAGER_LANES // STARTS]))
 
 
 def _compile_side_by_side(problem: Problem, request: Request) -> None:

@@ -17,7 +17,7 @@ from statmech_jax.core.solution import Status
 from statmech_jax.solver.drivers.fused import FusedDriver
 from statmech_jax.solver.drivers.plan import plan
 from statmech_jax.solver.inputs import Request
-from statmech_jax.solver.search.later_starts import next_starts
+from statmech_jax.solver.search.later_starts import leads_of, next_starts
 from statmech_jax.solver.search.methods import begins_plainly, full_search, plain_newton
 from statmech_jax.solver.search.rounds import Sighting, Tally
 from statmech_jax.solver.search.search import Equilibria, PerPoint
@@ -78,17 +78,19 @@ def locate_block(
 def _settle(problem: Problem, play: Callable[[Request], PyTree], request: Request) -> Equilibria:
     """Run rounds at each point until its search has settled. The search is compiled once."""
 
-    def add_round(now: tuple[Tally, PerPoint]) -> tuple[Tally, PerPoint]:
-        tally, wanted = now
-        later = partial(next_starts, problem, request, tally)
-        drawn = jax.lax.cond(tally.rounds.any(), later, lambda: request.points.drawn)
+    def add_round(now: tuple[Tally, PerPoint, Array]) -> tuple[Tally, PerPoint, Array]:
+        tally, wanted, drawn = now
         after = tally.add(problem, *_only_at(wanted, play, request.drawing(drawn)))
+        leads = leads_of(problem, request, after.best.incumbent(problem), after.rounds)
+        after = after.led_by(problem, leads)
         tally = select_rows(wanted | (tally.rounds == 0), after, tally)
-        return tally, wanted & (tally.rounds_due > 0)
+        wanted &= tally.rounds_due > 0
+        later = partial(next_starts, problem, request, tally, leads)
+        return tally, wanted, jax.lax.cond(wanted.any(), later, lambda: drawn)
 
     blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(play, request))
-    first = Tally.empty(*blank), jnp.asarray(request.points.present)
-    return jax.lax.while_loop(lambda now: now[1].any(), add_round, first)[0].equilibria
+    first = Tally.empty(*blank), jnp.asarray(request.points.present), request.points.drawn
+    return jax.lax.while_loop(lambda now: now[1].any(), add_round, first)[0].equilibria(problem)
 
 
 def _only_at(wanted: PerPoint, play: Callable[[Request], PyTree], request: Request) -> PyTree:

@@ -43,7 +43,9 @@ def _attacher(problem: Problem) -> Callable[..., tuple[Array, Values]]:
     def rule(primals: PyTree, dots: PyTree) -> tuple[PyTree, PyTree]:
         warn_if_degenerate(problem, *primals)
         varying, shared = perturbed(dots[0]), perturbed(dots[1])
-        if not is_traced(primals) and _is_simple(primals[2], varying, shared):
+        if not (is_traced(primals) or problem.is_matrix_free) and _is_simple(
+            primals[2], varying, shared
+        ):
             return attach(*primals), eager_tangents(problem, *primals, dots=varying | shared)
         return attach(*primals), jitted(*primals, varying, shared)
 

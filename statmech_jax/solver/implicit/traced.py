@@ -18,6 +18,7 @@ from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import has_state
 from statmech_jax.solver.chart import PerScalar, domains, frame_at, join, place, split
+from statmech_jax.solver.implicit.iterative import respond_iteratively
 from statmech_jax.solver.implicit.response import (
     derivative_level,
     derivative_position,
@@ -27,7 +28,7 @@ from statmech_jax.solver.implicit.response import (
     respond,
     steep_ends,
 )
-from statmech_jax.solver.landscape import expand, is_unrolled, residual_at
+from statmech_jax.solver.landscape import equations_at, expand, is_unrolled, residual_at
 from statmech_jax.solver.results import outputs
 from statmech_jax.solver.search.search import Equilibria
 from statmech_jax.solver.states import State
@@ -120,7 +121,6 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
             energy = lambda v: problem.evaluate(place(problem, r, params, v), params, quadrature)[0]
             return jax.grad(energy)(v)
 
-        hessian = expand(problem, params, quadrature, r, v).hessian
         force = push(gradient, params, moving)[1]
         if is_unrolled(problem):
             force = [force[name] for name in problem.variables]
@@ -128,7 +128,14 @@ def _shifter(problem: Problem) -> Callable[..., Values]:
         else:
             force = join(problem, force)
             named = lambda scalars: split(problem, jnp.asarray(scalars))
-        step, singular = map(named, respond(problem.sense, hessian, force, constraint))
+        if problem.is_matrix_free:
+            equations = lambda v: equations_at(problem, params, quadrature, r, v)[0]
+            times = jax.linearize(equations, join(problem, v))[1]
+            found = respond_iteratively(problem, times, jnp.asarray(force), constraint)
+        else:
+            hessian = expand(problem, params, quadrature, r, v).hessian
+            found = respond(problem.sense, hessian, force, constraint)
+        step, singular = map(named, found)
         taint = lambda p: {
             n: nan_tangent(bad, {k: p[k] for k in moving}) for n, bad in singular.items()
         }

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool
 
 from statmech_jax._jax.arrays import Array, namespace, select
+from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
@@ -203,8 +204,8 @@ def _curves_otherwise(problem: Problem, start: StartState, approach: Approach) -
     """
     then, now = start.at_search_bound.stiffness, approach.record.stiffness
     is_plain = (start.pinned != 0) & (problem.sense != 0)[:, None] & ~in_matrices(problem)
-    is_linear = (abs(approach.aim - 1) < MATTERS) & (now > 0)
-    return is_plain & is_linear & (abs(now - then) > MATTERS * now)
+    noise = abs(approach.aim - 1)
+    return is_plain & (noise < MATTERS) & (now > 0) & (abs(now - then) > (noise + TOLERANCE) * now)
 
 
 def beyond_limit(

@@ -1,5 +1,6 @@
 """The move of self-consistent equations: along their damped iteration, as far as it is linear."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import numpy as np
 from statmech_jax._jax.arrays import cond, namespace
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
-from statmech_jax.solver.chart import Frame, step_between, to_local, to_stretch
+from statmech_jax.solver.chart import Frame, PerScalar, step_between, to_local, to_stretch
 from statmech_jax.solver.factors import are_moot
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import LONGEST, Site, doubled, halved
-from statmech_jax.solver.local.iteration import Course, follow_iteration
+from statmech_jax.solver.local.iteration import DISTURBANCE, follow_iteration
+from statmech_jax.solver.local.krylov import Product
 from statmech_jax.solver.local.pivoted import product
 from statmech_jax.solver.local.records import Flags, Mode, Move, NewtonConfig, NewtonState
 from statmech_jax.solver.local.roots import Roots, are_frozen, pressing
@@ -43,6 +45,52 @@ FADED = 1e-13  # a row of the Jacobian that is all rounding
 ROUNDING_ULPS = 16  # a residual that is zero as far as floats can tell
 
 
+class Course(NamedTuple):
+    """Where the linearised iteration goes.
+
+    Attributes:
+        step: As far as there is room.
+        limit: Where it ends, or something far off if it diverges.
+        response: What a further residual would add to the step.
+        spread: How far residuals of some sizes may move the limit.
+    """
+
+    step: PerScalar
+    limit: PerScalar
+    response: Product
+    spread: Product
+
+
+class Jacobian(NamedTuple):
+    """What a move needs of one.
+
+    Attributes:
+        times: Its product with a vector.
+        sizes: That of the sizes of its entries, or else the size of its product.
+        course: That of the other unknowns while some are held, with so much room down and up.
+    """
+
+    times: Product
+    sizes: Product
+    course: Callable[[Flags, PerScalar, PerScalar], Course]
+
+
+def dense_jacobian(expansion: Expansion, distance: PerScalar) -> Jacobian:
+    """That of a few equations, at each scalar's `end_distance`."""
+    xp, identity = namespace(distance), np.eye(len(distance))[..., None]
+    residual, matrix = xp.asarray(expansion.gradient), xp.asarray(expansion.hessian)
+    disturbance = DISTURBANCE * np.cos(np.arange(len(matrix)))[:, None] * distance.min(0) / distance
+
+    def course(held: Flags, down: PerScalar, up: PerScalar) -> Course:
+        others = xp.where(held | held[:, None], identity, matrix)
+        force = xp.where(held, 0, residual) + product(others, disturbance)
+        flow = follow_iteration(force, others, down, up, lambda move: disturbance - move)
+        response, spread = partial(product, flow.response), partial(product, abs(flow.inverse))
+        return Course(flow.step, flow.limit, response, spread)
+
+    return Jacobian(partial(product, matrix), partial(product, abs(matrix)), course)
+
+
 def iteration_move(
     problem: Problem,
     is_given: bool,
@@ -51,10 +99,11 @@ def iteration_move(
     frame: Frame,
     site: Site,
     expansion: Expansion,
+    jacobian: Jacobian,
 ) -> Move:
     """The move of the unknowns. `is_given` says whose start it is."""
     xp, r, distance = namespace(state), state.r, frame.end_distance
-    residual, jacobian = xp.asarray(expansion.gradient), xp.asarray(expansion.hessian)
+    residual = xp.asarray(expansion.gradient)
     care = FAITHFUL if is_given else SEARCHING
     stride = xp.maximum(xp.sqrt(xp.maximum(r, 1 / r) / care.moderate) - 1, care.stride)
     cap = xp.minimum(state.cap, xp.where(xp.isnan(state.f), care.first, stride))
@@ -63,32 +112,31 @@ def iteration_move(
         """The course of the others while these stand still."""
         down = xp.where(held | (site.side < 0), np.inf, -to_local(-cap, frame.skew))
         up = xp.where(held | (site.side > 0), np.inf, to_local(cap, frame.skew))
-        is_cut = (held | held[:, None]) & ~np.eye(len(r), dtype=bool)[..., None]
-        others = xp.where(held, np.eye(len(r))[..., None], xp.where(is_cut, 0, jacobian))
-        return follow_iteration(xp.where(held, 0, residual), others, down, up, distance)
+        return jacobian.course(held, down, up)
 
     # Whether an end is a stable fixed point shows only with its unknown free to go there.
     frozen = are_frozen(config.pinned, frame)
     whole = course_without(frozen)
     active = pressing(whole.limit, site.side, config.pinned)
     held = active != 0
-    others = partial(course_without, held | are_moot(problem, active))
-    course = cond((held & ~frozen).any(), others, lambda: whole)
+    back = step_between(r, state.accepted, frame.skew)
+    # The residual at the last position shows what the linear model leaves out.
+    mismatch = residual + jacobian.times(back) - xp.asarray(state.residual) / frame.unit
+    read = lambda course: (course.step, course.limit, abs(course.response(mismatch)))
+    others = lambda: read(course_without(held | are_moot(problem, active)))
+    within_room, in_the_end, error = cond((held & ~frozen).any(), others, lambda: read(whole))
     # An unknown that only the held ones keep off its own end joins them.
     joins = held.any(0) & (distance < BESIDE_END) & (abs(whole.limit - xp.sign(r - 1)) < ON_END)
-    limit = xp.where(frozen, -residual, xp.where(held | joins, whole.limit, course.limit))
-    slowness = product(xp.abs(whole.inverse), 1 / distance) * distance
+    limit = xp.where(frozen, -residual, xp.where(held | joins, whole.limit, in_the_end))
+    slowness = whole.spread(1 / distance) * distance
     curvature = distance**2 / xp.minimum(slowness, LONGEST)
     roots = Roots.of(problem, r, frame, limit, active, curvature, distance**2)
     is_limited = (state.mode == Mode.STEPPING) & ~roots.moot & ~joins
-    step = xp.where(is_limited, course.step, roots.pivots.newton)
+    step = xp.where(is_limited, within_room, roots.pivots.newton)
     step = xp.where(held | (step * site.side > 0), 0, step)
     taken = to_stretch(step, frame.skew, cap)
 
-    # The residual at the last position shows what the linear model leaves out.
-    back = step_between(r, state.accepted, frame.skew)
-    mismatch = residual + product(jacobian, back) - xp.asarray(state.residual) / frame.unit
-    error, length = xp.abs(product(course.response, mismatch)), xp.abs(back).max(0)
+    length = xp.abs(back).max(0)
     allowed = care.nonlinear * (TURNING_AXES if problem.factorised else 1) * length
     strain = xp.where((step != 0) & is_limited & (length > UNCHECKED), error / allowed, 0).max(0)
 
@@ -99,7 +147,7 @@ def iteration_move(
     rounding = ROUNDING_ULPS * xp.maximum(frame.ulp, EPS / distance)
     is_near = roots.are_near(frame, (held | (xp.abs(residual) <= rounding)).all(0))
     # An unknown that runs away ends where its step is lost in rounding.
-    has_faded = frame.is_far_out(r) & (xp.abs(jacobian).sum(1) < FADED)
+    has_faded = frame.is_far_out(r) & (jacobian.sizes(xp.ones_like(r)) < FADED)
     return Move(
         state=after._replace(residual=residual * frame.unit),
         pivots=roots.pivots,
@@ -108,5 +156,5 @@ def iteration_move(
         value=expansion.f + (xp.asarray(expansion.f_gradient) * step).sum(0),
         is_mistaken=strain > 1,
         is_root=is_near & ~has_faded.any(0) & (config.to_limit | ~roots.are_outside(frame)),
-        is_loose=roots.are_loose(problem, frame, product(xp.abs(whole.inverse), xp.abs(jacobian))),
+        is_loose=roots.are_loose(problem, frame, whole.spread(jacobian.sizes(abs(active)))),
     )

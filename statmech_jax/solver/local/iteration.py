@@ -6,10 +6,11 @@ which it is short enough to trust. So it follows the iteration from afar, leaves
 point, and becomes Newton's step beside a stable one.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from statmech_jax._jax.arrays import Array, Index, Scalar, fori_loop, namespace, select, while_loop
 from statmech_jax.solver.chart import PerLane, PerScalar
@@ -24,7 +25,7 @@ DIVERGED = 1e120  # a step beyond which the next doubling may overflow
 WORTHWHILE = 0.25  # the share of the room below which a step is stretched to fill it
 
 
-class Course(NamedTuple):
+class Flow(NamedTuple):
     """Where the linearised iteration goes.
 
     Attributes:
@@ -35,13 +36,13 @@ class Course(NamedTuple):
     """
 
     step: PerScalar
-    response: Square
+    response: Float[Array, "rank rank lanes"]
     limit: PerScalar
-    inverse: Square
+    inverse: Float[Array, "rank rank lanes"]
 
 
 class _Doubling(NamedTuple):
-    course: Course
+    flow: Flow
     used: PerLane  # the share of the room that the step takes
     has_room: Bool[Array, " lanes"]
     quiet: PerLane
@@ -49,41 +50,43 @@ class _Doubling(NamedTuple):
 
 
 def follow_iteration(
-    residual: PerScalar, jacobian: Square, down: PerScalar, up: PerScalar, distance: PerScalar
-) -> Course:
-    """The course, with so much room `down` and `up`, at each scalar's `end_distance`."""
-    xp, n = namespace(residual, jacobian), len(residual)
-    identity, time = np.eye(n)[..., None], FIRST_TIME / _fastest_rate(jacobian)
-    disturbance = DISTURBANCE * np.cos(np.arange(n))[:, None] * distance.min(0) / distance
-    force = residual + product(jacobian, disturbance)
+    force: Array,
+    jacobian: Float[Array, "rank rank lanes"],
+    down: PerScalar,
+    up: PerScalar,
+    as_step: Callable[[Array], Array],
+) -> Flow:
+    """The flow with so much room `down` and `up`. `as_step` turns Φ times `force` into a step."""
+    xp = namespace(force, jacobian)
+    identity, time = np.eye(len(force))[..., None], FIRST_TIME / _fastest_rate(jacobian)
 
     def double(now: _Doubling) -> _Doubling:
-        old = now.course
+        old = now.flow
         rest = identity - product(jacobian, old.inverse)
         inverse = old.inverse + product(old.inverse, rest)
-        limit = disturbance - product(inverse, force)
+        limit = as_step(product(inverse, force))
         used = (xp.abs(limit) / xp.where(limit < 0, down, up)).max(0)
         fits = now.has_room & (used <= 1)
         fills = now.has_room & ~fits & (now.used < WORTHWHILE)
         step = limit / xp.maximum(used, 1), inverse / xp.maximum(used, 1)
-        course = Course(*select(fits | fills, step, old[:2]), limit, inverse)
+        flow = Flow(*select(fits | fills, step, old[:2]), limit, inverse)
         quiet = _has_decayed(rest) * (now.quiet + 1)
         quiet = xp.where(xp.abs(limit).max(0) < DIVERGED, quiet, np.inf)
         goes_on = (now.quiet < QUIET_DOUBLINGS) & (xp.isfinite(used) | (now.left == DOUBLINGS))
         before = old, now.used, now.has_room, xp.full_like(quiet, np.inf)
-        return _Doubling(*select(goes_on, (course, used, fits, quiet), before), now.left - 1)
+        return _Doubling(*select(goes_on, (flow, used, fits, quiet), before), now.left - 1)
 
-    first, zero = time * (identity - time * jacobian / 2), xp.zeros_like(residual)
-    course, left = Course(zero, first, zero, first), xp.asarray(DOUBLINGS)
-    start = _Doubling(course, zero[0], zero[0] == 0, zero[0], left)
+    first, zero = time * (identity - time * jacobian / 2), xp.zeros_like(down)
+    flow, left = Flow(zero, first, zero, first), xp.asarray(DOUBLINGS)
+    start = _Doubling(flow, zero[0], zero[0] == 0, zero[0], left)
     goes_on = lambda now: (now.left > 0) & (now.quiet < QUIET_DOUBLINGS).any()
-    return while_loop(goes_on, double, start).course
+    return while_loop(goes_on, double, start).flow
 
 
 def is_attracting(jacobian: Square) -> Bool[Array, " lanes"]:
     """Whether the iteration returns to a fixed point. A card has no batched `eigvals` to ask."""
     zero = namespace(jacobian).zeros_like(jacobian[0])
-    inverse = follow_iteration(zero, jacobian, zero + 1, zero + 1, zero + 1).inverse
+    inverse = follow_iteration(zero, jacobian, zero + 1, zero + 1, abs).inverse
     return _has_decayed(np.eye(len(zero))[..., None] - product(jacobian, inverse))
 
 

@@ -71,17 +71,13 @@ def nested_move(
     step = substitute(multipliers, xp.where(stepping, to_local(own, frame.skew), pivots.newton))
     within_reach = free & (xp.abs(pivots.newton) < QUADRATIC_REACH)
     gain = xp.where(within_reach, sense[:, None] * pivots.slope * pivots.newton, 0).sum(0) / 2
-    far = (xp.abs(state.r - state.accepted) > SHORT * state.accepted).any(0)
-    # Where terms of order 1 cancel in f, a rise that no slope accounts for is their rounding.
-    rise = xp.abs(f - state.f)
-    is_noise = (rise < CANCELLED_PIVOT) & (rise > UNEXPLAINED * xp.abs(pivots.slope).sum(0))
     return Move(
         state=guarded,
         pivots=pivots,
         step=step,
         stretch=xp.where(xp.abs(own) > FIRST_CAP, own, to_stretch(step, frame.skew, FIRST_CAP)),
         value=f + gain,
-        is_mistaken=far & ~is_noise & is_uphill(sense, f, state.f),
+        is_mistaken=is_uphill_step(sense, state, f, pivots.slope),
         is_root=np.ones(1, bool),
     )
 
@@ -104,6 +100,14 @@ def is_uphill(sense: np.ndarray, f: PerLane, before: PerLane) -> Array:
     return (sense[0] * (f - before) > UPHILL * abs(f)) & (sense == sense[0]).all()
 
 
+def is_uphill_step(sense: np.ndarray, state: NewtonState, f: PerLane, slope: PerScalar) -> Array:
+    """Whether the last step has made f worse, and was long enough for that to be no rounding."""
+    is_far, rise = (abs(state.r - state.accepted) > SHORT * state.accepted).any(0), abs(f - state.f)
+    # Where terms of order 1 cancel in f, a rise that no slope accounts for is their rounding.
+    is_noise = (rise < CANCELLED_PIVOT) & (rise > UNEXPLAINED * abs(slope).sum(0))
+    return is_far & ~is_noise & is_uphill(sense, f, state.f)
+
+
 def has_leapt(expansion: Expansion, r: PerScalar, last_r: PerScalar, last_f: PerLane) -> Array:
     """Whether f has changed by far less than the terms of its expansion along the last step.
 
@@ -111,7 +115,8 @@ def has_leapt(expansion: Expansion, r: PerScalar, last_r: PerScalar, last_f: Per
     """
     xp, back = namespace(expansion, r), 2 * (last_r - r) / (last_r + r)
     slope = (xp.asarray(expansion.gradient) * back).sum(0)
-    curvature = (product(among(r > 0, expansion.hessian), back) * back).sum(0)
+    times = expansion.operator or partial(product, among(r > 0, expansion.hessian))
+    curvature = (times(back) * back).sum(0)
     allowed = LEAP * abs(last_f - expansion.f) + SAME_F * xp.maximum(1, abs(last_f))
     return abs(slope) + abs(curvature) / 2 > allowed
 
@@ -126,6 +131,21 @@ def flat_curvature(end_distance: Array, f: Array) -> Array:
     return FLAT_CURVATURE * abs(f) * end_distance**2
 
 
+def diagonal_pivots(
+    sense: np.ndarray,
+    config: NewtonConfig,
+    frame: Frame,
+    site: Site,
+    expansion: Expansion,
+    diagonal: PerScalar,
+) -> Pivots:
+    """The pivots of a Hessian that has only this `diagonal`."""
+    given = sense[:, None], config, frame, expansion.f, site, None, None, slice(None)
+    return _pivot(*given, namespace(diagonal).asarray(expansion.gradient), diagonal, abs(diagonal))[
+        1
+    ]
+
+
 def _pivot(
     sense: np.ndarray,
     config: NewtonConfig,
@@ -134,7 +154,7 @@ def _pivot(
     site: Site,
     moot: Flags | None,
     hidden_terms: PerScalar | None,
-    i: int,
+    i: int | slice,
     slope: PerLane,
     curvature: PerLane,
     terms: PerLane,

@@ -114,6 +114,8 @@ def review(
 
     wanders = searching & failed
     best = select(wanders, replace(best, r=newton.accepted, f=newton.f), best)
+    if problem.is_equations:  # an iteration that has run away is left where it was last seen
+        best = select(pinned & ~best.exists, replace(best, r=start.at_search_bound.r), best)
     best = _with_unbounded(problem, start, Iterate(newton, info), frame, approach, best, over)
 
     # The next job.

@@ -15,7 +15,6 @@ from statmech_jax.solver.chart import LIMIT_FAR, Frame, PerScalar
 from statmech_jax.solver.factors import are_factors, are_moot
 from statmech_jax.solver.local.caps import LONGEST
 from statmech_jax.solver.local.nested import centring
-from statmech_jax.solver.local.pivoted import Square, product
 from statmech_jax.solver.local.records import Flags, Pivots
 
 NOISY_STEP = 1e-4  # a Newton step that rounding may explain, once the caps have closed in
@@ -63,11 +62,11 @@ class Roots(NamedTuple):
         is_past = (pivots.active != 0) & (abs(pivots.slope) > PAST_END * pivots.curvature)
         return (is_past & frame.has_finite_end(pivots.active)).any(0)
 
-    def are_loose(self, problem: Problem, frame: Frame, spread: Square) -> Bool[Array, " lanes"]:
-        """See `NewtonInfo`. `spread` is the size of the inverse Jacobian times that of itself."""
+    def are_loose(self, problem: Problem, frame: Frame, felt: PerScalar) -> Bool[Array, " lanes"]:
+        """See `NewtonInfo`. Each may move by `felt` if the held scalars go on to their ends."""
         active = self.pivots.active
         counts = (active == 0) & ~are_factors(problem)[-len(active) :, None]
-        return (counts & (product(spread, abs(active)) * frame.end_distance > LOOSE)).any(0)
+        return (counts & (felt * frame.end_distance > LOOSE)).any(0)
 
 
 def pressing(step: PerScalar, side: PerScalar, pinned: PerScalar) -> PerScalar:

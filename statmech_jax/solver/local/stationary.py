@@ -112,7 +112,7 @@ def _own_move(
         value=solved.outer.f,
         is_mistaken=np.zeros(1, bool),
         is_root=roots.are_near(frame, solved.is_rounding) & ~roots.are_outside(frame),
-        is_loose=roots.are_loose(problem, frame, solved.spread),
+        is_loose=roots.are_loose(problem, frame, product(solved.spread, abs(active))),
     )
 
 

@@ -6,7 +6,8 @@ from statmech_jax.solver.chart import Frame, stretched
 from statmech_jax.solver.factors import are_moot
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import NOISE, Site, halfway_back
-from statmech_jax.solver.local.fixed_points import iteration_move
+from statmech_jax.solver.local.fixed_points import dense_jacobian, iteration_move
+from statmech_jax.solver.local.matrix_free import krylov_jacobian, truncated_newton_move
 from statmech_jax.solver.local.nested import SHORT, has_leapt, nested_move
 from statmech_jax.solver.local.records import (
     Iterate,
@@ -14,6 +15,7 @@ from statmech_jax.solver.local.records import (
     NewtonConfig,
     NewtonInfo,
 )
+from statmech_jax.solver.local.roots import NOISY_STEP
 from statmech_jax.solver.local.spectrum import with_absolute_eigenvalues
 from statmech_jax.solver.local.stationary import stationary_move
 from statmech_jax.solver.states import SAME_F, SAME_POSITION
@@ -43,7 +45,10 @@ def newton_step(
     # At the search bounds, a moot factor still looks for the direction in which f would fall.
     moot = are_moot(problem, config.pinned * config.to_limit) if problem.factorised else None
     if problem.is_equations:
-        move = iteration_move(problem, is_given, *given)
+        jacobian = krylov_jacobian if problem.is_matrix_free else dense_jacobian
+        move = iteration_move(problem, is_given, *given, jacobian(expansion, frame.end_distance))
+    elif problem.is_matrix_free:
+        move = truncated_newton_move(problem, *given)
     elif problem.sense.all():
         move = nested_move(problem.sense, *given, moot)
     else:
@@ -67,10 +72,11 @@ def newton_step(
     merged &= xp.abs(value - config.known_f) <= SAME_F * xp.abs(value)
 
     probe = xp.where(free, xp.maximum(config.probe_offset, PROBE_ULPS * frame.ulp), 0)
+    is_smooth = (abs(pivots.newton) < NOISY_STEP).all(0)  # at a kink the model points elsewhere
     forward = move.state._replace(
         r=xp.where(converged, moved * (1 + probe), moved),
         accepted=xp.where(converged, moved, state.r),
-        f=xp.where(converged, value, f),
+        f=xp.where(converged & is_smooth, value, f),
     )
     mode = xp.where(converged, Mode.PROBING, xp.where(failed, Mode.FAILED, Mode.STEPPING))
     mode = xp.where(merged, Mode.MERGED, mode)

@@ -21,6 +21,7 @@ from statmech_jax._jax.graph import Graph, Operation, flatten
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import AVERAGE, CHEAPEST
+from statmech_jax.core.rescaling import rescaled
 from statmech_jax.core.retracing import trace
 from statmech_jax.core.tracing import trace_afresh
 from statmech_jax.solver.chart import place, split
@@ -87,11 +88,10 @@ def _sketch(problem: Problem) -> Problem | None:
     """The problem with its integrands written out, if the model is still the one it came from."""
     if not problem.averages.present:
         return problem
-    return (
-        trace_afresh(problem.model, sketched=FIELDS)[0]
-        if trace(problem.model) == (problem, {})
-        else None
-    )
+    current, closed = trace(problem.model)
+    if closed or rescaled(current, problem.units) is not problem:
+        return None
+    return rescaled(trace_afresh(problem.model, sketched=FIELDS)[0], problem.units)
 
 
 def _changes(

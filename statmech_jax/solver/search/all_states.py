@@ -16,10 +16,10 @@ from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.solution import Status, has_values
 from statmech_jax.solver.chart import PerScalar, place, split
 from statmech_jax.solver.drivers.choice import is_large
-from statmech_jax.solver.drivers.concrete import settle
-from statmech_jax.solver.inputs import Call, prepare
+from statmech_jax.solver.drivers.concrete import run_now, settle
+from statmech_jax.solver.inputs import Call, Request, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_last
-from statmech_jax.solver.search.search import Survey
+from statmech_jax.solver.search.search import Driver, Search, Survey
 from statmech_jax.solver.search.selection import same_state
 from statmech_jax.solver.states import StateTable
 
@@ -65,12 +65,38 @@ def states_of(call: Call) -> States:
     points = np.flatnonzero(has_values(found.status))
     best = points, take_rows(found.state, points), found.level[points]
     point, table, level = join_rows(best, *sighted)
+    point, table, level = take_rows((point, table, level), np.isin(point, points))
     is_best = np.arange(len(point)) < len(points)
-    kept = np.concatenate([points[:0], *(distinct_rows(table, point == p) for p in points)])
-    point, table, level, is_best = take_rows((point, table, level, is_best), kept)
+    is_ambiguous = is_best & (found.status[point] == Status.AMBIGUOUS)
+    return _distinct(problem, request, point, table, level, is_best, is_ambiguous)
+
+
+def some_states(
+    problem: Problem, options: Options | None, controls: Mapping[str, object]
+) -> States:
+    """Those that one round of starts reaches on the cheapest rule. None is checked or ranked."""
+    call = prepare(problem, options, controls)
+    table = run_now(_run_starts, call.problem, call.request, call.starts, False, lambda t: t)
+    point, start = np.nonzero(table.status < Status.FAILED)
+    table, none = StateTable(table.rows[point, start]), np.zeros(len(point), bool)
+    return _distinct(call.problem, call.request, point, table, 0 * point, none, none)
+
+
+def _run_starts(problem: Problem, driver: Driver, starts: int, request: Request) -> StateTable:
+    search = Search(driver, problem, request, starts)
+    return search.run(search.empty_table(), CHEAPEST)
+
+
+def _distinct(
+    problem: Problem, request: Request, point: np.ndarray, table: StateTable, *marks: np.ndarray
+) -> States:
+    """The first of each state. The `marks` are its level, and whether it is best and ambiguous."""
+    kept = np.concatenate(
+        [point[:0], *(distinct_rows(table, point == p) for p in np.unique(point))]
+    )
+    point, table, (level, is_best, is_ambiguous) = take_rows((point, table, marks), kept)
     shared = request.shared | problem.constants
     landscape = Landscape(problem, lanes_last(request.points.controls), shared, CHEAPEST)
-    is_ambiguous = is_best & (found.status[point] == Status.AMBIGUOUS)
     return States(
         point=point,
         x=np.asarray(landscape.take(point).map(_variables, table.states.r, table.states.end).T),

@@ -29,7 +29,7 @@ def stepped(
     """The table after that step of the wanted states, and those for which it does not hold."""
     problem, sense = search.problem, search.problem.sense
     points, starts = np.nonzero(wanted & (table.status == Status.OK))
-    if problem.has_derived_state or not sense.all() or not points.size:
+    if problem.has_derived_state or problem.is_matrix_free or not sense.all() or not points.size:
         return table, wanted
     state = StateTable(table.rows[points, starts]).states
     controls = take_rows(search.request.points.controls, points)

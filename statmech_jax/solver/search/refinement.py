@@ -191,6 +191,8 @@ def _conclude(search: Search, now: _Round) -> _Round:
     small = (drift > SMALL_F * of_best(floor)) | (SAFETY * changes.small_results > of_best(floor))
     exists = found.status < Status.FAILED
     blind = (found.status == Status.FAILED) & (level < BLIND_LEVELS)
+    if search.problem.is_equations:
+        blind &= 2 * states.has_run_away.sum(0) <= search.starts
     more = unsure | (small & exists) | blind | (search.request.refine_all & loose.any(0))
     more &= now.open & (level < search.problem.averages.max_level)
 

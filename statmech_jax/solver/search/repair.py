@@ -23,7 +23,7 @@ SAME_STATE = 1e-6  # a change of f, relative to max(1, |f|), within which a stat
 def can_repair(problem: Problem, is_given: bool) -> bool:
     """Whether joint steps may add anything. They lead to any fixed point, not the iteration's."""
     if problem.is_equations:
-        return not is_given
+        return not (is_given or problem.is_matrix_free)
     return len(nesting(problem.sense)) > 1
 
 
@@ -55,11 +55,12 @@ def repaired(
     # An infinite end stays. A finite one may hold a variable only for want of digits.
     held = xp.where(old.error == 0, old.end, 0)
     steps = xp.where(old.exists, REFINING_STEPS, request.max_steps)
+    is_gone = old.has_run_away & problem.is_equations
 
     def attempt(k: Index, best: State) -> State:
         r = xp.where(old.exists | (k == 1), old.r, began)
         start = JointState.start(
-            xp.where(wanted & ((k == 0) | ~best.exists), r, np.nan), held, steps
+            xp.where(wanted & ((k == 0) | ~(best.exists | is_gone)), r, np.nan), held, steps
         )
         last = iterate(partial(joint_step, problem.sense), start, old.exists | (k == 2), landscape)
         new, is_declared = last.found(problem, landscape.frame(last.accepted), request.tolerance)
@@ -67,7 +68,8 @@ def repaired(
         is_declared &= (new.end[np.count_nonzero(problem.sense) :] == 0).all(0)
         return _better(best, new, is_declared)
 
-    return fori_loop(0, 1 + 2 * (wanted & ~old.exists).any(), attempt, old)
+    more = 1 if problem.is_equations else 2  # nothing holds an unknown back from its end
+    return fori_loop(0, 1 + more * (wanted & ~old.exists).any(), attempt, old)
 
 
 def _better(old: State, new: State, is_declared: Bool[Array, " lanes"]) -> State:

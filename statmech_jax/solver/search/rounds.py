@@ -20,6 +20,7 @@ from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select_
 from statmech_jax.core.options import STARTS
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
+from statmech_jax.solver.search.boxes import Incumbent, Leads
 from statmech_jax.solver.search.search import Equilibria, PerPoint, Survey
 from statmech_jax.solver.states import SAME_F, SURELY, State, pick
 
@@ -43,8 +44,7 @@ class Sighting(eqx.Module):
         first_f: The free energy that its first start found.
         all_f: That of each distinct state, and NaN for the other starts.
         margins: Their margins.
-        low: The least position of any state.
-        high: The greatest.
+        all_r: Their positions, likewise.
     """
 
     r: Float[Array, "points scalars"]
@@ -55,14 +55,13 @@ class Sighting(eqx.Module):
     first_f: Float[Array, " points"]
     all_f: Float[Array, "points starts"]
     margins: Float[Array, "points starts"]
-    low: Float[Array, "points scalars"]
-    high: Float[Array, "points scalars"]
+    all_r: Float[Array, "points starts scalars"]
 
     @staticmethod
     def of(problem: Problem, survey: Survey) -> "Sighting":
         """The sighting of a round."""
         xp, states, best = namespace(survey), survey.table.states, survey.equilibria.state.states
-        r, distinct = xp.clip(states.r, *WIDEST), survey.distinct.T
+        distinct = survey.distinct.T
         is_thin = best.exists & (2 * survey.arrivals < STARTS)
         weight = xp.where(is_thin, xp.maximum(survey.arrivals, LEAST_WEIGHT), STARTS)
         return Sighting(
@@ -70,17 +69,23 @@ class Sighting(eqx.Module):
             f=xp.where(best.exists, best.f, np.nan),
             margin=_margin(best),
             contested=survey.audit.contested,
-            weight=weight if problem.is_ranked else xp.minimum(weight, UNRANKED_WEIGHT),
+            weight=weight
+            if problem.is_ranked or problem.is_matrix_free
+            else xp.minimum(weight, UNRANKED_WEIGHT),
             first_f=xp.where(states.exists[0], states.f[0], np.nan),
             all_f=xp.where(distinct, states.f, np.nan).T,
             margins=_margin(states).T,
-            low=xp.where(distinct, r, np.inf).min(1).T,
-            high=xp.where(distinct, r, 0).max(1).T,
+            all_r=xp.where(distinct, states.r, np.nan).T,
         )
+
+    def incumbent(self, problem: Problem) -> Incumbent:
+        """What a box has to beat."""
+        f = namespace(self).nan_to_num(problem.outer_sense * self.f, nan=np.inf)
+        return Incumbent(self.r, f, namespace(self).nan_to_num(self.margin), self.all_r)
 
     @property
     def is_alone(self) -> PerPoint:
-        """Where no state but the equilibrium showed, so that one round is enough."""
+        """Where no state but the equilibrium showed, so that only boxes may call for more."""
         other = abs(self.all_f - self.f[:, None]) > self.margins + self.margin[:, None]
         return ~other.any(1) & ~self.contested & (self.weight == STARTS)
 
@@ -95,6 +100,8 @@ class Tally(eqx.Module):
         low: The least position of any state.
         high: The greatest.
         weight: For how many starts the rounds count.
+        is_new: Whether the equilibrium has changed since the boxes last looked for a better one.
+        leads: What they found then, if no round has followed that up.
     """
 
     found: Equilibria
@@ -104,14 +111,16 @@ class Tally(eqx.Module):
     high: Float[Array, "points scalars"]
     rounds: Int[Array, " points"]
     weight: Int[Array, " points"]
+    is_new: PerPoint
+    leads: Leads
 
     @staticmethod
     def empty(found: Equilibria, sighting: Sighting) -> "Tally":
         """The tally before the first round, for results of these shapes."""
         xp, count = namespace(found), len(found.status)
         seen = xp.full((count, MOST_STATES + 1), np.nan)
-        none = xp.full(sighting.low.shape, np.nan)
-        return Tally(found, sighting, seen, none, none, *xp.zeros((2, count), np.int32))
+        none, zero = xp.full(sighting.r.shape, np.nan), xp.zeros(count, np.int32)
+        return Tally(found, sighting, seen, none, none, zero, zero, zero == 0, Leads.none(none))
 
     def add(self, problem: Problem, found: Equilibria, sighting: Sighting) -> "Tally":
         """The tally with one more round."""
@@ -129,15 +138,29 @@ class Tally(eqx.Module):
         seen = _with_new(self.seen, sighting)
         if not problem.is_ranked:
             contested |= old.contested | sighting.contested | ~xp.isnan(seen[:, 1])
+        r, is_state = xp.clip(sighting.all_r, *WIDEST), sighting.all_r > 0
         return Tally(
             found=select_rows(wins, found, self.found),
             best=replace(select_rows(wins, sighting, old), contested=contested),
             seen=seen,
-            low=xp.fmin(self.low, sighting.low),
-            high=xp.fmax(self.high, sighting.high),
+            low=xp.fmin(self.low, xp.where(is_state, r, np.inf).min(1)),
+            high=xp.fmax(self.high, xp.where(is_state, r, 0).max(1)),
             rounds=self.rounds + 1,
             weight=self.weight + sighting.weight,
+            is_new=self.is_new | (wins & ~is_tied),
+            leads=self.leads._replace(r=self.leads.r + np.nan),
         )
+
+    def led_by(self, problem: Problem, leads: Leads) -> "Tally":
+        """The tally with the leads for its next round. They force one only beside a new state."""
+        xp, old = namespace(leads), self.leads.f
+        # A better point refutes any state, but a better inner extremum only the one that it beat.
+        kept = old if problem.is_plain_extremum else xp.where(self.is_new, np.inf, old)
+        r = xp.where(self.is_new[:, None, None], leads.r, np.nan)
+        leads = Leads(
+            r, xp.minimum(kept, leads.f), self.leads.is_proof | leads.is_proof & self.is_new
+        )
+        return replace(self, is_new=self.is_new & False, leads=leads)
 
     @property
     def count(self) -> Int[Array, " points"]:
@@ -152,18 +175,19 @@ class Tally(eqx.Module):
         needed = xp.where(w > 1, 0.5 + xp.sqrt(0.25 + w * (w + 1) / UNSEEN), STARTS)
         fresh = self.weight - self.rounds  # a later round begins with the best state
         missing = xp.ceil((needed - 1 - fresh) * self.rounds / fresh).clip(0).astype(np.int32)
-        return missing * (self.found.status != Status.UNBOUNDED)
+        return xp.maximum(missing, self.leads.exist) * (self.found.status != Status.UNBOUNDED)
 
     @property
     def rounds_due(self) -> Int[Array, " points"]:
-        """How many more to run. A search that cannot settle within the limit stops at once."""
-        missing = self.rounds_missing
-        return missing * (self.rounds + missing <= MOST_ROUNDS)
+        """How many more to run. A search that cannot settle in time only follows its leads."""
+        xp, missing, left = namespace(self), self.rounds_missing, MOST_ROUNDS - self.rounds
+        return xp.where(missing <= left, missing, self.leads.exist & (left > 0))
 
-    @property
-    def equilibria(self) -> Equilibria:
+    def equilibria(self, problem: Problem) -> Equilibria:
         """`found`, and `AMBIGUOUS` where it may not be the equilibrium."""
-        return self.found.ambiguous_where((self.rounds_missing > 0) | self.best.contested)
+        is_refuted = self.leads.f < problem.outer_sense * self.best.f - self.best.margin
+        is_unsettled = (self.rounds_missing > 0) & ~self.leads.is_proof
+        return self.found.ambiguous_where(is_unsettled | self.best.contested | is_refuted)
 
 
 def _margin(state: State) -> Array:

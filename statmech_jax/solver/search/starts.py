@@ -69,7 +69,7 @@ class StartQueue:
         """Where each slot's start lies."""
         xp, problem, point = namespace(slot), self.landscape.problem, self.point(slot)
         start, first = slot - point * self.starts, self.first[:, point]
-        r = xp.asarray(_moderated(problem, spread(problem.size, self.starts)))[:, attempt, start]
+        r = xp.asarray(moderated(problem, spread(problem.size, self.starts)))[:, attempt, start]
         follows = followers(problem)[:, None] & (attempt == 0)
         r = xp.where(follows | ((start == 0) & ((attempt == 0) | self.is_given)), first, r)
         if self.drawn is not None:
@@ -145,6 +145,13 @@ def followers(problem: Problem) -> Bool[np.ndarray, " scalars"]:
     return problem.per_scalar(lambda name, _: name in names)
 
 
-def _moderated(problem: Problem, r: Float[np.ndarray, "scalars attempts starts"]) -> np.ndarray:
-    """Starts without the huge factors that would stretch a matrix along one axis."""
-    return np.where(are_factors(problem)[:, None, None], np.exp(np.tanh(np.log(r) / 2) * 2), r)
+def moderated(problem: Problem, r: Float[np.ndarray, "scalars attempts starts"]) -> np.ndarray:
+    """Starts without huge factors, which would stretch a matrix along one axis.
+
+    Among many unknowns none is huge, since the farthest would hold up all the others.
+    """
+    return np.where(
+        (are_factors(problem) | problem.is_matrix_free)[:, None, None],
+        np.exp(np.tanh(np.log(r) / 2) * 2),
+        r,
+    )

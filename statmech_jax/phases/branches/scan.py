@@ -1,0 +1,88 @@
+"""A search on a fine grid of the control, for states that lie on no known arc.
+
+A phase may exist only in a narrow window, and meet no other branch. Continuation cannot reach it.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool
+
+from statmech_jax.phases.branches.graph import Arc
+from statmech_jax.phases.branches.network import Network
+from statmech_jax.phases.branches.seeds import Seed, position, search_at
+from statmech_jax.phases.continuation.potential import Potential
+from statmech_jax.solver.search.all_states import all_states, some_states
+
+ROUGH = 1e-5  # the tolerance of a scan, whose finds are searched again
+ON_ARC = 0.01  # a distance from the chords of an arc, in the metric
+SAME_F = 1e-6  # relative to max(1, |f|), from a cubic between two points of an arc
+MOST_PASSES = 12
+STARTS_WITH_AVERAGES = 5
+
+
+def roughly(potential: Potential) -> Potential:
+    """The same potential, whose averages get no more care than a scan needs."""
+    options = replace(potential.options, tolerance=max(ROUGH, potential.tolerance))
+    if potential.problem.averages.present and not options.starts:
+        options = replace(options, starts=STARTS_WITH_AVERAGES)
+    return replace(potential, options=options)
+
+
+def spaced(limits: np.ndarray, resolution: float) -> np.ndarray:
+    """Values of which one lies in every window wider than this share of the range."""
+    (lower, upper), count = limits, math.ceil(1 / resolution)
+    return lower + (upper - lower) * (np.arange(count) + 1 / math.e) / count
+
+
+def scan(network: Network, resolution: float) -> None:
+    """Grow the network from the middle of each window whose states it does not explain."""
+    potential = network.potential
+    values = spaced(potential.box.limits[:, 0], resolution)
+    values = values[[not network.is_unbounded(value) for value in values]]
+    method = some_states if potential.problem.averages.present else all_states
+    seeds = search_at(roughly(potential), values, method)
+    for _ in range(MOST_PASSES):
+        seeds = [
+            s for s, is_known in zip(seeds, _are_known(network, seeds), strict=True) if not is_known
+        ]
+        if not network.grow(search_at(potential, values[[*_middles(seeds)]])):
+            return
+
+
+def _middles(seeds: list[Seed]) -> Iterator[int]:
+    """The index in the middle of each run of seeds, and of each run of those that are the best."""
+    for some in (seeds, [seed for seed in seeds if seed.best]):
+        indices = np.unique([seed.index for seed in some])
+        for run in np.split(indices, 1 + np.flatnonzero(np.diff(indices) > 1)):
+            yield from run[len(run) // 2 :][:1].tolist()
+
+
+def _are_known(network: Network, seeds: list[Seed]) -> Bool[np.ndarray, " seeds"]:
+    """Which lie on a stable arc or, with the same f, on its image under a symmetry."""
+    potential, is_known = network.potential, np.zeros(len(seeds), bool)
+    zs = np.reshape([position(potential, seed) for seed in seeds], (-1, potential.n + 1))
+    f, values = np.array([seed.f for seed in seeds]), zs[:, -1]
+    for arc in (arc for arc in network.arcs if arc.stable):
+        along = np.array([(p.z, potential.box.width(p.z)) for p in arc.points])
+        z, width = np.apply_along_axis(
+            lambda a, arc=arc: np.interp(values, arc.values, a), 0, along
+        ).swapaxes(0, 1)
+        is_alike = (abs(zs - z) < ON_ARC * width).all(1)
+        if potential.problem.is_ranked:
+            is_alike |= abs(f - _free_energy(arc, values)) < SAME_F * np.maximum(1, abs(f))
+        is_known |= is_alike & (arc.values[0] <= values) & (values <= arc.values[-1])
+    return is_known
+
+
+def _free_energy(arc: Arc, values: np.ndarray) -> np.ndarray:
+    """Hermite's cubic through f and its slope. An arc may repeat a value of the control."""
+    f, slope = np.array([(point.f, point.slope) for point in arc.points]).T
+    i = np.searchsorted(arc.values, values).clip(1, len(f) - 1)
+    with np.errstate(all="ignore"):
+        width, rise = arc.values[i] - arc.values[i - 1], f[i] - f[i - 1]
+        t = (values - arc.values[i - 1]) / width
+        bend = (1 - t) * (width * slope[i - 1] - rise) - t * (width * slope[i] - rise)
+        return f[i - 1] + t * rise + t * (1 - t) * bend
