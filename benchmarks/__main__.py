@@ -20,6 +20,7 @@ GROUPS = (
     "first_calls",
     "solver",
     "search",
+    "global_search",
     "device",
     "phases",
     "perceptrons",

@@ -2,9 +2,16 @@
 
 from benchmarks.correctness.averages import FAR_WEIGHT, NARROW_PEAK
 from benchmarks.correctness.box import BOX
+from benchmarks.correctness.closed_phases import ISLANDS, WINDOWS
 from benchmarks.correctness.conjugate import CONJUGATE
 from benchmarks.correctness.crossing import CROSSING
 from benchmarks.correctness.extr import EXTR_CONJUGATE, EXTR_RIDGE, EXTR_SPHERE
+from benchmarks.correctness.hidden import (
+    NEEDLES_IN_A_MINIMUM,
+    NEEDLES_IN_A_SADDLE,
+    NEEDLES_IN_EQUATIONS,
+    PLANTED,
+)
 from benchmarks.correctness.integrands import INTEGRANDS
 from benchmarks.correctness.magnets import MAGNETS_6, MAGNETS_8, MAGNETS_30
 from benchmarks.correctness.matrices import NEAREST, SPIKED, STATE_EVOLUTION
@@ -30,6 +37,12 @@ FAMILIES = {
         CROSSING,
         RIDGE,
         PLANE_WELLS,
+        PLANTED,
+        NEEDLES_IN_A_MINIMUM,
+        NEEDLES_IN_A_SADDLE,
+        NEEDLES_IN_EQUATIONS,
+        WINDOWS,
+        ISLANDS,
         POTTS,
         SPHERE,
         BOX,

@@ -44,6 +44,8 @@ class Family:
         truth: The `Truth` at some controls, which it gets in extended precision. A truth that is
             a search itself may use the solver's states, its first argument, as one more start.
         points: Its share of a full run.
+        ask: What takes the place of `sm.solve`, at one point: the values for `variables`, their
+            error, and whether they are said to be complete and converged.
         most_wrong: The target for the share of points that are wrong and converged.
         most_unconverged: The target for the share that are not converged.
         most_missed: The target for the two together.
@@ -55,6 +57,7 @@ class Family:
     draw: Callable[[np.random.Generator, int], Controls]
     truth: Callable[..., Truth]
     points: int
+    ask: Callable[..., tuple[list[float], float, bool]] | None = None
     most_wrong: float = 0
     most_unconverged: float = 0.01
     most_missed: float = 1

@@ -99,6 +99,8 @@ def grid(family: Family, random: np.random.Generator, shape: tuple[int, ...]) ->
 
 def solve(family: Family, controls: Controls, shape: tuple[int, ...]) -> Answers:
     """One call of `sm.solve` on a grid of this shape, with the default options."""
+    if family.ask:
+        return ask_each_point(family.ask, family.model, controls)
     if not isinstance(family.model, sm.Model):
         return solve_each_form(family, family.model, controls)
     shaped = {name: value.reshape(shape + value.shape[1:]) for name, value in controls.items()}
@@ -113,6 +115,16 @@ def solve(family: Family, controls: Controls, shape: tuple[int, ...]) -> Answers
         converged=np.ravel(solution.converged),
         status=np.array([status.name for status in sm.Status])[np.ravel(solution.status)],
     )
+
+
+def ask_each_point(ask: Callable, model: object, controls: Controls) -> Answers:
+    """One call of `ask` for each point."""
+    points = (dict(zip(controls, row, strict=True)) for row in zip(*controls.values(), strict=True))
+    with warnings.catch_warnings(action="ignore", category=sm.ConvergenceWarning):
+        values, error, converged = map(
+            np.array, zip(*(ask(model, **p) for p in points), strict=True)
+        )
+    return Answers(values, error * np.nan, error, converged, np.where(converged, "OK", "INEXACT"))
 
 
 def solve_each_form(
