@@ -89,7 +89,8 @@ def _settle(problem: Problem, play: Callable[[Request], PyTree], request: Reques
         return tally, wanted, jax.lax.cond(wanted.any(), later, lambda: drawn)
 
     blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(play, request))
-    first = Tally.empty(*blank), jnp.asarray(request.points.present), request.points.drawn
+    points = request.points
+    first = Tally.empty(*blank), jnp.asarray(points.present), jnp.asarray(points.drawn)
     return jax.lax.while_loop(lambda now: now[1].any(), add_round, first)[0].equilibria(problem)
 
 
