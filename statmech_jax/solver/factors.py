@@ -1,7 +1,8 @@
 """The factors of a matrix beside its bounds: see `core.matrices`.
 
 A factor counts only in proportion to the pivot of its column, and between two bounds also to the
-distance of the pivot of its row from the upper end. With either on its end the factor is *moot*.
+distance of the pivot of its row from the upper end. With either on its end the factor is
+*unidentifiable*.
 """
 
 import numpy as np
@@ -13,11 +14,11 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import ON_BOUND, Frame, PerScalar, split
 
-MOOT_ULP = 1e-5  # of a factor at a search bound, where the gradient may have six digits left
+BOUND_ULP = 1e-5  # of a factor at a search bound, where the gradient may have six digits left
 LOOSEST = 1e-3  # the error of a pivot or a factor, however little of its matrix it is
 
 
-def are_moot(problem: Problem, side: PerScalar) -> Bool[Array, "scalars *#lanes"]:
+def are_unidentifiable(problem: Problem, side: PerScalar) -> Bool[Array, "scalars *#lanes"]:
     """Which scalars do not matter, if each is at the end on its `side`."""
     if not problem.factorised:
         return np.zeros((len(side), 1), bool)
@@ -29,7 +30,7 @@ def with_coarse_factors(problem: Problem, r: PerScalar, frame: Frame) -> Frame:
     xp = namespace(r, frame)
     # A pivot that lies beyond its search bound may be small because the whole matrix is.
     is_at = lambda bound: (r <= bound * ON_BOUND) & (bound <= r * ON_BOUND)
-    ulp = xp.maximum(frame.ulp, MOOT_ULP * (is_at(frame.search_low) | is_at(frame.search_high)))
+    ulp = xp.maximum(frame.ulp, BOUND_ULP * (is_at(frame.search_low) | is_at(frame.search_high)))
     inherited = _of_pivots(problem, ulp * (r < 1), ulp * (r > 1))
     return frame._replace(ulp=xp.maximum(frame.ulp, inherited))
 

@@ -146,6 +146,19 @@ def test_branches_gives_its_two_thresholds(rho, limits, spinodal):
     assert takeover.states[0].converged and takeover.states[1].status == UNBOUNDED
 
 
+@slow
+def test_branches_finds_the_transition_of_the_binary_teacher_as_printed():
+    @sm.model(R=sm.Min(0, 1), Rh=sm.Max(0))
+    def teacher(R, Rh, alpha):
+        site = sm.expect(sm.special.log2cosh, mean=Rh, var=Rh)
+        labels = sm.expect(lambda u: sm.special.xlogx(sm.special.tail(u)), var=R / (1 - R))
+        return Rh * (1 + R) / 2 - site - 2 * alpha * labels
+
+    crossing, spinodal = sm.branches(teacher, "alpha", (0.5, 2)).transitions
+    assert (crossing.kind, spinodal.kind) == ("first_order", "spinodal")
+    assert_allclose([crossing.value, spinodal.value], [1.24468398985, 1.49263181823], rtol=1e-9)
+
+
 def test_in_a_diagram_no_state_is_the_equilibrium_where_f_is_unbounded():
     model = sm.model(x=sm.Min(0, 1))(lambda x, c: jnp.log(x) * (c - 0.3) + WELL(x))
     with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED for c"):

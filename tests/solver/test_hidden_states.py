@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 import statmech_jax as sm
+from statmech_jax.solver.landscape import Landscape
 
 slow = pytest.mark.slow
 CALLS = [pytest.param(lambda f: f, id="plain"), pytest.param(jax.jit, id="jit", marks=slow)]
@@ -131,3 +132,21 @@ def test_mirror_images_of_a_fixed_point_have_one_status():
     with pytest.warns(sm.ConvergenceWarning, match="2 of 3 points are AMBIGUOUS"):
         up, down, unstable = sm.states(magnet, T=0.5)
     assert (up.status, down.status, unstable.status) == (*[sm.Status.AMBIGUOUS] * 2, sm.Status.OK)
+
+
+@sm.equations(M=sm.Unknown(0), q=sm.Unknown(0))
+def ecosystem(M, q, sigma):
+    """The cavity equations of Lotka–Volterra, whose abundances diverge at a large sigma."""
+    moment = lambda k: sm.expect(lambda x: jnp.maximum(x, 0) ** k, 1 - 4 * M, sigma**2 * q)
+    return {"M": moment(1), "q": moment(2)}
+
+
+def test_a_point_without_a_state_takes_few_more_steps(monkeypatch):
+    lanes, expansion = [], Landscape.expansion
+    counted = lambda self, r: lanes.append(r.shape[1]) or expansion(self, r)
+    monkeypatch.setattr(Landscape, "expansion", counted)
+    assert sm.solve(ecosystem, sigma=np.linspace(0.2, 1.3, 5)).converged.all()
+    with_a_state = len(lanes)
+    with pytest.warns(sm.ConvergenceWarning, match="5 of 5 points are FAILED"):
+        sm.solve(ecosystem, sigma=np.linspace(3.5, 6, 5))
+    assert len(lanes) - with_a_state < 5 * with_a_state

@@ -5,7 +5,7 @@ start then pins those variables at the limit bound, which gives the others their
 If the gradient there points back inside, it releases them, and a state that it can resolve
 replaces the end. One that it cannot resolve is rounding noise.
 
-A variable can also be at an end without being on a bound: see `plateau` and `drag`.
+A variable can also be at an end without being on a bound: see `plateau` and `divergence`.
 """
 
 from dataclasses import replace
@@ -20,8 +20,8 @@ from statmech_jax.core.options import TOLERANCE
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
-from statmech_jax.solver.factors import are_moot, in_matrices
-from statmech_jax.solver.local.drag import extrapolated, follows, responding
+from statmech_jax.solver.factors import are_unidentifiable, in_matrices
+from statmech_jax.solver.local.divergence import extrapolated, follows, responding
 from statmech_jax.solver.local.error import (
     Verdict,
 )
@@ -41,7 +41,7 @@ NEARLY_LINEAR, LINEAR = 0.2, 1e-3  # how far `aim` may be from 1 where the gradi
 LARGEST_AIM = 1e7  # beyond it, a slope that is flat to rounding still outweighs the curvature
 FADED = 1e-3  # the share of a force that is left where only the other variables had caused it
 MATTERS = 1e-6  # a fall of f, relative to max(1, |f|), that is more than the bound's own distance
-WEAKER = 1 - 1e-8  # the share of a force that is left where a dragged variable works against it
+WEAKER = 1 - 1e-8  # the share of a force that is left where a divergent variable works against it
 SECOND_ORDER = 4  # the error of f's extrapolation, over what two of them show
 VISIBLE_DISTANCE, VISIBLE_RATIO = 1e-14, 100  # an unresolved state so far from its end is inexact
 
@@ -114,8 +114,8 @@ def state_of(
     if problem.factorised:  # pivots are coupled, so that the `aim` of one says little
         on_face = xp.where(problem.sense[:, None] == 0, Constraint.FREE, Constraint.ACTIVE)
         at_bound = xp.where(in_matrices(problem), on_face, at_bound)
-        inside = xp.where(are_moot(problem, info.active), on_face, inside)
-    error = xp.where(are_moot(problem, start.pinned), 0, verdict.error)
+        inside = xp.where(are_unidentifiable(problem, info.active), on_face, inside)
+    error = xp.where(are_unidentifiable(problem, start.pinned), 0, verdict.error)
     state = State(
         r=start.newton.accepted,
         error=xp.where(held, frame.end_distance < NEAR_END, error),
@@ -146,8 +146,8 @@ def best_at_limit(
 ) -> tuple[State, Flags, Flags, Bool[Array, " lanes"]]:
     """The best state once the pinned stage has found `new`.
 
-    Also returns the variables that want to go back inside, those of them that f leaves adrift, and
-    whether free variables are still following the pinned ones.
+    Also returns the variables that want to go back inside, those of them that f leaves
+    undetermined, and whether free variables are still following the pinned ones.
     """
     xp, old, then, now = namespace(start), start.best, start.at_search_bound, approach.record
     # At a corner, the push may have come only from the other variables' distance to their ends.
@@ -161,9 +161,9 @@ def best_at_limit(
     agrees = xp.abs(new.f - old.f) <= 4 * then.drop + SURELY * (old.f_error + new.f_error)
     agrees |= problem.is_equations  # whose f is not stationary
     is_coarse = ((start.pinned != 0) & (frame.ulp > COARSE_ULP)).any(0)
-    drags = follows(then.r, new, frame, is_coarse & ~in_matrices(problem))
-    drags = (drags & ~are_moot(problem, start.pinned)).any(0)
-    is_no_worse = agrees & (drags | (new.status <= old.status))
+    still_move = follows(then.r, new, frame, is_coarse & ~in_matrices(problem))
+    still_move = (still_move & ~are_unidentifiable(problem, start.pinned)).any(0)
+    is_no_worse = agrees & (still_move | (new.status <= old.status))
     better = admissible & xp.where(old.exists, is_no_worse, approach.levels_off.all(0))
     # At a coarse end f may still be far from its limit, as the square root of a distance is.
     is_smooth = approach.levels_off.all(0) & (now.drop < then.drop)
@@ -174,12 +174,12 @@ def best_at_limit(
     # A fall that matters was only extrapolated, so it must show above the rounding at the limit.
     unconfirmed = (new.f_error > then.drop) & (then.drop > MATTERS * xp.maximum(1, xp.abs(old.f)))
 
-    adrift = fades & (now.stiffness <= 0) & (then.stiffness <= 0)
+    undetermined = fades & (now.stiffness <= 0) & (then.stiffness <= 0)
     best = replace(
         best,
-        error=xp.where(adrift, 1 / frame.end_distance, best.error),
+        error=xp.where(undetermined, 1 / frame.end_distance, best.error),
         status=xp.where(
-            adrift.any(0) | unconfirmed, xp.maximum(best.status, Status.INEXACT), best.status
+            undetermined.any(0) | unconfirmed, xp.maximum(best.status, Status.INEXACT), best.status
         ),
     )
     inward = info.slope * start.pinned > 0
@@ -194,7 +194,12 @@ def best_at_limit(
         shift = xp.where((best.end == 0) & in_matrices(problem), abs(new.r / best.r - 1), 0)
         best = replace(best, error=xp.where(stays, reach, best.error + shift))
         inward &= ~stays
-    return best, inward | adrift, adrift, drags & better & best.exists & ~unconfirmed
+    return (
+        best,
+        inward | undetermined,
+        undetermined,
+        still_move & better & best.exists & ~unconfirmed,
+    )
 
 
 def _curves_otherwise(problem: Problem, start: StartState, approach: Approach) -> Flags:
@@ -218,17 +223,18 @@ def beyond_limit(
 ) -> State:
     """The best state, with the free variables where the midway stage shows them to be heading."""
     xp, then, now = namespace(start), start.at_search_bound, approach.record
-    state, dragged = extrapolated(then.r, now.r, start.best, frame, tolerance)
-    # A force that a dragged variable wears down turns round at a finite state, if it has not yet.
+    state, divergent = extrapolated(then.r, now.r, start.best, frame, tolerance)
+    # If the gradient on an active bound decreases while another variable diverges, it may change
+    # sign before the end. There would be an interior state that we cannot resolve: `INEXACT`.
     wanes = (now.force < WEAKER * then.force) & (now.force > FADED * then.force)
     wanes &= problem.sense[:, None] != 0
     unsure = ~found | (
-        dragged.any(0) & (((start.pinned != 0) & wanes) | ~approach.levels_off).any(0)
+        divergent.any(0) & (((start.pinned != 0) & wanes) | ~approach.levels_off).any(0)
     )
     best = start.best
     move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
     doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
-    return select(unsure, doubtful, responding(problem.sense, state, then, dragged))
+    return select(unsure, doubtful, responding(problem.sense, state, then, divergent))
 
 
 def unresolved(problem: Problem, start: StartState, info: NewtonInfo, frame: Frame) -> State:

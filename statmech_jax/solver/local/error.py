@@ -50,7 +50,7 @@ class ErrorProbeState(eqx.Module):
         curvature: That at the first probe.
         scatter: The largest miss among the passes.
         soft: Whether the curvature changed among the passes.
-        astray: Whether a step pointed away from the state, as it never does beside a kink.
+        points_away: Whether a step pointed away from the state, as it never does beside a kink.
         cancelled: Whether slope and curvature both cancelled at the first probe.
     """
 
@@ -60,7 +60,7 @@ class ErrorProbeState(eqx.Module):
     curvature: PerScalar
     scatter: PerScalar
     soft: Flags
-    astray: Bool[Array, " lanes"]
+    points_away: Bool[Array, " lanes"]
     cancelled: Flags
 
     @staticmethod
@@ -74,7 +74,7 @@ class ErrorProbeState(eqx.Module):
             curvature=zero,
             scatter=zero,
             soft=zero != 0,
-            astray=zero[0] != 0,
+            points_away=zero[0] != 0,
             cancelled=zero != 0,
         )
 
@@ -135,13 +135,15 @@ def judge(
     given_up = polished & ~settled & (out_of_room | (after.probes >= MOST_PROBES))
     valley = given_up & after.cancelled.any(0)
     at_end = (frame.end_distance < BESIDE_END) & (info.curvature > 0)
-    rough = given_up & finite & ~valley & (~after.astray | (passes | at_end).all(0))
+    rough = given_up & finite & ~valley & (~after.points_away | (passes | at_end).all(0))
 
     scattered = xp.maximum(
         after.scatter * xp.where(after.soft, SOFT_ERROR, SCATTER_ERROR), 2 * frame.ulp
     )
     error = xp.where(polished, scattered, single_probe_error(miss, frame.ulp))
-    roughness = xp.where(after.astray & ~passes, NOISE_ERROR, xp.maximum(KINK_ERROR, 2 * frame.ulp))
+    roughness = xp.where(
+        after.points_away & ~passes, NOISE_ERROR, xp.maximum(KINK_ERROR, 2 * frame.ulp)
+    )
     error = xp.where(free, xp.where(valley, 1, xp.where(rough, roughness, error)), 0)
     f_error = _f_error(now, frame, xp.where(valley, 0, error))
     # Far out, a narrow valley only looks flat, and f is too coarse there to show its slope.
@@ -195,7 +197,7 @@ def _add_probe(
         curvature=first,
         scatter=xp.where(passed, xp.maximum(before.scatter, xp.where(flat, 1, miss)), 0),
         soft=passed & (before.soft | soft | flat),
-        astray=before.astray | (beside_kink & ~(info.step * offset < 0)).any(0),
+        points_away=before.points_away | (beside_kink & ~(info.step * offset < 0)).any(0),
         cancelled=xp.where(is_first, cancelled, before.cancelled),
     )
     return after, passes

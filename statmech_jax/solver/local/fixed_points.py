@@ -10,7 +10,7 @@ from statmech_jax._jax.arrays import cond, namespace
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import Frame, PerScalar, step_between, to_local, to_stretch
-from statmech_jax.solver.factors import are_moot
+from statmech_jax.solver.factors import are_unidentifiable
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import LONGEST, Site, doubled, halved
 from statmech_jax.solver.local.iteration import DISTURBANCE, follow_iteration
@@ -123,7 +123,7 @@ def iteration_move(
     # The residual at the last position shows what the linear model leaves out.
     mismatch = residual + jacobian.times(back) - xp.asarray(state.residual) / frame.unit
     read = lambda course: (course.step, course.limit, abs(course.response(mismatch)))
-    others = lambda: read(course_without(held | are_moot(problem, active)))
+    others = lambda: read(course_without(held | are_unidentifiable(problem, active)))
     within_room, in_the_end, error = cond((held & ~frozen).any(), others, lambda: read(whole))
     # An unknown that only the held ones keep off its own end joins them.
     joins = held.any(0) & (distance < BESIDE_END) & (abs(whole.limit - xp.sign(r - 1)) < ON_END)
@@ -131,7 +131,7 @@ def iteration_move(
     slowness = whole.spread(1 / distance) * distance
     curvature = distance**2 / xp.minimum(slowness, LONGEST)
     roots = Roots.of(problem, r, frame, limit, active, curvature, distance**2)
-    is_limited = (state.mode == Mode.STEPPING) & ~roots.moot & ~joins
+    is_limited = (state.mode == Mode.STEPPING) & ~roots.unidentifiable & ~joins
     step = xp.where(is_limited, within_room, roots.pivots.newton)
     step = xp.where(held | (step * site.side > 0), 0, step)
     taken = to_stretch(step, frame.skew, cap)

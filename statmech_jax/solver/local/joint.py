@@ -153,8 +153,9 @@ def joint_step(
     # No end holds a variable that only an equation determines.
     is_past = stopped | (past & converged & (xp.abs(step) > PAST_END))
     hopeless |= (is_past & ~is_extremum).any(0)
-    if not sense.any():  # the iteration itself finds what lies beyond the search bounds
-        hopeless |= ((moved < frame.search_low) | (moved > frame.search_high)).any(0)
+    if not sense.any():  # so far out, the iteration itself finds any fixed point
+        is_beyond = (moved < frame.search_low) | (moved > frame.search_high)
+        hopeless |= (is_beyond & frame.is_far_out(moved)).any(0)
     miss = xp.where(end == 0, xp.abs(moved / accepted - 1), 0)
     # Beside an end a variable may be the exponential of another, and far from linear in it.
     is_off = (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp) & (frame.end_distance > BESIDE_END)

@@ -37,7 +37,7 @@ NEAR_END = 1e-3  # an `end_distance` below which f follows its leading power of 
 CANCELLED_PIVOT, CANCELLED_SLOPE = 16 * EPS, 256 * EPS  # shares of the terms that are rounding
 FLAT_SLOPE = 16 * EPS  # a slope that changes f by this share across the domain is none
 FLAT_CURVATURE = 1e-7  # a share of f: a curvature at a search bound that may vanish at the end
-MOOT_CURVATURE = 1e-100  # of the pull on a moot factor, which then adds nothing to f
+PULL = 1e-100  # the curvature that draws an unidentifiable factor to zero, and adds nothing to f
 
 
 def nested_move(
@@ -47,7 +47,7 @@ def nested_move(
     frame: Frame,
     site: Site,
     expansion: Expansion,
-    moot: Flags | None,
+    unidentifiable: Flags | None,
     waits: Array | bool = False,
     hidden_terms: PerScalar | None = None,
 ) -> Move:
@@ -56,12 +56,14 @@ def nested_move(
     `hidden_terms` are those that have already cancelled in the curvatures of `expansion`.
     """
     xp, f = namespace(state), expansion.f
-    pivoting = partial(_pivot, sense, config, frame, f, site, moot, hidden_terms)
+    pivoting = partial(_pivot, sense, config, frame, f, site, unidentifiable, hidden_terms)
     stepping = state.mode == Mode.STEPPING
     inside = stepping & (site.side == 0) & (config.pinned == 0) & (frame.end_distance > NEAR_END)
-    convex = convexified(sense, expansion, inside if moot is None else inside & ~moot)
+    convex = convexified(
+        sense, expansion, inside if unidentifiable is None else inside & ~unidentifiable
+    )
     multipliers, pivots = eliminate(convex.gradient, convex.hessian, pivoting)
-    pivots = pivots if moot is None else centring(pivots, moot, state.r, frame)
+    pivots = pivots if unidentifiable is None else centring(pivots, unidentifiable, state.r, frame)
     free = pivots.active == 0
 
     guarded = own_steps(state, pivots, frame, site)
@@ -82,11 +84,11 @@ def nested_move(
     )
 
 
-def centring(pivots: Pivots, moot: Flags, r: PerScalar, frame: Frame) -> Pivots:
-    """`pivots`, with the moot factors drawn to zero, so that a state has one position."""
+def centring(pivots: Pivots, unidentifiable: Flags, r: PerScalar, frame: Frame) -> Pivots:
+    """`pivots`, with the unidentifiable factors drawn to zero, so that a state has one position."""
     pull = step_between(r, namespace(r).ones_like(r), frame.skew)
-    firm = MOOT_CURVATURE + 0 * pull
-    return select(moot, Pivots(-firm * pull, firm, firm, 0 * pull, pull), pivots)
+    firm = PULL + 0 * pull
+    return select(unidentifiable, Pivots(-firm * pull, firm, firm, 0 * pull, pull), pivots)
 
 
 def convex_curvature(curvature: Array, slope: Array, coleman_li: Array) -> Array:
@@ -152,7 +154,7 @@ def _pivot(
     frame: Frame,
     f: PerLane,
     site: Site,
-    moot: Flags | None,
+    unidentifiable: Flags | None,
     hidden_terms: PerScalar | None,
     i: int | slice,
     slope: PerLane,
@@ -176,7 +178,7 @@ def _pivot(
     # The outer variables must not count on a longer inner step than the caps allow.
     capped = xp.maximum(convex, xp.abs(slope) / FIRST_CAP)
     still = (active != 0) | (capped == 0)
-    still = still if moot is None else still | moot[i]
+    still = still if unidentifiable is None else still | unidentifiable[i]
     newton = xp.where(still, 0, xp.maximum(xp.minimum(-slope / convex, LONGEST), -LONGEST))
     return xp.where(still, 0, sign / capped), Pivots(slope, curvature, terms, active, newton)
 

@@ -7,6 +7,8 @@ inside the slope must rise far above both, and point outward. Such a variable is
 where it is while the others go on, and counts as being at its end.
 """
 
+from typing import NamedTuple
+
 import equinox as eqx
 from jaxtyping import Bool
 
@@ -69,20 +71,28 @@ class PlateauProbeState(eqx.Module):
         return xp.where((self.side != 0) & ~self.frozen, moved, r)
 
 
+class PlateauTest(NamedTuple):
+    """The evidence after one more probe, and the lanes whose test has ended with it."""
+
+    state: PlateauProbeState
+    passed: Bool[Array, " lanes"]
+    failed: Bool[Array, " lanes"]
+
+
 def stalled(now: Iterate, frame: Frame, probes: ErrorProbeState) -> Flags:
     """The free variables that ran out of steps or that no probe leads back to, where f is flat."""
     xp, newton = namespace(now), now.state
     failed = newton.mode == Mode.FAILED
-    adrift = failed | ((newton.mode == Mode.PROBED) & (probes.offset > UNRESOLVED))
+    is_lost = failed | ((newton.mode == Mode.PROBED) & (probes.offset > UNRESOLVED))
     curvature = xp.where(failed, now.info.curvature, probes.curvature)
     is_flat = ~(xp.abs(curvature) > NEGLIGIBLE * xp.maximum(1, xp.abs(newton.f)))
-    return adrift & is_flat & (now.info.active == 0) & (frame.infinite_side(newton.accepted) != 0)
+    return is_lost & is_flat & (now.info.active == 0) & (frame.infinite_side(newton.accepted) != 0)
 
 
 def try_plateau(
     before: PlateauProbeState, now: Iterate, frame: Frame, suspects: Flags
-) -> tuple[PlateauProbeState, Bool[Array, " lanes"], Bool[Array, " lanes"]]:
-    """Open a trial of `suspects`, or read its probe. Also says which have passed, and failed."""
+) -> PlateauTest:
+    """Open a trial of `suspects`, or read its probe."""
     xp, info, mode = namespace(now), now.info, now.state.mode
     opens = (before.probes == 0) & suspects.any(0)
     reads = before.is_probing & (mode == Mode.PROBED)
@@ -115,7 +125,7 @@ def try_plateau(
         ratio=xp.where(opens, AT_STALL, xp.where(at_stall, BEYOND, ratio)),
         interrupted=xp.where(opens, mode, before.interrupted),
     )
-    return after, passed, failed
+    return PlateauTest(after, passed, failed)
 
 
 def _is_confined(info: NewtonInfo, side: PerScalar) -> Flags:

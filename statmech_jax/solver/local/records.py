@@ -14,6 +14,7 @@ from statmech_jax.solver.chart import Frame, PerLane, PerScalar
 FIRST_CAP = 2.0  # the first step changes a position by a factor of 3 at most
 
 Flags = Bool[Array, "scalars lanes"]
+LaneFlags = Bool[Array, " lanes"]
 
 
 class Mode(IntEnum):

@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import LIMIT_FAR, Frame, PerScalar
-from statmech_jax.solver.factors import are_factors, are_moot
+from statmech_jax.solver.factors import are_factors, are_unidentifiable
 from statmech_jax.solver.local.caps import LONGEST
 from statmech_jax.solver.local.nested import centring
 from statmech_jax.solver.local.records import Flags, Pivots
@@ -28,7 +28,7 @@ class Roots(NamedTuple):
     """The last scalars of a problem, with the joint step that would solve their equations."""
 
     pivots: Pivots
-    moot: Flags
+    unidentifiable: Flags
 
     @staticmethod
     def of(
@@ -49,8 +49,8 @@ class Roots(NamedTuple):
         if not problem.factorised:
             return Roots(pivots, xp.zeros(r.shape, bool))
         outer = problem.size - len(r)
-        moot = are_moot(problem, xp.pad(active, ((outer, 0), (0, 0))))[outer:]
-        return Roots(centring(pivots, moot, r, frame), moot)
+        unidentifiable = are_unidentifiable(problem, xp.pad(active, ((outer, 0), (0, 0))))[outer:]
+        return Roots(centring(pivots, unidentifiable, r, frame), unidentifiable)
 
     def are_near(self, frame: Frame, is_rounding: Array) -> Bool[Array, " lanes"]:
         """Whether a root is at hand. Caps also close in on a jump, or on a least residual."""

@@ -1,4 +1,4 @@
-"""A start on its way through the stages that `ends` describes."""
+"""A start on its way through the stages that `review` describes."""
 
 from enum import IntEnum
 

@@ -63,7 +63,7 @@ def stationary_move(
     frame: Frame,
     site: Site,
     expansion: Expansion,
-    moot: Flags | None,
+    unidentifiable: Flags | None,
 ) -> Move:
     """The move of a free energy with `Extr` variables. They follow that of the others."""
     xp, n = namespace(state), np.count_nonzero(problem.sense)
@@ -80,8 +80,10 @@ def stationary_move(
 
     is_far = (xp.abs(solved.step) > INNER_SETTLED) & ~solved.is_multiplier
     waits = (is_far & (pressing(solved.step, site.side[n:], config.pinned[n:]) == 0)).any(0)
-    given, moot = _rows(slice(n), ((state, config, frame, site), moot))
-    outer = nested_move(problem.sense[:n], *given, solved.outer, moot, waits, solved.outer_terms)
+    given, unidentifiable = _rows(slice(n), ((state, config, frame, site), unidentifiable))
+    outer = nested_move(
+        problem.sense[:n], *given, solved.outer, unidentifiable, waits, solved.outer_terms
+    )
     inner = _own_move(problem, *own, solved, solved.step + product(solved.follow, outer.step))
     stacked = lambda a, b: xp.concatenate([a, b]) if b.ndim > 1 else b
     move = jax.tree.map(stacked, outer._replace(is_loose=inner.is_loose), inner)

@@ -3,7 +3,7 @@
 from statmech_jax._jax.arrays import namespace, select
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import Frame, stretched
-from statmech_jax.solver.factors import are_moot
+from statmech_jax.solver.factors import are_unidentifiable
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import NOISE, Site, halfway_back
 from statmech_jax.solver.local.fixed_points import dense_jacobian, iteration_move
@@ -42,17 +42,19 @@ def newton_step(
         coupled = problem.per_scalar(lambda name, _: name in change.coupled)
         expansion = with_absolute_eigenvalues(expansion, problem.sense, coupled, stepping)
     given = state, config, frame, site, expansion
-    # At the search bounds, a moot factor still looks for the direction in which f would fall.
-    moot = are_moot(problem, config.pinned * config.to_limit) if problem.factorised else None
+    # At the search bounds, an unidentifiable factor still looks for where f would fall.
+    unidentifiable = (
+        are_unidentifiable(problem, config.pinned * config.to_limit) if problem.factorised else None
+    )
     if problem.is_equations:
         jacobian = krylov_jacobian if problem.is_matrix_free else dense_jacobian
         move = iteration_move(problem, is_given, *given, jacobian(expansion, frame.end_distance))
     elif problem.is_matrix_free:
         move = truncated_newton_move(problem, *given)
     elif problem.sense.all():
-        move = nested_move(problem.sense, *given, moot)
+        move = nested_move(problem.sense, *given, unidentifiable)
     else:
-        move = stationary_move(problem, *given, moot)
+        move = stationary_move(problem, *given, unidentifiable)
     pivots, stretch, value = move.pivots, move.stretch, move.value
     free, moved = pivots.active == 0, xp.clip(stretched(state.r, stretch), site.low, site.high)
 

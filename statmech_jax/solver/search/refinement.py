@@ -206,8 +206,8 @@ def _conclude(search: Search, now: _Round) -> _Round:
     found = replace(found, results=replace(found.results, errors=errors), status=status)
     survey = replace(survey, equilibria=found, table=survey.table.with_status(flagged.T))
 
-    astray = (changes.v.max(0) > FAR_OFF) | (shifted & (noise.max(0) > FAR_OFF))
-    far_off = (distinct & (is_best | rival) & astray).any(0)
+    has_moved_far = (changes.v.max(0) > FAR_OFF) | (shifted & (noise.max(0) > FAR_OFF))
+    far_off = (distinct & (is_best | rival) & has_moved_far).any(0)
     afresh = blind | far_off | (drift > FAR_OFF)
     resumed = survey.distinct & (more & ~afresh)[:, None]
     following = QuadratureLevel(level + 1, now.quadrature.probe * 0)

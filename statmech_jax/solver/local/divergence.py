@@ -2,8 +2,8 @@
 
 The conjugate of an overlap q may grow as -ln(1 - q), and is then 35 on the last float below 1. Its
 positions with q at the search bound, at the limit bound and midway between them, in ln r, show
-where it is heading. If the second move is as long as the first, it is *dragged* to an end of its
-own. If it is much shorter, Aitken's extrapolation gives the limit.
+where it is heading. If the second move is as long as the first, it is *divergent*, and goes to an
+end of its own. If it is much shorter, Aitken's extrapolation gives the limit.
 """
 
 from dataclasses import replace
@@ -40,14 +40,14 @@ def follows(first: PerScalar, limit: State, frame: Frame, is_coarse: ArrayLike) 
 def extrapolated(
     first: PerScalar, midway: PerScalar, limit: State, frame: Frame, tolerance: ArrayLike
 ) -> tuple[State, Flags]:
-    """The state `limit` with its free variables at their limits, and those that are dragged."""
+    """The state `limit` with its free variables at their limits, and those that are divergent."""
     xp, side = namespace(first, limit), namespace(first, limit).sign(limit.r - first)
     rising = lambda r: xp.where(side > 0, r, 1 / r)
     early, late = rising(midway) - rising(first), rising(limit.r) - rising(midway)
     moves = (limit.end == 0) & (late > (NOISE_MOVES * limit.error + frame.ulp) * rising(limit.r))
-    dragged = moves & (late > UNABATED * early) & (early + late > FINE_MOVE * rising(first))
+    divergent = moves & (late > UNABATED * early) & (early + late > FINE_MOVE * rising(first))
 
-    converges = moves & ~dragged & (late < early)
+    converges = moves & ~divergent & (late < early)
     rest = xp.where(converges, late * late / (early - late), 0) / rising(limit.r)
     doubt = rest * (MIDWAY_ROUNDING + NEXT_ORDER * early / rising(first))
     doubt = xp.where(moves & ~converges, late / rising(limit.r), doubt)
@@ -55,26 +55,26 @@ def extrapolated(
     state = replace(
         limit,
         r=xp.where(side > 0, limit.r * (1 + rest), limit.r / (1 + rest)),
-        error=xp.where(dragged, is_finite, limit.error + doubt),
-        end=xp.where(dragged, side, limit.end),
-        constraint=xp.where(dragged, Constraint.ACTIVE, limit.constraint),
+        error=xp.where(divergent, is_finite, limit.error + doubt),
+        end=xp.where(divergent, side, limit.end),
+        constraint=xp.where(divergent, Constraint.ACTIVE, limit.constraint),
     )
     inexact = ((state.end == 0) & (state.error > tolerance + ALLOWED_ULPS * frame.ulp)).any(0)
     status = status_of(True, inexact, (state.constraint == Constraint.CRITICAL).any(0))
-    status = xp.where(dragged.any(0), status, xp.maximum(status, limit.status))
-    return replace(state, status=xp.where(limit.exists, status, Status.FAILED)), dragged
+    status = xp.where(divergent.any(0), status, xp.maximum(status, limit.status))
+    return replace(state, status=xp.where(limit.exists, status, Status.FAILED)), divergent
 
 
-def responding(sense: np.ndarray, state: State, then: EndRecord, dragged: Flags) -> State:
-    """A free variable at an end responds at its search bound, and what it drags does so with it.
+def responding(sense: np.ndarray, state: State, then: EndRecord, divergent: Flags) -> State:
+    """A free variable at an end responds at its search bound, and the divergent ones do so with it.
 
     If a bound held that too, no position is known at which the two agree, and so no derivative.
     """
     xp, at_end = namespace(state), state.end != 0
     is_root = (sense == 0)[:, None] & (state.constraint == Constraint.ACTIVE) & (state.error > 0)
     is_unpressed = (state.constraint == Constraint.FREE) | is_root
-    responds = at_end & dragged.any(0) & (~at_end | dragged | is_unpressed).all(0)
-    was_held = (dragged & (then.active != 0)).any(0)
+    responds = at_end & divergent.any(0) & (~at_end | divergent | is_unpressed).all(0)
+    was_held = (divergent & (then.active != 0)).any(0)
     constraint = xp.where(was_held, Constraint.CRITICAL, Constraint.FREE_IN_PLACE)
     nearer = xp.where(state.end > 0, then.r / state.r, state.r / then.r)
     return replace(
