@@ -33,6 +33,8 @@ def run(quick: bool) -> list[Row]:
         _searched(workloads.headline(), points // 16),
         _searched(workloads.with_average(), points // 128),
         _searched(capacity, points // 64),
+        _as_users_call_it(workloads.headline(), points // 4),
+        _as_users_call_it(workloads.with_average(), points // 128),
         _small_job(),
     ]
 
@@ -69,6 +71,18 @@ def _local(workload: Workload, points: int) -> Iterator[Row]:
 def _searched(workload: Workload, points: int) -> Row:
     ours, name = _on_device(workload, None, points), f"{workload.name} on the device: the search"
     return Row(name, points / ours.warm, "/s", detail=_detail(workload, ours, points))
+
+
+def _as_users_call_it(workload: Workload, points: int) -> Row:
+    """From NumPy arrays to NumPy arrays, with default options and no `jit`."""
+    controls = workload.controls(points)
+    call = lambda: np.asarray(sm.solve(workload.model, **controls)[workload.result])
+    beside = timed(call, 3, 0)
+    with on_host():
+        alone = timed(call, 3, 0)
+    detail = f"{points / beside.warm:.3g} points/s; first call {beside.first:.1f} s"
+    name = f"{workload.name}: the plain call, against the host's"
+    return Row(name, alone.warm / beside.warm, detail=detail)
 
 
 def _small_job() -> Row:

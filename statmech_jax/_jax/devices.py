@@ -1,11 +1,13 @@
 """Where work runs: on the host's CPU, or on an accelerator such as a GPU."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+from jax.core import Tracer
 
 SETTING = "STATMECH_JAX_FORCE_DEVICE"
 UNKNOWN_MEMORY = 2**28  # bytes, of a device that does not say
@@ -30,12 +32,37 @@ def on_accelerator() -> bool:
 @contextmanager
 def on_host() -> Iterator[None]:
     """Use the CPU in this block, unless `JAX_PLATFORMS` leaves it out."""
-    platforms = jax.config.values["jax_platforms"]
-    if not on_accelerator() or (platforms and "cpu" not in platforms):
+    if not (on_accelerator() and _has_host()):
         yield
         return
     with _is_held(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
         yield
+
+
+def to_host(tree: Any) -> Any:
+    """As JAX arrays that leave a card's memory alone, and go there if JAX computes with them."""
+    with on_host():
+        return jax.device_put(tree)
+
+
+def warn_if(condition: Any, warn: Callable[..., None], *arguments: Any) -> None:
+    """Call `warn` if the condition holds: now, or when the traced code runs."""
+    if not isinstance(condition, Tracer):
+        if condition:
+            warn(*arguments)
+    elif _has_host():
+        jax.lax.cond(condition, lambda: jax.debug.callback(warn, *arguments), lambda: None)
+    else:
+        warnings.warn(
+            "JAX_PLATFORMS leaves out the CPU, so compiled code cannot warn of an inaccurate "
+            "average or derivative. Add it, as in JAX_PLATFORMS=cuda,cpu.",
+            stacklevel=2,
+        )
+
+
+def _has_host() -> bool:
+    platforms = jax.config.values["jax_platforms"]
+    return not platforms or "cpu" in platforms
 
 
 def with_this_placement(function: Callable[..., _Result]) -> Callable[..., _Result]:

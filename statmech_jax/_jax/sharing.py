@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from statmech_jax._jax.devices import on_accelerator
 from statmech_jax._jax.graph import Operation, flatten, needed
 
 STORE_ABOVE = 20  # operations behind a shared value
@@ -41,7 +42,7 @@ def shared(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     for node in costly:
         node.known = values[node]
     order = needed(graph.order, [node for node, _ in graph.outputs] + graph.effects)
-    stored = _worth_storing(order, graph.outputs)
+    stored = set() if on_accelerator() else _worth_storing(order, graph.outputs)
 
     def call(*given: Any) -> Any:
         values = {n: [a] for n, a in zip(graph.arguments, jax.tree.leaves(given), strict=True)}

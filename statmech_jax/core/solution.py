@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
+from statmech_jax._jax.devices import on_host, to_host
 from statmech_jax.core.labels import Labels
 from statmech_jax.core.names import by_name, spelt, suggest
 
@@ -85,12 +86,13 @@ class Solution:
     @property
     def errors(self) -> dict[str, Array]:
         """The estimated absolute error of each order parameter, in its shape."""
-        return by_name({n: jax.numpy.asarray(e) for n, e in (self._errors or {}).items()})
+        return by_name({n: _as_jax(e) for n, e in (self._errors or {}).items()})
 
     @property
     def converged(self) -> Array:
         """Where the status is `OK`, `BOUNDARY` or `CRITICAL`."""
-        return self.status <= int(Status.CRITICAL)
+        with on_host():
+            return self.status <= int(Status.CRITICAL)
 
     def keys(self) -> tuple[str, ...]:
         """The names of the order parameters, the observables and the controls."""
@@ -104,9 +106,7 @@ class Solution:
             return getattr(self, name)
         if (name := spelt(name, self._values)) not in self._values:
             raise KeyError(f"The solution has no {name!r}. {suggest(name, self.keys())}")
-        value, shape = self._values[name], self.status.shape
-        if isinstance(value, np.ndarray):
-            value = jax.device_put(value)  # only now, since it costs more than a small solve
+        value, shape = _as_jax(self._values[name]), self.status.shape
         if value.shape[: len(shape)] == shape:
             return value
         # An array-valued control that all points share is stored once.
@@ -152,6 +152,11 @@ class Solution:
 def labelled(solution: Solution, labels: Labels) -> Solution:
     """`solution` with labels on its last axes."""
     return replace(solution, _labels=labels, _places=labels.places(solution.status.shape))
+
+
+def _as_jax(value: Any) -> Array:
+    """Only when it is asked for, since that costs more than a small solve."""
+    return to_host(value) if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _summary(value: Array) -> str:

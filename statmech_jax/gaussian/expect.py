@@ -13,6 +13,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.batches import largest
+from statmech_jax._jax.devices import warn_if
 from statmech_jax.core.abridged import is_abridged, omitted
 from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import (
@@ -144,10 +145,7 @@ def _checked(
     if lean and specs[0].grows_at and (isinstance(error, Tracer) or error > _TOLERANCE):
         value, error = compare(False)
         error = lax.stop_gradient(error)
-    if isinstance(error, Tracer):
-        lax.cond(error > _TOLERANCE, lambda: jax.debug.callback(_warn, error), lambda: None)
-    elif error > _TOLERANCE:
-        _warn(float(error))
+    warn_if(error > _TOLERANCE, _warn, error)
     return value
 
 

@@ -9,12 +9,12 @@ import math
 import warnings
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import JaxprEqn
 
 from statmech_jax._jax.batches import count_lanes
+from statmech_jax._jax.devices import warn_if
 from statmech_jax._jax.programs import is_call, label
 from statmech_jax.bounds.rules import COMPLEX, MOVES, RULES, STEPS
 from statmech_jax.core.precision import EPS
@@ -67,7 +67,7 @@ def _on_line(
     if not f.may_jump:  # a kink that no switch shows, as that of sqrt(u**2)
         is_unknown |= jumps[f.outputs :].any(0) & (rows.depths > 1)
     elif _may_move_a_jump(f, wanted.live):
-        lax.cond(jumps.any(), lambda: jax.debug.callback(_warn_of_a_jump), lambda: None)
+        warn_if(jumps.any(), _warn_of_a_jump)
         is_spoilt = rows.of_outputs(jumps) & (rows.depths > 0)
         doubt += jnp.where(is_spoilt, sums.mass + rows.of_outputs(sums.mass), 0)
     # A derivative of ln cosh x is tiny near 0, but its rounding is that of 1.

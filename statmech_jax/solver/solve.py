@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
-from statmech_jax._jax.devices import on_accelerator
+from statmech_jax._jax.devices import on_accelerator, to_host
 from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.abridged import in_full
 from statmech_jax.core.model import Model
@@ -101,7 +101,7 @@ def assemble(call: Call, found: Equilibria) -> Solution:
     largest = (e.max(tuple(range(len(call.shape), e.ndim)), initial=0) for e in errors.values())
     error = reduce(namespace(errors).maximum, largest)
     fields = [shown.pop("free_energy"), shaped(found.status), error]
-    f, status, error = map(jnp.asarray, fields) if traced else jax.device_put(fields)
+    f, status, error = map(jnp.asarray, fields) if traced else to_host(fields)
     shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
     names = problem.results, tuple(model.controls)
     solution = Solution(f, status, error, shown, *names, _errors=errors)

@@ -108,7 +108,9 @@ class Job:
 
         def spread(values: Arrays) -> Arrays:
             flat = {n: np.broadcast_to(v, shape + own[n]) for n, v in values.items()}
-            return {n: v.reshape(size, *own[n])[dealt % size] for n, v in flat.items()}
+            rows = {n: v.reshape(size, *own[n])[dealt % size] for n, v in flat.items()}
+            # The padding is not valid, and so takes no steps.
+            return {n: np.where(dealt < size, v.T, np.nan).T for n, v in rows.items()}
 
         along = NamedSharding(Mesh(np.array(devices), ("points",)), PartitionSpec("points"))
 

@@ -14,7 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import statmech_jax as sm
 from benchmarks import workloads
+from statmech_jax._jax import devices
 from statmech_jax._jax.devices import SETTING, UNKNOWN_MEMORY
+from statmech_jax._jax.sharing import shared
 from statmech_jax.core import precision
 from statmech_jax.core.retracing import trace
 from statmech_jax.solver.drivers import concrete
@@ -124,13 +126,30 @@ with jax.default_device(card):
     model, local = sm.classics.curie_weiss(), sm.Options(starts=1)
     jax.grad(lambda T: sm.solve(model, T=T)["m"])(0.5)
     field = jax.device_put(jax.numpy.ones(2), card)
-    sm.solve(sm.model(x=sm.Min())(lambda x: x**2 - x * field.sum()))
+    sol = sm.solve(sm.model(x=sm.Min())(lambda x: x**2 - x * field.sum()))
+    used.update(*(a.devices() for a in (sol["x"], sol.errors["x"], sol.error, sol.converged)))
     assert used == {host}
     m = sm.solve(model, T=[0.5] * 2**16, h=0.1, options=local)["m"]
     assert used == {host, card} and abs(m - jax.numpy.tanh(2 * m + 0.2)).max() < 1e-12
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
+
+
+def test_with_no_cpu_an_average_says_that_it_cannot_warn(monkeypatch):
+    monkeypatch.setattr(devices, "_has_host", lambda: False)
+    with pytest.warns(UserWarning, match="JAX_PLATFORMS leaves out the CPU"):
+        assert_stays_on_the_card(lambda mean: sm.expect(jax.numpy.tanh, mean), 0.3)
+
+
+def test_a_card_gets_no_barriers_that_only_a_cpu_needs(force):
+    def function(x):
+        for _ in range(30):
+            x = x * x + 1
+        return x + 1, x + 2
+
+    has_barrier = lambda: "barrier" in str(jax.make_jaxpr(lambda x: shared(function, x)(x))(1.0))
+    assert has_barrier() and not force() and not has_barrier()
 
 
 def test_the_setting_takes_no_other_values(monkeypatch):

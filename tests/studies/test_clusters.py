@@ -24,9 +24,10 @@ GRID = {"h": np.linspace(-0.5, 9, 13), "k": np.linspace(1, 2, 11)}
 """
 
 SHARDED = """
-placed, put = set(), jax.device_put
+placed, given, put = set(), [], jax.device_put
 def spy(tree, sharding=None):
     placed.update([len(sharding.device_set)] if sharding else [])
+    given.extend([tree.controls["k"]] if sharding else [])
     return put(tree, sharding)
 jax.device_put = spy
 sm.sweep(root, GRID)
@@ -35,6 +36,7 @@ with jax.default_device(jax.devices()[1]):
 assert not placed, placed
 sm.sweep(root, GRID, out=sys.argv[1], gradients=["x"], chunk=50)
 assert placed == {3}, placed
+assert np.isfinite(given).sum() == 13 * 11, "the padding must take no steps"
 """
 
 DASK = """

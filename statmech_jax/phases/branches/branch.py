@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax._jax.devices import to_host
 from statmech_jax.core.solution import Solution
 from statmech_jax.phases.branches.crossings import LEAST_SLOPE
 from statmech_jax.phases.branches.equilibrium import Equilibrium, Event
@@ -74,7 +75,7 @@ def join(equilibrium: Equilibrium, events: list[Event]) -> list[Branch]:
                 else:
                     points.append(point)
                     masks.append(mask)
-        stable, best = jax.device_put(list(np.array(masks).T))
+        stable, best = to_host(list(np.array(masks).T))
         complete = not loose_ends(network, [arc for arc, _ in chain])
         fields = network.potential.fields(points, best=np.asarray(best))
         branches.append(Branch(**fields, stable=stable, equilibrium=best, complete=complete))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 
+from statmech_jax._jax.devices import to_host
 from statmech_jax.core.options import adapts
 from statmech_jax.core.solution import Status
 from statmech_jax.phases.branches.branch import Branch
@@ -42,7 +42,7 @@ def marked(branch: Branch, control: str, values: list[float]) -> Branch:
     if not where.any():
         return branch
     status = np.where(where, np.int32(Status.AMBIGUOUS), np.asarray(branch.status))
-    return replace(branch, status=jax.device_put(status), complete=False)
+    return replace(branch, status=to_host(status), complete=False)
 
 
 def _differs(equilibrium: Equilibrium, seed: Seed) -> bool:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from statmech_jax._jax.arrays import Array
+from statmech_jax._jax.devices import to_host
 from statmech_jax.core.matrices import LEAST_GAP
 from statmech_jax.core.options import Options
 from statmech_jax.core.precision import EPS
@@ -312,7 +312,7 @@ class Potential:
         A model's own error is that of its answer, and so counts only at the `best` points.
         """
         shown, status, error = map(np.array, zip(*map(self._report, points), strict=True))
-        pick = lambda array: jax.device_put(array[0] if scalar else array)
+        pick = lambda array: to_host(array[0] if scalar else array)
         values = self.coordinates.shown.split(shown)
         f, hidden_end = values.pop("free_energy"), values.pop("status")
         own_error = np.where(best, values.pop("error"), 0)

@@ -11,7 +11,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from statmech_jax._jax.arrays import Array, is_traced, without_derivatives
+from statmech_jax._jax.arrays import Array, without_derivatives
+from statmech_jax._jax.devices import warn_if
 from statmech_jax._jax.programs import trace_program, variables
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
@@ -37,8 +38,7 @@ def warn_if_degenerate(
     for part in jax.tree.leaves(landscape.expansion(r).hessian):  # shows one in a loop too
         is_degenerate = is_degenerate | (part != part).reshape(-1, r.shape[-1]).any(0)
     count = (is_degenerate & has_state(found.status)).sum()
-    warn = partial(_warn, problem.model.name)
-    jax.debug.callback(warn, count) if is_traced(count) else warn(count)
+    warn_if(count > 0, partial(_warn, problem.model.name), count)
 
 
 def _is_degenerate(
@@ -59,10 +59,9 @@ def _is_degenerate(
 
 
 def _warn(name: str, count: Array) -> None:
-    if count:
-        warnings.warn(
-            f"{name}: at {count} of the points a matrix has equal eigenvalues, and derivatives may "
-            f"be NaN or wrong. {EQUAL_EIGENVALUES}.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    warnings.warn(
+        f"{name}: at {count} of the points a matrix has equal eigenvalues, and derivatives may "
+        f"be NaN or wrong. {EQUAL_EIGENVALUES}.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from statmech_jax._jax.blocks import blank_rows, join_rows, map_on_cores, set_rows, take_rows
+from statmech_jax._jax.devices import on_host
 from statmech_jax.solver.drivers.choice import Fuses
 from statmech_jax.solver.drivers.concrete import SETTLED_TOGETHER, locate_now, settle
 from statmech_jax.solver.inputs import Call, Request
@@ -219,6 +220,7 @@ class _Grid:
         set_rows(self.found, points, kept)
 
 
+@on_host()
 def _in_cache(function: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
     return map_on_cores(function, count, least=CACHED, most=CACHED)
 
