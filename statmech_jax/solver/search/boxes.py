@@ -22,12 +22,13 @@ from statmech_jax._jax.sharing import shared
 from statmech_jax.core.problem import nesting
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.search.corners import CORNERS, find_corners
-from statmech_jax.solver.search.enclosure import FEW, Bounds, Enclosure
+from statmech_jax.solver.search.enclosure import FEW, NARROWEST, Bounds, Enclosure
 
 BOX_LEADS, LEADS = 5, CORNERS + 2  # the boxes that become starts, and with corners all leads
 REACH, MIDDLE, INSIDE = 0.998, 0.4, 0.99  # in t: to r = 1e12, to 30, and to 1e9
 OFFSET = 0.2  # the most by which the first box lies off the centre, so that rounds cut elsewhere
 WIDTHS = (8, 16, 24, 32, 32, 4)  # of a beam, by its number of axes
+WIDE = (8, 16, 24, 96, 160)  # beside the `NARROWEST` peaks, where bounds of f do not rank the boxes
 NARROW = 4  # the factor by which it is narrower for a formula that builds no peaks
 HALVINGS = 16  # of each of `FEW` axes, which ends well inside a width of 1e-3
 DEPTH = 64  # the halvings of more axes, all together
@@ -148,7 +149,9 @@ class _Beam:
     def _descend(self) -> _Boxes:
         xp, problem = namespace(self.best, self.number), self.landscape.problem
         axes = problem.size - self.first
-        width = WIDTHS[min(axes - 1, FEW)] // (1 if self.bounds.may_peak else NARROW)
+        is_wide = self.bounds.peaks & {*NARROWEST} and not problem.is_plain_extremum
+        widths = WIDE if is_wide and not problem.averages.present else WIDTHS
+        width = widths[min(axes - 1, FEW)] // (1 if self.bounds.peaks else NARROW)
         depth = axes * HALVINGS if axes <= FEW else DEPTH
         draws = _draws(problem.size, self.first)
         turns, offset = (xp.asarray(table)[:, None, self.number % DRAWS] for table in draws)

@@ -49,11 +49,11 @@ class Bounds(NamedTuple):
 
     Attributes:
         enclosure: For `Landscape.map`: that of the box between two positions.
-        may_peak: Whether the model holds an operation that narrow peaks are made of.
+        peaks: Those of the `PEAKED` operations that act on its order parameters.
     """
 
     enclosure: Callable[[Problem, Values, QuadratureLevel, PerScalar, PerScalar], Enclosure]
-    may_peak: bool
+    peaks: set[str]
 
 
 def bounds_of(problem: Problem, params: Values) -> Bounds | None:
@@ -81,7 +81,7 @@ def _trace(problem: Problem, params: Values) -> Bounds | None:
     except NoRule:
         return None
     enclosure = lambda problem, params, _, *box: function(problem.constants | params, *box)
-    return Bounds(enclosure, bool(peaks))
+    return Bounds(enclosure, peaks)
 
 
 def _equations(problem: Problem, x: Values, params: Values) -> tuple[Scalar, Values | None]:
