@@ -21,6 +21,7 @@ GROUPS = (
     "solver",
     "search",
     "global_search",
+    "many_unknowns",
     "device",
     "phases",
     "perceptrons",

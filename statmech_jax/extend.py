@@ -11,8 +11,9 @@ from statmech_jax.core.refinement import (
     declare_average,
     with_quadrature_error,
 )
-from statmech_jax.core.reparametrization import Successors, reparametrize
+from statmech_jax.core.reparametrization import Successors
 from statmech_jax.core.snapshot import reads_only, snapshot
+from statmech_jax.core.working_variables import reparametrize
 from statmech_jax.gaussian.rules import Rule, SampledRule
 from statmech_jax.gaussian.switches import switch_values
 

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import jax
@@ -16,10 +16,8 @@ import jax
 from statmech_jax.core.domains import Control, Unknown, Variable
 from statmech_jax.core.names import respelt
 from statmech_jax.core.options import Options, with_defaults
+from statmech_jax.core.reparametrization import Reparametrization
 from statmech_jax.core.signature import check_dependencies, parameters_of, unwrapped
-
-if TYPE_CHECKING:
-    from statmech_jax.core.reparametrization import Reparametrization
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +41,7 @@ class Model:
     defaults: Mapping[str, Any]
     valid: Callable[..., Any] | None
     options: Options
-    reparametrization: "Reparametrization | None" = None
+    reparametrization: Reparametrization | None = None
     reads: tuple[Callable[..., Any], ...] | None = None
     # Traces and compiled kernels live here so that they are freed with the model.
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)

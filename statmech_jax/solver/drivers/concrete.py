@@ -100,10 +100,9 @@ def settle(
         free energy of each state at their points, with NaN for the rest.
     """
 
-    rounds, led = _Rounds(problem, starts, fused, keep), is_led(problem, request)
-    survey, sighting = rounds.play(
-        request, lambda found: found.is_last & (not (found.sighting and led))
-    )
+    rounds = _Rounds(problem, starts, fused, keep)
+    led = request.points.drawn is not None and is_led(problem, request)
+    survey, sighting = rounds.play(request, lambda found: found.is_last & (not led))
     watch(np.arange(request.count), survey)
     if sighting is None:
         return survey, None

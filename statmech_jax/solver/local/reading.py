@@ -69,7 +69,7 @@ def read(
     verdict = _beside_ends(problem, start, frame, verdict, tolerance)
     approach = approach_of(problem, now, frame, searching)
     was_admitted = start.best.exists & (start.at_search_bound.active != 0)
-    is_admissible = (approach.levels_off | was_admitted).all(0)
+    is_admissible = xp.all(approach.levels_off | was_admitted, 0)
     is_noisy = searching & ~is_admissible & ((info.active == 0) | (frame.ulp > COARSE_ULP)).all(0)
     needs_no_accuracy = (is_noisy | (start.stage == Stage.INSIDE)) & xp.isfinite(info.value)
     is_found = is_probed & (verdict.found | needs_no_accuracy)

@@ -83,11 +83,11 @@ def review(
     begins_anew = over | plateau.passed
     probes = select(begins_anew, ErrorProbeState.start(problem, start.newton.r), start.probes)
     probes = select(probes_on, seen.probes, probes)
-    steps = xp.where(seen.is_noisy, xp.minimum(steps, NOISY_STEPS), steps)
+    budget = xp.where(seen.is_noisy, xp.minimum(steps, NOISY_STEPS), steps)
     newton = start.newton
     for chosen, job in (
-        (to.pinned | to.midway | plateau.passed, lambda: _restart(start, seen, frame, to, steps)),
-        (to.released, lambda: _release(start, seen, outcome, steps)),
+        (to.pinned | to.midway | plateau.passed, lambda: _restart(start, seen, frame, to, budget)),
+        (to.released, lambda: _release(start, seen, outcome, budget)),
         (to.inside, lambda: start.newton.again(further_inside(outcome.best), NOISY_STEPS)),
         (polishes, lambda: _polish(seen.fixed, frame)),
         (
