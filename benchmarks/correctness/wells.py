@@ -39,5 +39,4 @@ WELLS = Family(
     draw=draw,
     truth=truth,
     points=750_000,
-    most_wrong=1e-4,
 )

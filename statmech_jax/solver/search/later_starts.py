@@ -53,7 +53,7 @@ def _bounds(problem: Problem, request: Request) -> Bounds | None:
 
 
 def best_samples(problem: Problem, request: Request, number: Int[Array, " points"]) -> PerStart:
-    """In place of leads, the best of some samples of f for each. A deep well draws them."""
+    """For each lead that is missing, the best of some samples. A deep well draws them."""
     xp, points = namespace(number), len(number)
     pool = xp.asarray(_draws(problem.size)[0].reshape(-1, problem.size))
     landscape = _landscape(problem, request).take(xp.arange(points * BOX_LEADS) // BOX_LEADS)
@@ -99,10 +99,10 @@ def next_starts(
     turned = xp.where(has_room, xp.exp(low + high - best), anywhere)
     beside = xp.where(mirrored[draw], turned, known[0][:, None]) if problem.size > 1 else among
     r = xp.where(kind == 0, anywhere, xp.where(kind == 1, among, beside))
-    is_sampled = problem.is_plain_extremum and not is_led(problem, request)
-    led = scan(problem, request, number) if is_sampled else leads.r
-    place = LEAD_OF_A_START.clip(max=led.shape[1] - 1)
-    r = xp.where((place == LEAD_OF_A_START)[:, None] & (led[:, place] > 0), led[:, place], r)
+    sources = [scan(problem, request, number)] if problem.is_plain_extremum else []
+    for led in (*sources, leads.r):
+        place = LEAD_OF_A_START.clip(max=led.shape[1] - 1)
+        r = xp.where((place == LEAD_OF_A_START)[:, None] & (led[:, place] > 0), led[:, place], r)
     return xp.where((np.arange(STARTS) == 0)[:, None], tally.best.r[:, None], r)
 
 
