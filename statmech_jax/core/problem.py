@@ -90,6 +90,7 @@ class Problem:
     folded: tuple[str, ...] = ()
     units: Mapping[str, float | None] = field(default_factory=dict)
     _ends_move_with_units: bool = False
+    _is_dense: bool = False
     _unfolded: "Problem | None" = None
     _kernels: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
@@ -217,7 +218,13 @@ class Problem:
         ) and not self.model.reparametrization
         ends = (end for v in self.variables.values() for end in (v.lower, v.upper))
         is_chained = any(name in self.variables for end in ends for name in arguments(end))
-        return self.size > most and is_plain and not (self.matrices or is_chained)
+        return self.size > most and is_plain and not (self.matrices or is_chained or self._is_dense)
+
+    @property
+    def dense(self) -> "Problem":
+        """The same, with a dense matrix however large that is."""
+        width = max(self.width, self.size**2 // 4)
+        return self.cached("dense", lambda: replace(self, _is_dense=True, width=width))
 
     @property
     def is_formula(self) -> bool:

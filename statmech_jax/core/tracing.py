@@ -113,11 +113,7 @@ class _Tracing:
             _evaluate_lean=lean,
         )
         _require_size(problem)
-        return (
-            problem
-            if problem.is_matrix_free
-            else replace(problem, width=max(problem.width, size**2 // 4))
-        )
+        return problem if problem.is_matrix_free else replace(problem, width=problem.dense.width)
 
     def bound(self, name: str, which: str, bound: Bound) -> Callable[[Values, Values], Any]:
         dims, n = self.model.variables[name].dims, self.model.variables[name].matrix

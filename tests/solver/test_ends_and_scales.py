@@ -311,6 +311,13 @@ def test_only_what_follows_the_runaway_goes_to_an_end():
     assert_allclose([solution[n] for n in ("x", "far", "follower")], [np.inf, 1e5, np.inf])
 
 
+@pytest.mark.parametrize("width", [1e-12, 1e-15])
+def test_a_steep_wall_is_no_flat_minimum(width):
+    model = sm.model(x=sm.Min())(lambda x, L: ((x / L) ** 2 - 1) ** 2 - 0.1 * x / L + x**2 / 2)
+    with pytest.warns(sm.ConvergenceWarning):
+        assert not sm.solve(model, L=width).converged
+
+
 def test_a_local_solve_still_follows_a_curved_valley():
     hat = sm.model(x=sm.Min(), y=sm.Min())(lambda x, y: 100 * (x**2 + y**2 - 1) ** 2 - x / 10)
     x, y = 1.5 * np.random.default_rng(1).normal(size=(2, 50))

@@ -91,6 +91,49 @@ def test_an_unstable_state_is_left_even_from_exactly_on_it():
         assert_allclose(abs(sm.solve(model, options=options)["m"]), ORDERED, rtol=1e-10)
 
 
+MODE = np.random.default_rng(1).choice([-0.05, 0.05], 400)
+LOCAL = sm.Options(starts=1)
+
+
+@sm.model(x=sm.Min(shape=400))
+def soft_well(x, rate):
+    along = MODE @ x
+    return jnp.sum((x - along * MODE) ** 2) / 2 - rate * along**2 / 2 + along**4 / 4
+
+
+@sm.equations(x=sm.Unknown(shape=400))
+def soft_equations(x, rate):
+    return {"x": MODE * ((1 + rate) * (MODE @ x) - (MODE @ x) ** 3)}
+
+
+@pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")
+@pytest.mark.parametrize("model", [soft_well, soft_equations])
+def test_one_soft_mode_among_many_is_seen(model):
+    rate = np.array([1e-4, 1e-7, 1e-9])
+    solution = sm.solve(model, rate=rate, options=LOCAL)
+    off = abs(abs(solution["x"]) - 0.05 * np.sqrt(rate)[:, None]).max(1)
+    assert solution.converged[0] and (off <= solution.error).all() and (off < 1e-8).all()
+
+
+@pytest.mark.slow
+def test_an_ill_conditioned_minimum_gets_a_dense_matrix():
+    random = np.random.default_rng(1)
+    rotation, exact = np.linalg.qr(random.normal(size=(200, 200)))[0], random.normal(size=200)
+    B = np.logspace(-4, 0, 200)[:, None] * rotation
+    model = sm.model(x=sm.Min(shape=200))(lambda x: jnp.sum((B @ (x - exact)) ** 2))
+    solution = sm.solve(model, options=LOCAL)
+    assert solution.status == sm.Status.OK
+    assert_allclose(solution["x"], exact, atol=1e-10)
+
+
+def test_a_pattern_among_many_spins_is_found():
+    pattern = np.random.default_rng(0).choice([-1.0, 1.0], 150)
+    model = sm.model(m=sm.Min(-1, 1, shape=150))(
+        lambda m: -((pattern @ m / 150) ** 5) / 5 - entropy(m).mean() / 10
+    )
+    assert_allclose(sm.solve(model)["m"], pattern, atol=1e-7)
+
+
 def test_a_model_beyond_the_limit_is_refused():
     with pytest.raises(ValueError, match=r"30,000 unknowns\. The limit is 20,000"):
         sm.solve(sm.model(x=sm.Min(shape=30_000))(lambda x: x @ x))

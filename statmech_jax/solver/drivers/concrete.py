@@ -42,6 +42,7 @@ EAGER_NUMBERS = 2**22  # in the largest array of the eager driver, which bounds 
 EAGER_LANES = 2**13  # more would only leave the cache
 THREAD_NUMBERS = 2**16  # in an evaluation; with fewer, threads would only wait for each other
 SETTLED_TOGETHER = 2**15  # unknowns, over all points, whose searches adapt side by side
+MOST_FACTORISED = 512  # unknowns, up to which a dense matrix is the last resort
 ROUNDS_TOGETHER = 8  # at one point; with the number above, it bounds the memory of their starts
 
 
@@ -67,12 +68,26 @@ def locate_now(
             return part(slice(None))
         return map_on_cores(part, request.count, least=request.count, most=most)
 
-    if not begins_plainly(problem, starts):
-        return searched(request)
-    is_done = lambda found: found.status != Status.FAILED
-    found = run_now(plain_newton, problem, request, starts, fused, keep, is_done)
+    if begins_plainly(problem, starts):
+        is_done = lambda found: found.status != Status.FAILED
+        found = run_now(plain_newton, problem, request, starts, fused, keep, is_done)
+        return _mended(found, request, searched)
+    found = searched(request)
+    # Krylov methods fail on an ill-conditioned matrix. Dense equations are too dear for a search.
+    is_affordable = problem.size <= MOST_FACTORISED and (starts == 1 or not problem.is_equations)
+    if not (problem.is_matrix_free and is_affordable):
+        return found
+    return _mended(
+        found, request, lambda left: locate_now(problem.dense, left, starts, False, keep)
+    )
+
+
+def _mended(
+    found: Equilibria, request: Request, solve: Callable[[Request], Equilibria]
+) -> Equilibria:
+    """`found`, with the points that have failed solved in another way."""
     if (left := np.flatnonzero(found.status == Status.FAILED)).size:
-        set_rows(found, left, searched(request.take(left)))
+        set_rows(found, left, solve(request.take(left)))
     return found
 
 

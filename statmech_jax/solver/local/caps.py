@@ -82,8 +82,8 @@ def root_steps(state: NewtonState, pivots: Pivots, has_passed: Flags) -> NewtonS
     """`own_steps` for variables that Newton's method moves together, with no sign forced.
 
     Their steps also turn round where the Hessian is singular, and a bisection would end there. So a
-    cap shrinks only once a variable `has_passed` its root. The steps are taken in ln r: far from a
-    root most lead past an end, and must not all be as long as may be.
+    cap shrinks only once a variable `has_passed` its root. The steps are taken in ln r. In r most
+    would cross an end and be cut to one length, which loses their direction.
     """
     xp, r, before = namespace(state), state.r, abs(state.taken)
     is_blind = pivots.terms == 0  # f has underflowed, and the way back leads to the centre

@@ -65,8 +65,10 @@ def extrapolated(
     return replace(state, status=xp.where(limit.exists, status, Status.FAILED)), divergent
 
 
-def responding(sense: np.ndarray, state: State, then: EndRecord, divergent: Flags) -> State:
-    """A free variable at an end responds at its search bound, and the divergent ones do so with it.
+def placed_for_derivatives(
+    sense: np.ndarray, state: State, then: EndRecord, divergent: Flags
+) -> State:
+    """`state`, placed for its derivatives: at the search bound, where all were solved together.
 
     If a bound held that too, no position is known at which the two agree, and so no derivative.
     """

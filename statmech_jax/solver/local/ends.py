@@ -21,7 +21,7 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
 from statmech_jax.solver.factors import are_unidentifiable, in_matrices
-from statmech_jax.solver.local.divergence import extrapolated, follows, responding
+from statmech_jax.solver.local.divergence import extrapolated, follows, placed_for_derivatives
 from statmech_jax.solver.local.error import (
     Verdict,
 )
@@ -36,7 +36,9 @@ from statmech_jax.solver.local.stages import EndRecord, Stage, StartState
 from statmech_jax.solver.states import SURELY, Constraint, State, status_of
 
 LEAST_DECAY = 0.02  # f must reach its limit at least as fast as this power of the distance
-COARSE_ULP = 1e-7  # at which the limit bound lies only a few decades beyond the search bound
+# An end other than 0, such as q = 1, is *coarse*: floats approach it only to 1e-16, a few decades
+# beyond the search bound. There their spacing, over the distance, exceeds this.
+COARSE_ULP = 1e-7
 NEARLY_LINEAR, LINEAR = 0.2, 1e-3  # how far `aim` may be from 1 where the gradient vanishes so
 LARGEST_AIM = 1e7  # beyond it, a slope that is flat to rounding still outweighs the curvature
 FADED = 1e-3  # the share of a force that is left where only the other variables had caused it
@@ -154,7 +156,7 @@ def best_at_limit(
     fades = (start.pinned != 0) & (frame.end_distance < NEAR_END) & (now.force < FADED * then.force)
     steady = xp.abs(now.stiffness - then.stiffness) < then.stiffness / 2
     constraint = xp.where(fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint)
-    is_fine = (new.constraint == Constraint.FREE) & _curves_otherwise(problem, start, approach)
+    is_fine = (new.constraint == Constraint.FREE) & _has_new_curvature(problem, start, approach)
     new = replace(new, constraint=xp.where(is_fine, Constraint.FREE_IN_PLACE, constraint))
     new = _with_status(new, verdict)
     # Far beyond the search bound f can be all rounding, or fall without limit after all.
@@ -202,10 +204,10 @@ def best_at_limit(
     )
 
 
-def _curves_otherwise(problem: Problem, start: StartState, approach: Approach) -> Flags:
-    """Where the curvature at the limit bound is not that at the search bound, and yet no noise.
+def _has_new_curvature(problem: Problem, start: StartState, approach: Approach) -> Flags:
+    """Where the curvature differs from that at the search bound by more than its noise.
 
-    It is none if the gradient vanishes exactly linearly there.
+    How far the gradient is from vanishing linearly measures that noise.
     """
     then, now = start.at_search_bound.stiffness, approach.record.stiffness
     is_plain = (start.pinned != 0) & (problem.sense != 0)[:, None] & ~in_matrices(problem)
@@ -234,7 +236,7 @@ def beyond_limit(
     best = start.best
     move = xp.where(best.end == 0, xp.abs(best.r / then.r - 1), 0)
     doubtful = replace(best, error=best.error + move, status=0 * best.status + Status.INEXACT)
-    return select(unsure, doubtful, responding(problem.sense, state, then, divergent))
+    return select(unsure, doubtful, placed_for_derivatives(problem.sense, state, then, divergent))
 
 
 def unresolved(problem: Problem, start: StartState, info: NewtonInfo, frame: Frame) -> State:

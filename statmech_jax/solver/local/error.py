@@ -37,6 +37,7 @@ CANCELLED = 1e-12  # a share of its terms below which slope and curvature show a
 BESIDE_END = 1e-6  # an `end_distance` at which the gradient may be all noise
 ROUNDED_END = 0.1  # an `end_distance` below which the rounding of x shows in f
 MISMATCH_NOISE, LEAST_NOISE, TERM_NOISE = 8, 1e-13, 16 * EPS  # see `_f_error`
+WALL = 1e-6  # a change of f within the error, relative to max(1, |f|), that no flat minimum has
 QUADRATIC_RANGE = 1e-2  # an error beyond which f no longer follows its curvature
 
 
@@ -148,13 +149,16 @@ def judge(
     f_error = _f_error(now, frame, xp.where(valley, 0, error))
     # Far out, a narrow valley only looks flat, and f is too coarse there to show its slope.
     is_flat = valley & (f_error <= SAME_F * xp.maximum(1, abs(state.f)))
+    # Nor is a steep wall a flat minimum, though its curvature changes as much.
+    is_soft = polished & settled & after.soft
+    is_wall = is_soft.any(0) & (f_error > WALL * xp.maximum(1, abs(state.f)))
     verdict = Verdict(
         found=xp.where(polished, settled | rough | valley, clean),
         rough=rough,
         refuted=given_up & ~rough & ~valley,
         error=error,
-        inexact=rough | (error > tolerance + ALLOWED_ULPS * frame.ulp).any(0),
-        critical=(polished & settled & after.soft) | (is_flat & after.cancelled),
+        inexact=rough | is_wall | (error > tolerance + ALLOWED_ULPS * frame.ulp).any(0),
+        critical=(is_soft & ~is_wall) | (is_flat & after.cancelled),
         f_error=f_error,
     )
     return verdict, after
@@ -180,10 +184,14 @@ def _add_probe(
     soft = xp.abs(curvature - first) > xp.maximum(xp.abs(curvature), xp.abs(first)) / 2
     soft &= free & (distance < SOFT_RANGE)
     leads_back = (curvature > 0) & (miss <= distance / 2 + frame.ulp)
-    responds = soft & (xp.abs(info.step) > LEAST_RESPONSE * distance) & (miss < 3 * distance)
-    responds &= (curvature >= 0) | (before.passes > 0)  # a flat maximum never begins to pass
+    is_like_flat_minimum = (
+        soft & (xp.abs(info.step) > LEAST_RESPONSE * distance) & (miss < 3 * distance)
+    )
+    is_like_flat_minimum &= (curvature >= 0) | (
+        before.passes > 0
+    )  # a flat maximum never begins to pass
     flat = free & (curvature == 0) & (info.slope == 0) & (before.offset >= LAST_OFFSET)
-    passes = ~free | leads_back | responds | flat
+    passes = ~free | leads_back | is_like_flat_minimum | flat
     passed = finite & passes.all(0)
     beside_kink = ~passes & (distance > KINK_RANGE[0]) & (distance < KINK_RANGE[1])
     cancelled = free & (xp.abs(curvature) + xp.abs(info.slope) <= CANCELLED * info.terms)

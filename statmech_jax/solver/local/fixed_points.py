@@ -66,7 +66,7 @@ class Jacobian(NamedTuple):
 
     Attributes:
         times: Its product with a vector.
-        sizes: That of the sizes of its entries, or else the size of its product.
+        sizes: |J| v. Without a matrix it is |J v|, which can be smaller.
         course: That of the other unknowns while some are held, with so much room down and up.
     """
 
@@ -76,7 +76,7 @@ class Jacobian(NamedTuple):
 
 
 def dense_jacobian(expansion: Expansion, distance: PerScalar) -> Jacobian:
-    """That of a few equations, at each scalar's `end_distance`."""
+    """The `Jacobian` from a matrix, at each scalar's `end_distance`."""
     xp, identity = namespace(distance), np.eye(len(distance))[..., None]
     residual, matrix = xp.asarray(expansion.gradient), xp.asarray(expansion.hessian)
     disturbance = DISTURBANCE * np.cos(np.arange(len(matrix)))[:, None] * distance.min(0) / distance
@@ -126,12 +126,14 @@ def iteration_move(
     others = lambda: read(course_without(held | are_unidentifiable(problem, active)))
     within_room, in_the_end, error = cond((held & ~frozen).any(), others, lambda: read(whole))
     # An unknown that only the held ones keep off its own end joins them.
-    joins = held.any(0) & (distance < BESIDE_END) & (abs(whole.limit - xp.sign(r - 1)) < ON_END)
-    limit = xp.where(frozen, -residual, xp.where(held | joins, whole.limit, in_the_end))
-    slowness = whole.spread(1 / distance) * distance
-    curvature = distance**2 / xp.minimum(slowness, LONGEST)
+    follows_to_end = (
+        held.any(0) & (distance < BESIDE_END) & (abs(whole.limit - xp.sign(r - 1)) < ON_END)
+    )
+    limit = xp.where(frozen, -residual, xp.where(held | follows_to_end, whole.limit, in_the_end))
+    relaxation_time = whole.spread(1 / distance) * distance
+    curvature = distance**2 / xp.minimum(relaxation_time, LONGEST)
     roots = Roots.of(problem, r, frame, limit, active, curvature, distance**2)
-    is_limited = (state.mode == Mode.STEPPING) & ~roots.unidentifiable & ~joins
+    is_limited = (state.mode == Mode.STEPPING) & ~roots.unidentifiable & ~follows_to_end
     step = xp.where(is_limited, within_room, roots.pivots.newton)
     step = xp.where(held | (step * site.side > 0), 0, step)
     taken = to_stretch(step, frame.skew, cap)

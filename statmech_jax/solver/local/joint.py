@@ -114,7 +114,10 @@ class JointState(NamedTuple):
 def joint_step(
     sense: np.ndarray, now: JointState, leaps: Array, frame: Frame, expansion: Expansion
 ) -> JointState:
-    """Move the lanes that step, and read the probes of the others."""
+    """Move the lanes that step, and read the probes of the others.
+
+    In a lane that `leaps`, a variable beside its end may go all the way there in one step.
+    """
     xp, free, stepping = namespace(now), now.held == 0, now.probes == 0
     gradient, is_extremum = xp.asarray(expansion.gradient), sense[:, None] != 0
     hessian = among(free, expansion.hessian, np.where(sense, sense, 1))

@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 from statmech_jax._jax.arrays import Array, Scalar, namespace, select, set_at, while_loop
 from statmech_jax.solver.chart import PerLane, PerScalar
 
-MOST_VECTORS = 80  # of Arnoldi's basis. A Newton step that needs more is finished by the next ones.
+# Of Arnoldi's basis. Compiled code pays for all at each product, and NumPy for those that it uses.
+MOST_VECTORS, MOST_EAGER_VECTORS = 128, 320
 MOST_PRODUCTS = 5000  # of conjugate gradients, which store none
 
 Product = Callable[[PerScalar], PerScalar]
@@ -21,13 +22,13 @@ class Subspace(NamedTuple):
 
     Attributes:
         norm: That of the vector.
-        left: The share of it that the best solution in the subspace leaves as a residual.
+        residual: The share of it that the best solution in the subspace leaves as a residual.
     """
 
     basis: Float[Array, "lanes vectors scalars"]
     matrix: Float[Array, "vectors vectors lanes"]
     norm: PerLane
-    left: PerLane
+    residual: PerLane
 
     def combined(self, coefficients: Float[Array, "vectors lanes"]) -> PerScalar:
         """The vector with these coefficients."""
@@ -40,7 +41,8 @@ class Subspace(NamedTuple):
 
 def arnoldi(times: Product, first: PerScalar, tolerance: PerLane) -> Subspace:
     """The Krylov subspace in which GMRES reduces `first` to the share `tolerance`."""
-    xp, (size, lanes), most = namespace(first), first.shape, MOST_VECTORS
+    xp, (size, lanes) = namespace(first), first.shape
+    most = min(size + 1, MOST_EAGER_VECTORS if xp is np else MOST_VECTORS)
     unit = lambda vector, norm: xp.where(norm > 0, vector / norm, 0)
     # A compiled loop needs fixed shapes, and there the vectors to come are zero.
     so_far = lambda k: slice(k if xp is np else most + 1)
@@ -51,12 +53,12 @@ def arnoldi(times: Product, first: PerScalar, tolerance: PerLane) -> Subspace:
         new, column = times(space.basis[:, k].T), 0.0
         for _ in range(2):  # once more, for what rounding has left
             column, new = column + (part := known.projected(new)), new - known.combined(part)
-        norm = xp.where(space.left > tolerance, xp.linalg.norm(new, axis=0), 0)
-        is_used = space.left > tolerance
+        norm = xp.where(space.residual > tolerance, xp.linalg.norm(new, axis=0), 0)
+        is_used = space.residual > tolerance
         matrix = set_at(space.matrix, (rows, k), xp.where(is_used, column, space.matrix[rows, k]))
         # The left null vector of the Hessenberg matrix gives the residual of GMRES.
         null = set_at(null, k + 1, xp.where(is_used, -(null[rows] * column).sum(0) / norm, 0))
-        left = xp.where(is_used, xp.nan_to_num(1 / xp.linalg.norm(null, axis=0)), space.left)
+        left = xp.where(is_used, xp.nan_to_num(1 / xp.linalg.norm(null, axis=0)), space.residual)
         norm = xp.where(left > tolerance, norm, 0)
         basis = set_at(space.basis, (slice(None), k + 1), unit(new, norm).T)
         return k + 1, Subspace(basis, set_at(matrix, (k + 1, k), norm), space.norm, left), null
@@ -69,7 +71,7 @@ def arnoldi(times: Product, first: PerScalar, tolerance: PerLane) -> Subspace:
         Subspace(basis, identity, norm, 1.0 * (norm > 0)),
         1 * identity[0],
     )
-    goes_on = lambda now: (now[0] < most) & (now[1].left > tolerance).any()
+    goes_on = lambda now: (now[0] < most) & (now[1].residual > tolerance).any()
     count, space, _ = while_loop(goes_on, extend, start)
     kept = slice(max(count, 1) if xp is np else most)
     return space._replace(basis=space.basis[:, kept], matrix=space.matrix[kept, kept])

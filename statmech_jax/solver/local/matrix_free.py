@@ -1,9 +1,12 @@
 """The moves of many unknowns, which need only products with the Hessian or the Jacobian.
 
 A minimum takes truncated Newton steps. Equations follow their linearised iteration, as in
-`fixed_points`, but within a Krylov subspace. Beside a state both begin from a random disturbance.
-It cancels from the step if the state is stable. If not, no Krylov method converges before it has
-found the leading unstable mode, and the step then leaves along that.
+`fixed_points`, but within a Krylov subspace.
+
+Beside a state, a random force of the size of rounding is added, and the solve must resolve it. That
+force has a part along every mode, however soft. So the solve meets any unstable mode, along which
+the step then leaves. A probe gets the opposite force, and so misses by as much as rounding may move
+the state: that gives the error of an ill-conditioned one.
 """
 
 from functools import lru_cache
@@ -12,12 +15,13 @@ import numpy as np
 from jaxtyping import Float
 
 from statmech_jax._jax.arrays import fori_loop, namespace
+from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import Frame, PerLane, PerScalar, to_local, to_stretch
 from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import Site, own_steps
 from statmech_jax.solver.local.fixed_points import Course, Jacobian
-from statmech_jax.solver.local.iteration import DISTURBANCE, follow_iteration
+from statmech_jax.solver.local.iteration import follow_iteration
 from statmech_jax.solver.local.krylov import Product, arnoldi, conjugate_gradients
 from statmech_jax.solver.local.nested import NEAR_END, diagonal_pivots, is_uphill_step
 from statmech_jax.solver.local.pivoted import product
@@ -30,13 +34,11 @@ from statmech_jax.solver.local.records import (
     NewtonState,
 )
 
-PROBES = 6  # random vectors, whose products give the size of each row
-BESIDE, DISTURBED = 1e-6, 1e-2  # a residual beside a state, and the disturbance as a share of it
-TIGHTEST, LOOSEST = (
-    1e-7,
-    1e-2,
-)  # the share of a small residual that a step may leave, and of a large
-UNSOLVED = 0.5  # a share at which a step no longer shows how far the state is
+ROW_SAMPLES = 6  # random vectors, whose products give the size of each row
+BESIDE = 1e-7  # a residual, in local coordinates, below which a state is at hand
+NOISE = EPS / 4  # the random force there
+UNRESOLVED_NOISE = 1e-4  # the share of it that a solve may leave: a mode holds 1/√n, 0.007 or more
+TIGHTEST, LOOSEST = 1e-7, 1e-2  # further off, the share of the residual that a step may leave
 
 
 def truncated_newton_move(
@@ -53,22 +55,22 @@ def truncated_newton_move(
     slope, is_near = sense * xp.asarray(expansion.gradient), frame.end_distance < NEAR_END
     # Scalars beside their ends hardly feel the others, so one product gives all their curvatures.
     outward = xp.sign(state.r - 1) * (is_near | (site.side != 0))
-    own = sense * outward * hessian(outward)
-    sizes = row_sizes(hessian, slope)
-    curvature = xp.where(outward != 0, own, sizes)
-    pivots = diagonal_pivots(problem.sense, config, frame, site, expansion, sense * curvature)
+    at_ends, row_norms = sense * outward * hessian(outward), row_sizes(hessian, slope)
+    diagonal = sense * xp.where(outward != 0, at_ends, row_norms)
+    pivots = diagonal_pivots(problem.sense, config, frame, site, expansion, diagonal)
     free, barrier = pivots.active == 0, xp.maximum(frame.coleman_li * slope, 0)
 
     times = lambda v: xp.where(free, sense * hessian(v) + barrier * v, 0)
-    diagonal = xp.maximum(abs(own), sizes * xp.where(is_near, 1 / 4, 1)) + barrier
-    diagonal, force = xp.where(diagonal > 0, diagonal, 1), xp.where(free, -slope, 0)
-    size = abs(force / diagonal).max(0)
-    disturbance = free * _disturbance(problem.size, size)
-    found = conjugate_gradients(times, force - times(disturbance), diagonal, _tolerance(size))
+    # Beside an end the curvature is known, and the noisy norm of its row must not outweigh it.
+    scale = xp.maximum(abs(at_ends), row_norms * xp.where(is_near, 1 / 4, 1)) + barrier
+    scale, force = xp.where(scale > 0, scale, 1), xp.where(free, -slope, 0)
+    noise, tolerance = _noise(force / scale, state.mode)
+    found = conjugate_gradients(times, force + free * scale * noise, scale, tolerance)
     escape = found.direction / abs(found.direction).max(0)
-    step = disturbance + found.step + xp.where(found.is_concave, escape, 0)
+    step = found.step + xp.where(found.is_concave, escape, 0)
 
-    curvature = xp.where(free, xp.where(found.is_concave, -diagonal, diagonal), pivots.curvature)
+    # No pivot is known. The preconditioner stands in, and is positive only for a stable state.
+    curvature = xp.where(free, xp.where(found.is_solved, scale, -scale), pivots.curvature)
     pivots = pivots._replace(curvature=curvature, newton=step)
     guarded = own_steps(state, pivots._replace(curvature=abs(curvature)), frame, site)
     stretch = xp.where(is_near, guarded.taken, to_stretch(step, frame.skew, FIRST_CAP))
@@ -88,39 +90,40 @@ def row_sizes(times: Product, like: PerScalar) -> PerScalar:
     xp = namespace(like)
     probes = xp.asarray(_random(len(like)))
     add = lambda k, total: total + times(probes[k] + xp.zeros_like(like)) ** 2
-    return xp.sqrt(fori_loop(0, PROBES, add, xp.zeros_like(like)) / PROBES)
+    return xp.sqrt(fori_loop(0, ROW_SAMPLES, add, xp.zeros_like(like)) / ROW_SAMPLES)
 
 
-def krylov_jacobian(expansion: Expansion, distance: PerScalar) -> Jacobian:
-    """That of many equations, at each scalar's `end_distance`."""
+def krylov_jacobian(expansion: Expansion, distance: PerScalar, mode: PerLane) -> Jacobian:
+    """The `Jacobian` from products alone, at each scalar's `end_distance`."""
     xp, residual, jacobian = namespace(distance), expansion.gradient, expansion.operator
     assert jacobian
     unit = distance / distance.max(0)  # in which a scalar beside its end has no huge entries
 
     def course(held: Flags, down: PerScalar, up: PerScalar) -> Course:
         times = lambda w: xp.where(held, 0, unit * jacobian(w / unit))
-        own = xp.where(held, 0, unit * residual)
-        disturbance = ~held * unit * _disturbance(len(unit), size := abs(own).max(0))
-        space = arnoldi(times, own + times(disturbance), _tolerance(size))
+        scaled = xp.where(held, 0, unit * residual)
+        noise, tolerance = _noise(scaled, mode)
+        space = arnoldi(times, scaled + ~held * unit * noise, tolerance)
         force = space.norm * (np.arange(len(space.matrix)) == 0)[:, None]
-        in_full = lambda move: (disturbance - space.combined(move)) / unit
+        in_full = lambda move: -space.combined(move) / unit
         found = follow_iteration(force, space.matrix, down, up, in_full)
         inside = lambda v: space.combined(product(found.response, space.projected(unit * v)))
-        limit = xp.where(space.left < UNSOLVED, found.limit, xp.sign(found.limit))
+        is_solved = space.residual <= xp.where(noise[0] != 0, tolerance, 1 / 2)
+        limit = xp.where(is_solved, found.limit, xp.sign(found.limit))  # or else far off
         return Course(found.step, limit, lambda v: inside(v) / unit, abs)
 
     return Jacobian(jacobian, lambda v: abs(jacobian(v)), course)
 
 
-def _disturbance(count: int, size: PerLane) -> PerScalar:
-    """For a residual of this size."""
-    return (DISTURBED * namespace(size).minimum(size, BESIDE) + DISTURBANCE) * _random(count)[0]
-
-
-def _tolerance(size: PerLane) -> PerLane:
-    return namespace(size).where(size < BESIDE, TIGHTEST, size.clip(TIGHTEST, LOOSEST))
+def _noise(residual: PerScalar, mode: PerLane) -> tuple[PerScalar, PerLane]:
+    """The force to add to a residual, and the share of their sum that a solve may leave."""
+    xp, size = namespace(residual), abs(residual).max(0)
+    noise = (size < BESIDE) * xp.where(mode == Mode.STEPPING, NOISE, -NOISE)
+    resolving = UNRESOLVED_NOISE * NOISE / (size + NOISE)
+    tolerance = xp.where(size < BESIDE, resolving, size.clip(TIGHTEST, LOOSEST))
+    return noise * _random(len(residual))[0], tolerance
 
 
 @lru_cache
 def _random(count: int) -> Float[np.ndarray, "probes scalars 1"]:
-    return np.random.RandomState(0).normal(size=(PROBES, count, 1))
+    return np.random.RandomState(0).normal(size=(ROW_SAMPLES, count, 1))

@@ -1,4 +1,9 @@
-"""What a lane carries from step to step. The lengths of steps are stretches: see `chart`."""
+"""What a lane carries from step to step. The lengths of steps are stretches: see `chart`.
+
+A variable's *own step* is its Newton step with the outer variables fixed and the inner ones
+following. A bound *holds* a variable, or is *active*, if the gradient presses against it. A
+*pinned* variable is held whatever its gradient.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple

@@ -18,8 +18,8 @@ from statmech_jax.solver.local.nested import centring
 from statmech_jax.solver.local.records import Flags, Pivots
 
 NOISY_STEP = 1e-4  # a Newton step that rounding may explain, once the caps have closed in
-# Steps through a bound, in units of its distance, from a root at the end: the longest of a power of
-# that distance, and of its logarithm.
+# By how many distances Newton's step may overshoot a root on the end: that of a power of the
+# distance, and that of its logarithm.
 PAST_ROOT, PAST_END = 4, 1e3
 LOOSE = 1e-6  # a response to the distance of a search bound that is more than linear
 
@@ -63,7 +63,7 @@ class Roots(NamedTuple):
         return (is_past & frame.has_finite_end(pivots.active)).any(0)
 
     def are_loose(self, problem: Problem, frame: Frame, felt: PerScalar) -> Bool[Array, " lanes"]:
-        """See `NewtonInfo`. Each may move by `felt` if the held scalars go on to their ends."""
+        """Whether a free scalar still moves, by `felt`, if the held ones go on to their ends."""
         active = self.pivots.active
         counts = (active == 0) & ~are_factors(problem)[-len(active) :, None]
         return (counts & (felt * frame.end_distance > LOOSE)).any(0)

@@ -47,8 +47,12 @@ def newton_step(
         are_unidentifiable(problem, config.pinned * config.to_limit) if problem.factorised else None
     )
     if problem.is_equations:
-        jacobian = krylov_jacobian if problem.is_matrix_free else dense_jacobian
-        move = iteration_move(problem, is_given, *given, jacobian(expansion, frame.end_distance))
+        distance = frame.end_distance
+        if problem.is_matrix_free:
+            jacobian = krylov_jacobian(expansion, distance, state.mode)
+        else:
+            jacobian = dense_jacobian(expansion, distance)
+        move = iteration_move(problem, is_given, *given, jacobian)
     elif problem.is_matrix_free:
         move = truncated_newton_move(problem, *given)
     elif problem.sense.all():

@@ -21,6 +21,7 @@ from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace
 from statmech_jax._jax.sharing import shared
 from statmech_jax.core.problem import nesting
 from statmech_jax.solver.landscape import Landscape
+from statmech_jax.solver.results import free_energy
 from statmech_jax.solver.search.corners import CORNERS, find_corners
 from statmech_jax.solver.search.enclosure import FEW, NARROWEST, Bounds, Enclosure
 
@@ -31,7 +32,7 @@ WIDTHS = (8, 16, 24, 32, 32, 4)  # of a beam, by its number of axes
 WIDE = (8, 16, 24, 96, 160)  # beside the `NARROWEST` peaks, where bounds of f do not rank the boxes
 NARROW = 4  # the factor by which it is narrower for a formula that builds no peaks
 HALVINGS = 16  # of each of `FEW` axes, which ends well inside a width of 1e-3
-DEPTH = 64  # the halvings of more axes, all together
+ROUGH_HALVINGS, DEPTHS = 6, (64, 256)  # of each of more axes, and the limits on them all together
 NEAR = 12  # half-widths around a state, within which bounds cannot rule out another
 STEEP = 2.0  # times the gentlest box of a beam
 DRAWS = 16  # of the offset and the order of the axes: the rounds take them in turn
@@ -107,7 +108,12 @@ def find_leads(
     elif len(levels := nesting(problem.sense)) == 2 and problem.sense.all():
         rest, f, _ = _Beam(landscape, bounds, best, number, first=levels[1]).leads(LEADS - count)
         found = found._replace(f=f)
-    return found._replace(r=xp.concatenate([found.r, rest], 1))
+    r = xp.concatenate([found.r, rest], 1)
+    if problem.is_matrix_free:  # a round is so dear that a lead must be better from the start
+        lanes = landscape.take(xp.arange(r.shape[0] * LEADS) // LEADS)
+        f = problem.outer_sense * free_energy(lanes, r.reshape(-1, problem.size).T)
+        r = xp.where(f.reshape(-1, LEADS, 1) < best.f[:, None, None], r, np.nan)
+    return found._replace(r=r)
 
 
 @dataclass(frozen=True)
@@ -152,7 +158,7 @@ class _Beam:
         is_wide = self.bounds.peaks & {*NARROWEST} and not problem.is_plain_extremum
         widths = WIDE if is_wide and not problem.averages.present else WIDTHS
         width = widths[min(axes - 1, FEW)] // (1 if self.bounds.peaks else NARROW)
-        depth = axes * HALVINGS if axes <= FEW else DEPTH
+        depth = axes * HALVINGS if axes <= FEW else int(np.clip(axes * ROUGH_HALVINGS, *DEPTHS))
         draws = _draws(problem.size, self.first)
         turns, offset = (xp.asarray(table)[:, None, self.number % DRAWS] for table in draws)
 

@@ -25,6 +25,7 @@ from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.solver.chart import SEARCH_NEAR, PerLane, PerScalar, join, scalars_at, split
 
 FEW = 5  # scalars, up to which boxes can close in on every stationary point
+MOST = 512  # scalars, beyond which the corners take longer than the search
 # The operations of which narrow peaks and steps are made. Nearly every model has one of the last.
 NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan")
 PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
@@ -61,7 +62,7 @@ def bounds_of(problem: Problem, params: Values) -> Bounds | None:
 
     An average is dear, and has no narrow peak. Its model gets boxes for those outside of it.
     """
-    if problem.matrices or problem.model.reparametrization or problem.is_matrix_free:
+    if problem.matrices or problem.model.reparametrization or problem.size > MOST:
         return None
     if problem.size > FEW and (problem.averages.present or not problem.is_plain_extremum):
         return None
