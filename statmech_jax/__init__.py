@@ -4,7 +4,7 @@ from statmech_jax import extend, special
 from statmech_jax._jax.erfcx import mend_erfcx as _mend_erfcx
 from statmech_jax._jax.ynnpack import avoid_library_sums as _avoid_library_sums
 from statmech_jax.core.domains import Control, Extr, Max, Min, Unknown
-from statmech_jax.core.model import Model, equations, model
+from statmech_jax.core.model import Model, dynamics, equations, model
 from statmech_jax.core.options import Options
 from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
@@ -54,6 +54,7 @@ __all__ = [
     "Unknown",
     "branches",
     "classics",
+    "dynamics",
     "equations",
     "expect",
     "extend",

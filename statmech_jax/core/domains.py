@@ -13,8 +13,6 @@ from jax.typing import ArrayLike
 
 from statmech_jax.core.matrices import MatrixDomain, as_matrix, asymmetry, least_eigenvalue
 
-MOST_ROWS = 12  # of a matrix, which then has 78 unknowns
-
 Bound = ArrayLike | Callable[..., Any]
 
 
@@ -72,15 +70,16 @@ class Variable(_Range):
     """
 
     sense: ClassVar[int]
+    most_rows: ClassVar[int] = 12  # of a matrix, which then has 78 unknowns
     _: KW_ONLY
     start: Bound | None = None
     matrix: int | None = None
 
     def __post_init__(self) -> None:
-        kind, n = type(self).__name__, self.matrix
+        kind, n, most = type(self).__name__, self.matrix, self.most_rows
         if n is not None:
-            if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MOST_ROWS:
-                raise ValueError(f"{kind}: matrix = {n!r} must be an integer in [1, {MOST_ROWS}].")
+            if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= most:
+                raise ValueError(f"{kind}: matrix = {n!r} must be an integer in [1, {most}].")
             if self.shape != ():
                 raise ValueError(f"{kind}: matrix = {n} sets the shape: leave out shape=.")
         super().__post_init__()
@@ -173,9 +172,13 @@ class Extr(Variable):
 
 
 class Unknown(Variable):
-    """An unknown of `sm.equations`. The arguments are `Min`'s."""
+    """An unknown of `sm.equations` or `sm.dynamics`.
+
+    The arguments are `Min`'s, but a matrix may have 16 rows.
+    """
 
     sense = 0
+    most_rows = 16  # a path needs no search
 
 
 @dataclass(frozen=True, eq=False)

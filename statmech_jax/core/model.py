@@ -19,12 +19,15 @@ from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.reparametrization import Reparametrization
 from statmech_jax.core.signature import check_dependencies, parameters_of, unwrapped
 
+TIME = "t"  # the argument through which rates of change may depend on time
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A free energy or equations, with their declarations. `sm.model` and `sm.equations` make one.
+    """A free energy, equations or rates of change, with their declarations.
 
-    Calling a model calls its function, so that one model can build on another.
+    `sm.model`, `sm.equations` and `sm.dynamics` make one. Calling a model calls its function, so
+    that one model can build on another.
 
     Attributes:
         name: The function's name.
@@ -32,6 +35,7 @@ class Model:
         controls: The controls' declarations.
         defaults: The values of the controls that may be left out.
         reads: What `sm.extend.reads_only` has declared.
+        gives_rates: Whether `sm.dynamics` made it.
     """
 
     function: Callable[..., Any]
@@ -43,6 +47,7 @@ class Model:
     options: Options
     reparametrization: Reparametrization | None = None
     reads: tuple[Callable[..., Any], ...] | None = None
+    gives_rates: bool = False
     # Traces and compiled kernels live here so that they are freed with the model.
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
@@ -52,6 +57,10 @@ class Model:
     @property
     def _is_equations(self) -> bool:
         return any(isinstance(variable, Unknown) for variable in self.variables.values())
+
+    @property
+    def _depends_on_time(self) -> bool:
+        return self.gives_rates and TIME in self.controls
 
     def __call__(self, /, *args: Any, **values: Any) -> Any:
         formula = self.reparametrization and self.reparametrization.formula
@@ -163,9 +172,40 @@ def equations(
         if isinstance(declaration, Variable) and not isinstance(declaration, Unknown):
             raise TypeError(
                 f"{name} is {type(declaration).__name__}, which belongs to @sm.model. In "
-                f"equations, write {name}=sm.Unknown(...)."
+                f"equations and dynamics, write {name}=sm.Unknown(...)."
             )
     return partial(_build, declared, valid, options, "m=sm.Unknown(0, 1)")
+
+
+def dynamics(
+    *,
+    valid: Callable[..., Any] | None = None,
+    options: Options | None = None,
+    **declared: Unknown | Control,
+) -> Callable[[Callable[..., Any]], Model]:
+    """Turn rates of change into a `Model`, whose paths `sm.evolve` gives.
+
+    The function is called by keyword for one point, and returns a dict with the rate of each
+    unknown. Further keys are observables, as in `sm.equations`. For every other verb the states are
+    the fixed points, and one is stable if all eigenvalues of the Jacobian have negative real parts.
+    A function with an argument `t` depends on time, and serves `sm.evolve` alone.
+
+    Args:
+        valid: As in `sm.model`.
+        options: The model's default options.
+        **declared: An `Unknown` for each unknown, and a `Control` for each control that has a
+            range or a shape.
+
+    Examples:
+        >>> import statmech_jax as sm
+        >>> @sm.dynamics(x=sm.Unknown(0))
+        ... def growth(x, r):
+        ...     return {"x": x * (r - x)}
+        >>> round(float(sm.solve(growth, r=2)["x"]), 6)
+        2.0
+    """
+    decorate = equations(valid=valid, options=options, **declared)
+    return lambda function: replace(decorate(function), gives_rates=True)
 
 
 def _build(
@@ -195,4 +235,13 @@ def require_model(value: Any) -> None:
         raise TypeError(
             f"model = {value!r} is not a Model. Decorate a free energy with @sm.model(...), "
             "or call a built-in one, as in sm.scm.aggregated()."
+        )
+
+
+def require_autonomous(model: Model) -> None:
+    """Refuse rates that depend on time, where fixed points are asked for."""
+    if model._depends_on_time:
+        raise TypeError(
+            f"{model.name} takes {TIME}, so it depends on time and has no fixed points: use "
+            f"sm.evolve. If {TIME} is meant as a control, rename it."
         )

@@ -28,9 +28,9 @@ Values = dict[str, Any]
 Evaluate = Callable[[Values, Values, QuadratureLevel], tuple[Array, Values]]
 _Built = TypeVar("_Built")
 
-# Among the observables of equations: each unknown less its new value, and how far the new values
-# of matrices are from symmetric.
-RESIDUALS, ASYMMETRY = "the residuals", "the asymmetry"
+# Among the observables of equations: the new value or the rate of each unknown, each unknown less
+# its new value or else minus its rate, and how far those of matrices are from symmetric.
+RETURNED, RESIDUALS, ASYMMETRY = "the returned values", "the residuals", "the asymmetry"
 
 FREE_ENERGY = "free_energy"
 

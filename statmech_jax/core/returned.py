@@ -10,7 +10,7 @@ from jax import Array
 from statmech_jax.core.matrices import asymmetry
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
-from statmech_jax.core.problem import ASYMMETRY, RESIDUALS, Values
+from statmech_jax.core.problem import ASYMMETRY, RESIDUALS, RETURNED, Values
 from statmech_jax.core.signature import RESERVED
 
 
@@ -42,29 +42,35 @@ def _from_free_energy(model: Model, returned: Any) -> tuple[Array, Values]:
 
 
 def _from_equations(model: Model, returned: Any, old: Values) -> tuple[Array | None, Values]:
-    """f if there is one, and the observables with `RESIDUALS`, and for matrices `ASYMMETRY`."""
+    """f if there is one, and the observables with `RETURNED`, `RESIDUALS` and `ASYMMETRY`."""
+    what = "rate" if model.gives_rates else "new value"
     if not isinstance(returned, Mapping):
         example = ", ".join(f"{name!r}: ..." for name in model.variables)
         raise TypeError(
-            f"{model.name} must return the new value of each unknown, as {{{example}}}, not "
+            f"{model.name} must return the {what} of each unknown, as {{{example}}}, not "
             f"{type(returned).__name__}."
         )
     rest, new = dict(respelt(returned, model.variables)), {}
     for name, variable in model.variables.items():
         if rest.get(name) is None:
             raise TypeError(
-                f"{model.name} returns no new value of the unknown {name!r}. It returns "
+                f"{model.name} returns no {what} of the unknown {name!r}. It returns "
                 f"{', '.join(repr(n) for n in returned if returned[n] is not None) or 'none'}."
             )
         new[name] = _real(model, name, rest.pop(name))
         if new[name].shape != variable.dims:
             raise TypeError(
-                f"{model.name} returned a new {name} of shape {new[name].shape}, but {name} has "
-                f"shape {variable.dims}."
+                f"{model.name} returned a {'rate of' if model.gives_rates else 'new'} {name} of "
+                f"shape {new[name].shape}, but {name} has shape {variable.dims}."
             )
     given = rest.pop("free_energy", None)
     f, observables = _from_free_energy(model, (0.0 if given is None else given, rest))
-    observables[RESIDUALS] = {name: old[name] - value for name, value in new.items()}
+    observables[RETURNED] = new
+    if model.gives_rates:
+        observables[RESIDUALS] = {name: -rate for name, rate in new.items()}
+        new = {name: old[name] + rate for name, rate in new.items()}  # a rate may be all rounding
+    else:
+        observables[RESIDUALS] = {name: old[name] - value for name, value in new.items()}
     if gaps := [asymmetry(new[name]) for name in new if model.variables[name].matrix]:
         observables[ASYMMETRY] = jnp.stack(gaps).max()
     return None if given is None else f, observables

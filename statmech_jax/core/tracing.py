@@ -23,7 +23,7 @@ from statmech_jax.core.controls import matrix_bounds
 from statmech_jax.core.domains import Bound, arguments
 from statmech_jax.core.matrices import as_matrix, asymmetry
 from statmech_jax.core.model import Model
-from statmech_jax.core.problem import RESIDUALS, Problem, Values, shapes_of, value_of
+from statmech_jax.core.problem import RESIDUALS, RETURNED, Problem, Values, shapes_of, value_of
 from statmech_jax.core.refinement import (
     AVERAGE,
     CHEAPEST,
@@ -68,7 +68,8 @@ class _Tracing:
             f, observed = from_model(model, returned, values)
             specs.append(spec)
             given.append(f is not None)
-            observables.update({n: o.shape for n, o in observed.items() if n != RESIDUALS})
+            shown = (n for n in observed if n not in (RETURNED, RESIDUALS))
+            observables.update({n: observed[n].shape for n in shown})
             return jnp.zeros(()) if f is None else f, observed
 
         def is_valid(values: Values) -> Array:

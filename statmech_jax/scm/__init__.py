@@ -3,6 +3,7 @@
 from statmech_jax.scm import closed_forms
 from statmech_jax.scm.aggregate import aggregated, full_rank, realizable
 from statmech_jax.scm.near_teacher import asymptotic
+from statmech_jax.scm.online_learning import online
 from statmech_jax.scm.onset import critical_load
 from statmech_jax.scm.overlaps import generalization_error
 from statmech_jax.scm.replica import quenched
@@ -18,6 +19,7 @@ __all__ = [
     "full_rank",
     "generalization_error",
     "microscopic",
+    "online",
     "quenched",
     "realizable",
     "simulate",

@@ -148,7 +148,7 @@ class WithKernel:
         self.function, self.activation = function, activation
         self.__name__, self.__doc__ = (like or function).__name__, (like or function).__doc__
         only = inspect.Parameter.KEYWORD_ONLY
-        own = [inspect.Parameter(n, only) for n in inspect.signature(function).parameters][1:]
+        own = [p.replace(kind=only) for p in inspect.signature(function).parameters.values()][1:]
         added = [inspect.Parameter(n, only, default=v) for n, v in activation.parameters.items()]
         self.__signature__ = inspect.Signature(own + added)
 

@@ -79,7 +79,8 @@ class FunctionKernel:
     ) -> Kernel:
         # The table is made when it is first read, which the aggregated model never does.
         functions = lambda c: remainder(series(), c), lambda gap: fall(series(), gap)
-        return Kernel(slope**2, bend**2, nonlinear, *functions, partial(self._product, values))
+        products = partial(self._product, values), partial(self._slopes, values)
+        return Kernel(slope**2, bend**2, nonlinear, *functions, *products)
 
     def scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
         """The function of x alone, at these values of its controls."""
@@ -186,6 +187,15 @@ class FunctionKernel:
     def _product(self, values: dict[str, Any], a: Array, b: Array, c: Any) -> Array:
         unit, rule = self._unit(values), PanelRule(min(self._level + 1, _LAST_LEVEL), _which_rule())
         return correlation(jnp, unit.scaled(a), unit.scaled(b), c, rule)
+
+    def _slopes(self, values: dict[str, Any], a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+        unit, rule = self._unit(values), PanelRule(min(self._level + 1, _LAST_LEVEL), _which_rule())
+        slope = unit._replace(g=lambda x: jax.jvp(unit.g, (x,), (jnp.ones_like(x),))[1])
+        both = correlation(jnp, slope.scaled(a), slope.scaled(b), c, rule)
+        # Stein's lemma gives the second, also where g″ holds a delta function.
+        moment = unit._replace(g=lambda x: x * slope.g(x))
+        stein = correlation(jnp, moment.scaled(a), unit.scaled(b), c, rule)
+        return both, (stein - a * b * c * both) / a**2
 
 
 def _terms(level: int) -> int:

@@ -26,6 +26,8 @@ class Kernel(NamedTuple):
         fall: `fall(gap)` is remainder(1) − remainder(1 − gap) for a gap below `NEAR`, with all
             of its digits. It is not differentiated.
         product: `product(a, b, c)` is E g(ax)g(by), for vectors that are not normalised.
+        slopes: `slopes(a, b, c)` is E g′(ax)g′(by) and E g″(ax)g(by), where the derivatives of
+            `product` would lose their digits at c = ±1.
     """
 
     linear: Any
@@ -34,6 +36,7 @@ class Kernel(NamedTuple):
     remainder: Callable[[Array], Array]
     fall: Callable[[Array], Array]
     product: Callable[[Array, Array, Any], Array]
+    slopes: Callable[[Array, Array, Array], _Pair] | None = None
 
     def shortfall(self, c: Array, gap: Array) -> Array:
         """remainder(1) − remainder(c), which takes its last digits from gap = 1 − c."""

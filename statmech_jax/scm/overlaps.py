@@ -18,8 +18,10 @@ from statmech_jax.scm.activations import (
     resolve,
     vouched,
 )
+from statmech_jax.scm.kernels import Kernel
 
 _SLACK = 1e-6  # overlaps may have been computed in float32
+_LEAST_SQUARE = 1e-100  # stands for a norm of 0
 
 
 def generalization_error(
@@ -75,26 +77,36 @@ def _error(
 ) -> tuple[Array, Array]:
     M = len(gram) - K
     weights = jnp.concatenate([jnp.full(K, np.sqrt(M) / K), jnp.full(M, -1 / np.sqrt(M))])
-    i, j = np.triu_indices(K + M, 1)
-    norms = jnp.sqrt(jnp.maximum(jnp.diag(gram), 1e-300))
-    c = (gram[i, j] + gram[j, i]) / (2 * norms[i] * norms[j])
-    c += jax.lax.stop_gradient(jnp.clip(c, -1, 1) - c)
-
-    def error() -> Array:
-        kernel = activation.kernel(**values)
-        if normalised:
-            # The weights add up to 0, so the kernel's constant drops out.
-            itself = jnp.full(K + M, kernel.linear + kernel.remainder(jnp.float64(1)))
-            pairs = kernel.linear * c + _mapped(kernel.remainder, c)
-        else:
-            itself = _mapped(lambda a: kernel.product(a, a, jnp.float64(1)), norms)
-            pairs = _mapped(kernel.product, norms[i], norms[j], c)
-        return weights**2 @ itself / 2 + (weights[i] * weights[j]) @ pairs
-
+    error = lambda: half_mean_square(activation.kernel(**values), gram, weights, normalised)
     return with_quadrature_error(error)
 
 
-def _mapped(function: Callable[..., Array], *arrays: Any) -> Array:
+def half_mean_square(
+    kernel: Kernel, gram: Array, weights: Array, normalised: bool = False
+) -> Array:
+    """½ E (Σ w_u g(u))², for normal u with the covariance `gram`.
+
+    If it is `normalised`, its diagonal is 1 and the weights add up to 0.
+    """
+    i, j = np.triu_indices(len(gram), 1)
+    norms, c = polar(gram)
+    c = c[i, j] + jax.lax.stop_gradient(jnp.clip(c[i, j], -1, 1) - c[i, j])
+    if normalised:  # the kernel's constant drops out
+        itself = jnp.full(len(gram), kernel.linear + kernel.remainder(jnp.float64(1)))
+        pairs = kernel.linear * c + mapped(kernel.remainder, c)
+    else:
+        itself = mapped(lambda a: kernel.product(a, a, jnp.float64(1)), norms)
+        pairs = mapped(kernel.product, norms[i], norms[j], c)
+    return weights**2 @ itself / 2 + (weights[i] * weights[j]) @ pairs
+
+
+def polar(gram: Array) -> tuple[Array, Array]:
+    """The norms of vectors and the cosines between them, from their overlaps."""
+    norms = jnp.sqrt(jnp.maximum(jnp.diag(gram), _LEAST_SQUARE))
+    return norms, (gram + gram.T) / (2 * jnp.outer(norms, norms))
+
+
+def mapped(function: Callable[..., Any], *arrays: Any) -> Any:
     """`function` of each element, a few at a time, since each may be a quadrature."""
     return jax.lax.map(lambda values: function(*values), arrays, batch_size=32)
 

@@ -15,7 +15,7 @@ from statmech_jax.core.controls import every_control, grid_shape
 from statmech_jax.core.labels import Aligned, Argument, Labels, align
 from statmech_jax.core.matrices import as_matrix, asymmetry
 from statmech_jax.core.memory import require_memory
-from statmech_jax.core.model import Model
+from statmech_jax.core.model import Model, require_autonomous
 from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.options import (
     DESCENT_STEPS,
@@ -138,6 +138,7 @@ def arguments_of(
     problem: Problem, controls: Mapping[str, object], initial: Mapping[str, object] | None = None
 ) -> dict[str, Argument]:
     """Every control, and the values of `initial=`, with their names checked, to be aligned."""
+    require_autonomous(problem.model)
     given = every_control(problem.model, controls)
     arguments = {name: Argument(name, value, problem.dims[name]) for name, value in given.items()}
     for name, value in respelt(initial or {}, problem.state).items():
