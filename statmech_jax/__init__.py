@@ -11,6 +11,7 @@ from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.proximal.maps import moreau, prox
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
+from statmech_jax.paths.verbs import evolve, iterate
 from statmech_jax.phases.branches.branch import Branch
 from statmech_jax.phases.diagram import Diagram, branches
 from statmech_jax.phases.plane.diagram import PhaseDiagram, PhaseLine, PhasePoint, phase_diagram
@@ -56,9 +57,11 @@ __all__ = [
     "classics",
     "dynamics",
     "equations",
+    "evolve",
     "expect",
     "extend",
     "fit",
+    "iterate",
     "model",
     "moreau",
     "perceptrons",

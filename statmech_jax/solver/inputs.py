@@ -154,7 +154,7 @@ def arguments_of(
 def split(problem: Problem, aligned: Aligned) -> tuple[Values, Values]:
     """The aligned `arguments_of` a call, as its controls and its checked `initial=`."""
     values = aligned.values
-    initial = {n: _initial(problem, n, values[_key(n)]) for n in problem.state if _key(n) in values}
+    initial = {n: checked_initial(problem, n, values[_key(n)]) for n in problem.state if _key(n) in values}
     return {name: values[name] for name in problem.model.controls}, initial
 
 
@@ -200,7 +200,7 @@ def _key(name: str) -> str:
     return f"initial {name}"
 
 
-def _initial(problem: Problem, name: str, value: Array) -> Array:
+def checked_initial(problem: Problem, name: str, value: Array) -> Array:
     """One entry of `initial=`, checked. A NaN in it stands for the usual start."""
     declared = None if problem.model.reparametrization else problem.variables[name]
     if declared and declared.matrix:

@@ -102,13 +102,13 @@ def assemble(call: Call, found: Equilibria) -> Solution:
     error = reduce(namespace(errors).maximum, largest)
     fields = [shown.pop("free_energy"), shaped(found.status), error]
     f, status, error = map(jnp.asarray, fields) if traced else to_host(fields)
-    shown |= {n: _echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
+    shown |= {n: echo(v, model.controls[n].dims, call.shape) for n, v in call.controls.items()}
     names = problem.results, tuple(model.controls)
     solution = Solution(f, status, error, shown, *names, _errors=errors)
     return solution if call.labels is None else labelled(solution, call.labels)
 
 
-def _echo(value: Array, dims: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+def echo(value: Array, dims: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """A copy of a control, as a `Solution` keeps it."""
     xp = namespace(value)
     if dims and value.shape == dims:

@@ -1,0 +1,1 @@
+"""Paths in time: `evolve` and `iterate`."""
