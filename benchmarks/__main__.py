@@ -26,6 +26,7 @@ GROUPS = (
     "phases",
     "perceptrons",
     "learning",
+    "dynamics",
     "averages",
     "replicas",
     "streaming",

@@ -29,7 +29,7 @@ def leg(flow: Flow, phase: Phase, course: Course, shared: Values) -> Course:
         atol=1.0,
         norm=lambda error: error.rows[0, 0],
         factormax=GROWTH,
-        safety=0.8,
+        safety=0.85,
         dtmax=last / LEAST_STEPS if flow.problem.model._depends_on_time else None,
     )
     solution = diffrax.diffeqsolve(

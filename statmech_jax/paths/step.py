@@ -22,21 +22,21 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Values
 from statmech_jax.paths import methods
 from statmech_jax.paths.course import Order, Phase, Position
-from statmech_jax.paths.drift import drift_motion, slack
+from statmech_jax.paths.drift import NONLINEAR, drift_motion, slack
 from statmech_jax.paths.flow import TARGET, Flow, Rows, Vector
 from statmech_jax.paths.passage import first_passage
 
-TIGHTER = 100.0  # the tolerance over a step's error; each further attempt divides by it again
+LOCAL, TIGHTER = 0.05, 100.0  # a step's error over the tolerance, and how each attempt lowers it
 FINEST = 1e-14  # the least relative error that is asked of a step
-SMALL = 1e-3  # of an unknown's size: below it, a scalar's error is absolute
+SMALL = 1e-2  # of an unknown's size: below it, a scalar's error is absolute
 DERIVATIVES = 10.0  # the error that a step may leave in derivatives, over that in values
-INTERPOLATION = 100.0  # likewise between its ends, where no error is carried on
-DRIFT_ACCURACY = 1e-3  # of an explicit step. So it resolves a growing mode however small
+INTERPOLATION = 30.0  # likewise between its ends, where no error is carried on
+DRIFT_STABILITY, DRIFT_ACCURACY = 0.3, 1e-4  # relative errors: see `_drift_strain`
 WITNESS = 4.0  # the error across a jump, over the method's own estimate of it
 SHORTEST = 32 * EPS  # a step, over the time, that is taken whatever its error, as across a jump
 SAMPLES = 8  # in a step, at which the domain and the target are checked
 MOST_TIMES = 16  # in a step of rates that depend on time, whose stages then miss no time's pulse
-STIFF, STIFF_STEPS = 1.5, 20  # a `stiffness` that shows it, and in how many steps
+STIFF, STIFF_STEPS = 2.0, 20  # a `stiffness` that shows it, and in how many steps
 EXPLICIT_STEPS = 2000  # that stiff equations may still need, before implicit ones are cheaper
 
 
@@ -132,7 +132,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         # Across a kink the two may agree by chance. The method's own estimate is a second witness.
         local += jnp.copysign(WITNESS * abs(trial.estimates[1:, :-1]).sum(0), local)
         has_moved = (trial.pieces["k"][:, :, 0] != 0).any((0, 1))
-        drift = now.drift.after(flow, end[-1] + local[0], rows[0], has_moved)
+        drift = now.drift.after(flow, whole[-1] + local[0], rows[0], has_moved)
 
         curve = self.interpolation_cls(t0=t0, t1=t1, pieces=trial.pieces, error=None, size=None)
         between = ((0.25, 1, 0.5), (0.5, 1, 1.0), (0.75, 2, 0.5))
@@ -141,7 +141,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         inside = (t0 < order.times) & (order.times < t1) & (jnp.diff(order.times, prepend=0) > 0)
         is_read = inside.any() | bool(flow.until)
         errors = jnp.maximum(abs(local), jnp.where(is_read, defect / INTERPOLATION, 0))
-        errors /= self._allowed(now, rows)
+        errors /= (allowed := self._allowed(now, rows))
         power = self.error_order(None)
         # Derivatives that do not exist must not hold up the path.
         strains = [errors[0].max(), jnp.nan_to_num(errors).max(), (dt / longest) ** power]
@@ -150,7 +150,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
 
         phase, stiff_steps = jnp.full_like(now.phase, int(self.phase)), now.stiff_steps
         if self.phase == Phase.EXPLICIT:
-            strains.append(self._drift_strain(now, trial))
+            strains.append(self._drift_strain(now, trial, allowed[0]))
             stiff_steps += methods.stiffness(trial.pieces["k"][0]) > STIFF
             is_far = order.times[-1] - t1 > EXPLICIT_STEPS * dt
             phase = jnp.where((stiff_steps > STIFF_STEPS) & is_far, int(Phase.IMPLICIT), phase)
@@ -168,7 +168,8 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
             phase, t = jnp.where(root <= t, int(Phase.ARRIVED), phase), jnp.minimum(root, t)
 
         peaks = jnp.fmax(now.peaks, abs(rows).max(1))
-        new = Position(t, dt, rows, drift, trial.slopes[2], peaks, phase, now.steps, stiff_steps)
+        slopes = trial.slopes[2].at[-1].set(trial.slopes[0, -1])
+        new = Position(t, dt, rows, drift, slopes, peaks, phase, now.steps, stiff_steps)
         strain = jnp.nan_to_num(jnp.stack(strains).max(), nan=np.inf, posinf=np.inf)
         is_shortest = dt <= SHORTEST * t0 + np.finfo(float).tiny ** 0.5
         is_stuck = is_shortest & (strain > 1) & (drift.is_lost | (strain == np.inf))
@@ -183,10 +184,13 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         bias = flow.quadrature_error(lambda rule: flow.motion(t0, x, params, rule), rule.level)
 
         @jax.jit
-        def rates(t: Array, rows: Rows, _: None) -> Rows:
-            rows = rows.at[0].set(flow.clipped(t, rows[0], params))  # a stage may overshoot
-            drift = drift_motion(flow, t, rows[0], rows[-1], params, rule) + bias
-            return jnp.vstack([flow.motions(t, rows[:-1], params, rule), drift])
+        def rates(t: Array, rows: Rows, is_whole: Array) -> Rows:
+            x, drift = flow.clipped(t, rows[0], params), rows[-1]  # a stage may overshoot
+            plain = lambda: flow.motions(t, jnp.vstack([x, rows[1:-1]]), params, rule)
+            moved = lambda: drift_motion(flow, t, x, drift, params, rule) + bias
+            # The drift needs no more accuracy than the whole step gives it.
+            both = lambda: (plain(), moved())
+            return jnp.vstack(jax.lax.cond(is_whole, both, lambda: (plain(), 0 * drift)))
 
         method, longest = lambda dt: methods.EXPLICIT, jnp.array(np.inf)
         if self.phase == Phase.IMPLICIT:
@@ -202,16 +206,17 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         start = jnp.vstack([now.rows, now.drift.vector]), now.slopes
 
         def take(last: tuple[Rows, Rows], part: tuple[Array, ...]) -> tuple[tuple, tuple]:
-            begin, end, continues = part
+            begin, end, which = part
+            continues = which == 2
             rows, slopes = select(continues, last, start)
             state = ~continues & is_explicit, slopes
             rows, estimate, pieces, (_, slopes), _ = method(end - begin).step(
-                diffrax.ODETerm(rates), begin, end, rows, None, state, False
+                diffrax.ODETerm(rates), begin, end, rows, which == 0, state, False
             )
             return (rows, slopes), (rows, estimate, slopes, pieces)
 
         middle = t0 + (t1 - t0) / 2
-        parts = jnp.stack([t0, t0, middle]), jnp.stack([t1, middle, t1]), np.arange(3) == 2
+        parts = jnp.stack([t0, t0, middle]), jnp.stack([t1, middle, t1]), np.arange(3)
         return _Trial(*jax.lax.scan(take, start, parts)[1]), longest
 
     def _allowed(self, now: Position, rows: Rows) -> Rows:
@@ -222,20 +227,27 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         The third has none, for a scalar that matters although it is tiny.
         """
         attempt, size = self.task.attempt, now.drift.size
-        relative = jnp.maximum(self.task.tolerance / TIGHTER ** (1.0 + attempt), FINEST)
+        relative = jnp.maximum(LOCAL * self.task.tolerance / TIGHTER**attempt, FINEST)
         floor = jnp.maximum(SMALL * relative, FINEST) * jnp.maximum(size, attempt == 0)
         least = jnp.where(attempt == 2, np.finfo(float).tiny ** 0.5, floor)
         values = relative * jnp.maximum(abs(now.rows[0]), abs(rows[0])) + least
         peaks = jnp.fmax(now.peaks, abs(rows).max(1))[1:, None]
         return jnp.vstack([values, DERIVATIVES * relative * peaks + floor])
 
-    def _drift_strain(self, now: Position, trial: _Trial) -> Array:
-        """The error of the drift over the allowed, which is relative in each scalar."""
-        drifts = abs(jnp.vstack([now.drift.vector, trial.ends[1:, -1]])).max(0)
-        share = abs(now.rows[0]) / now.drift.size
-        allowed = DRIFT_ACCURACY * (drifts + share * self.flow.sizes(drifts))
-        errors = abs(trial.ends[2, -1] - trial.ends[0, -1]) / allowed
-        return jnp.where((now.drift.vector != 0) & (allowed > 0), errors, 0).max()
+    def _drift_strain(self, now: Position, trial: _Trial, allowed: Vector) -> Array:
+        """The error of the drift in an explicit step, over what it may have.
+
+        As a whole it need only stay stable. But it stands in for a scalar so tiny that the error
+        `allowed` would swamp it: the two change alike, and the drift is free of rounding noise.
+        """
+        x, before, error = abs(now.rows[0]), abs(now.drift.vector), abs(trial.estimates[0, -1])
+        drift, size = jnp.maximum(before, abs(trial.ends[0, -1])), now.drift.size
+        whole = (error / size).max() / (DRIFT_STABILITY * (drift / size).max())
+        # One that fades beside larger scalars of its unknown does not count.
+        measure = jnp.where(abs(trial.ends[2, 0]) > x, x, self.flow.sizes(x))
+        is_tiny = (DRIFT_ACCURACY * measure < allowed) & (before > 0) & (before < NONLINEAR * x)
+        tiny = jnp.where(is_tiny, error / (DRIFT_ACCURACY * drift), 0).max()
+        return jnp.maximum(jnp.where(before.any(), whole, 0), tiny)
 
     def _exit(self, curve: _Halves, times: Array, room: Vector) -> Array:
         """The first of the times at which the path is outside its domain, or infinity."""

@@ -6,9 +6,10 @@ another normal law: that of the units given x_i plus a noise of variance 1.
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 
 def slopes(gram: Array, K: int) -> tuple[Array, Array]:
@@ -21,15 +22,25 @@ def slopes(gram: Array, K: int) -> tuple[Array, Array]:
 def squares(gram: Array, w: Array, K: int, noise: Array) -> Array:
     """E g′(x_i)g′(x_k) (Σ w_u g(u) + ζ)² for the first K units, where ζ has the variance `noise`."""
     (i, k), (u, v) = np.triu_indices(K), np.triu_indices(len(gram))
-    # The columns of a Cholesky factor, with which x_i and then x_k are given.
-    first = 1 + gram[i, i]
-    second = 1 + gram[k, k] - gram[i, k] ** 2 / first
-    on_i = gram[:, i] / jnp.sqrt(first)
-    on_k = (gram[:, k] - gram[:, i] * gram[i, k] / first) / jnp.sqrt(second)
-    scales = 1 / jnp.sqrt(1 + jnp.diag(gram)[:, None] - on_i**2 - on_k**2)
-    given = gram[u, v][:, None] - on_i[u] * on_i[v] - on_k[u] * on_k[v]
-    products = 2 / math.pi * jnp.arcsin(given * scales[u] * scales[v])
-    total = (np.where(u == v, 1, 2) * w[u] * w[v]) @ products + noise
+    # For each pair of students, what x_i and then x_k explain of every unit.
+    widened, shared = 1 + jnp.diag(gram), gram[i, k][:, None]
+    first = widened[i, None]
+    second = widened[k, None] - shared**2 / first
+    by_i, by_k = gram[i] * lax.rsqrt(first), (gram[k] - gram[i] * shared / first) * lax.rsqrt(second)
+    scales = lax.rsqrt(widened - by_i**2 - by_k**2)
+    parts = jnp.stack([scales, scales * by_i, scales * by_k])
+    of_u, of_v = parts[..., u], parts[..., v]
+    sines = gram[u, v] * of_u[0] * of_v[0] - of_u[1] * of_v[1] - of_u[2] * of_v[2]
+    total = 2 / math.pi * _arcsin(sines) @ (np.where(u == v, 1, 2) * w[u] * w[v]) + noise
     pair = np.zeros((K, K), int)
     pair[i, k] = pair[k, i] = np.arange(len(i))
-    return (2 / math.pi * total / jnp.sqrt(first * second))[pair]
+    return (2 / math.pi * total * lax.rsqrt(first * second)[:, 0])[pair]
+
+
+@jax.custom_jvp
+def _arcsin(x: Array) -> Array:
+    # On a CPU, XLA vectorises arctan and not arcsin, which is nine times slower.
+    return jnp.arctan(x * lax.rsqrt(1 - x * x))
+
+
+_arcsin.defjvps(lambda dx, _, x: dx * lax.rsqrt(1 - x * x))

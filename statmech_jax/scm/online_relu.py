@@ -22,7 +22,7 @@ from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.overlaps import polar
 
 JITTER = 1e-14  # added to the diagonal of the cosines, so that no two vectors are parallel
-_NODES, _REACH, _STRETCH = 40, 24.0, 6.0  # of Plackett's integral: see `_rule`
+_NODES, _REACH, _STRETCH = 56, 24.0, 8.0  # of Plackett's integral: see `_rule`
 # Each pair of four vectors, followed by the other two. The first three hold vector 0.
 _PAIRS = np.array([(*p, *sorted({0, 1, 2, 3} - {*p})) for p in combinations(range(4), 2)])
 
@@ -93,7 +93,7 @@ def _four_units(e: Array, w: Array, K: int, is_other: Array) -> Array:
     c_b, d_b = _without(b, c), _without(b, d)
     given_both = _dot(_without(to_a, c_b), _without(to_a, d_b))
     # E s_c s_d where a and b vanish.
-    others = 2 / math.pi * jnp.arctan2(given_both * sine, volume)
+    others = 2 / math.pi * jnp.arctan(given_both * sine / volume)
 
     # Plackett: scale the cosines of vector 0 by t, from t = 0, where the mean of the signs is 0.
     # Determinants and cofactors are linear in t², so they mix their values at the two ends.
@@ -103,7 +103,7 @@ def _four_units(e: Array, w: Array, K: int, is_other: Array) -> Array:
     base = last_three[1, 1] * last_three[2, 2]
     sines = jnp.sqrt(mix(sine[:3] ** 2, 1))
     cofactor = mix((given_both * sine**2)[:3], _dot(c_b, d_b)[:3])
-    angles = jnp.arctan2(cofactor, sines * jnp.sqrt(mix(volume**2, base**2)))
+    angles = jnp.arctan(cofactor / (sines * jnp.sqrt(mix(volume**2, base**2))))
     signs = 4 / math.pi**2 * (weights * _dot(a, b)[:3] * angles / sines).sum((0, 1))
 
     # E (all four signs) ξξᵀ for the input ξ, between the vectors c and d of each pair.
