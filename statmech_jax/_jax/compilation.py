@@ -76,6 +76,7 @@ class Lowered(NamedTuple):
     program: jax.stages.Lowered
     digest: bytes
     is_complete: bool
+    has_arctan: bool
 
 
 @without_collections()
@@ -86,7 +87,7 @@ def lower(function: Callable[..., PyTree], examples: Sequence[PyTree]) -> Lowere
     text = program.as_text()
     inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
     is_complete = "callback" not in text and inputs == len(jax.tree.leaves(shapes))
-    return Lowered(program, hashlib.sha256(text.encode()).digest(), is_complete)
+    return Lowered(program, hashlib.sha256(text.encode()).digest(), is_complete, ".atan" in text)
 
 
 class Kernel:
@@ -127,6 +128,8 @@ class Kernel:
         with _tracing:
             lowered = lower(kernel, leaves)
         options = compiler_options(self.optimization)
+        if lowered.has_arctan and jax.__version_info__ < (0, 12):
+            del options["xla_cpu_prefer_vector_width"]  # with 512 bits, XLA's arctan is wrong
         settings = jax.default_device.value, jax.config.values["jax_disable_most_optimizations"]
         key = lowered.digest, *options.items(), *settings
         kept = _search_of if self.optimization == Optimization.FULL else _executable_of
