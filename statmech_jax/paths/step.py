@@ -128,19 +128,20 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         flow, order, dt = self.flow, self.task, t1 - t0
         trial, longest = self._try(now, t0, t1)
         whole, end = trial.ends[0], trial.ends[2]
-        rows, local = end[:-1], (end - whole)[:-1]
+        rows, change = end[:-1], (end - whole)[:-1]
         # Across a kink the two may agree by chance. The method's own estimate is a second witness.
-        local += jnp.copysign(WITNESS * abs(trial.estimates[1:, :-1]).sum(0), local)
+        witness = abs(trial.estimates[1:, :-1]).sum(0)
+        local = change[0] + jnp.copysign(WITNESS * witness[0], change[0])
         has_moved = (trial.pieces["k"][:, :, 0] != 0).any((0, 1))
-        drift = now.drift.after(flow, whole[-1] + local[0], rows[0], has_moved)
+        drift = now.drift.after(flow, whole[-1] + local, rows[0], has_moved)
 
         curve = self.interpolation_cls(t0=t0, t1=t1, pieces=trial.pieces, error=None, size=None)
         between = ((0.25, 1, 0.5), (0.5, 1, 1.0), (0.75, 2, 0.5))
         defect = jnp.stack([abs(curve.piece(0, s) - curve.piece(*h)) for s, *h in between]).max(0)
-        error = jnp.maximum(now.drift.error, drift.error) + abs(local[0]) + defect[0] / 4
+        error = jnp.maximum(now.drift.error, drift.error) + abs(local) + defect[0] / 4
         inside = (t0 < order.times) & (order.times < t1) & (jnp.diff(order.times, prepend=0) > 0)
         is_read = inside.any() | bool(flow.until)
-        errors = jnp.maximum(abs(local), jnp.where(is_read, defect / INTERPOLATION, 0))
+        errors = jnp.maximum(abs(change) + witness, jnp.where(is_read, defect / INTERPOLATION, 0))
         errors /= (allowed := self._allowed(now, rows))
         power = self.error_order(None)
         # Derivatives that do not exist must not hold up the path.

@@ -5,11 +5,14 @@ another normal law: that of the units given x_i plus a noise of variance 1.
 """
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+_SERIES = [math.comb(2 * n, n) / (4**n * (2 * n + 1)) for n in range(23)]  # of arcsin(x)/x in x²
 
 
 def slopes(gram: Array, K: int) -> tuple[Array, Array]:
@@ -28,8 +31,9 @@ def squares(gram: Array, w: Array, K: int, noise: Array) -> Array:
     second = widened[k, None] - shared**2 / first
     by_i, by_k = gram[i] * lax.rsqrt(first), (gram[k] - gram[i] * shared / first) * lax.rsqrt(second)
     scales = lax.rsqrt(widened - by_i**2 - by_k**2)
-    parts = jnp.stack([scales, scales * by_i, scales * by_k])
-    of_u, of_v = parts[..., u], parts[..., v]
+    # Products with constant matrices pick the units. XLA would not vectorise after an index.
+    parts, pick = (scales, scales * by_i, scales * by_k), np.eye(len(gram))
+    of_u, of_v = ([part @ pick[:, units] for part in parts] for units in (u, v))
     sines = gram[u, v] * of_u[0] * of_v[0] - of_u[1] * of_v[1] - of_u[2] * of_v[2]
     total = 2 / math.pi * _arcsin(sines) @ (np.where(u == v, 1, 2) * w[u] * w[v]) + noise
     pair = np.zeros((K, K), int)
@@ -39,8 +43,12 @@ def squares(gram: Array, w: Array, K: int, noise: Array) -> Array:
 
 @jax.custom_jvp
 def _arcsin(x: Array) -> Array:
-    # On a CPU, XLA vectorises arctan and not arcsin, which is nine times slower.
-    return jnp.arctan(x * lax.rsqrt(1 - x * x))
+    """By its series up to 1/2, and the half angle beyond. XLA's own is not vectorised on a CPU."""
+    is_small = abs(x) <= 0.5
+    square = jnp.where(is_small, x * x, (1 - abs(x)) / 2)
+    series = reduce(lambda total, term: total * square + term, _SERIES[::-1])
+    large = math.pi / 2 - 2 * jnp.sqrt(square) * series
+    return jnp.where(is_small, x * series, jnp.where(x < 0, -large, large))
 
 
 _arcsin.defjvps(lambda dx, _, x: dx * lax.rsqrt(1 - x * x))
