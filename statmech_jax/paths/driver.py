@@ -42,7 +42,7 @@ from statmech_jax.paths.iteration import iterated
 
 ATTEMPTS = 3  # or more, if the averages have more levels
 MORE_STEPS, SPARE_STEPS = 4, 1000  # a later attempt may take this multiple of the last, and these
-LANE_NUMBERS, MOST_LANES = 2**15, 64  # of the paths that take their steps together
+LANE_NUMBERS, MOST_LANES = 2**13, 64  # of the paths that take their steps together
 FEWEST_TIMES = 8  # concrete paths are padded to a power of two of times, to share their code
 
 

@@ -62,7 +62,7 @@ def _measure(
 
     def results(t: Array, rows: Rows, params: Values, rule: QuadratureLevel) -> Values:
         outputs = flow.evaluate(t, rows[0], params, rule)
-        shown = problem.shown(outputs["free_energy"], outputs)
+        shown = problem.shown(outputs["free_energy"], outputs, params)
         return shown | {time_name(flow): t} if flow.until else shown
 
     values, is_missing = at_each(flow, results, found, orders.params, shared), jnp.isnan(found.excess)

@@ -8,6 +8,7 @@ from statmech_jax.scm.onset import critical_load
 from statmech_jax.scm.overlaps import generalization_error
 from statmech_jax.scm.replica import quenched
 from statmech_jax.scm.simulate import simulate
+from statmech_jax.scm.simulate_online import simulate_online
 from statmech_jax.scm.symmetric import site_symmetric
 from statmech_jax.scm.unrestricted import microscopic
 
@@ -23,5 +24,6 @@ __all__ = [
     "quenched",
     "realizable",
     "simulate",
+    "simulate_online",
     "site_symmetric",
 ]

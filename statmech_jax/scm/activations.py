@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -125,6 +125,11 @@ def parameters_of(activation: Activation, given: Mapping[str, Any]) -> dict[str,
     return {name: as_float(name, value) for name, value in values.items()}
 
 
+def control_names(activation: Activation, taken: Collection[str]) -> dict[str, str]:
+    """The activation's parameters, by names that are not taken."""
+    return {(f"activation_{n}" if n in taken else n): n for n in activation.parameters}
+
+
 def vouched(what: str, value: Array, error: Array) -> Array:
     """`value`, with a warning if quadrature has not settled it. A traced one is then NaN."""
     if is_traced((value, error)):
@@ -143,20 +148,26 @@ class WithKernel:
     """`function(kernel, ...)` as a function that takes the activation's parameters instead."""
 
     def __init__(
-        self, function: Callable[..., Any], activation: Activation, like: Any = None
+        self,
+        function: Callable[..., Any],
+        activation: Activation,
+        like: Any = None,
+        taken: Collection[str] = (),
     ) -> None:
         self.function, self.activation = function, activation
         self.__name__, self.__doc__ = (like or function).__name__, (like or function).__doc__
         only = inspect.Parameter.KEYWORD_ONLY
         own = [p.replace(kind=only) for p in inspect.signature(function).parameters.values()][1:]
-        added = [inspect.Parameter(n, only, default=v) for n, v in activation.parameters.items()]
+        self.controls = control_names(activation, [p.name for p in own] + [*taken])
+        defaults = activation.parameters
+        added = [inspect.Parameter(c, only, default=defaults[n]) for c, n in self.controls.items()]
         self.__signature__ = inspect.Signature(own + added)
 
     def __call__(self, **values: Any) -> Any:
         bound = self.__signature__.bind(**values)
         bound.apply_defaults()
         values = dict(bound.arguments)
-        parameters = {name: values.pop(name) for name in self.activation.parameters}
+        parameters = {name: values.pop(control) for control, name in self.controls.items()}
         kernel: Any = self.activation.kernel
         if not self.activation.is_current:
             kernel = resolve(kernel.function).kernel

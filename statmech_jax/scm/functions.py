@@ -13,7 +13,7 @@ from jax import Array
 from jax.core import Tracer
 
 from statmech_jax.extend import declare_average, is_traced, require_float64
-from statmech_jax.scm import kinks
+from statmech_jax.scm import kinks, mehler
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.quadrature import (
     PanelRule,
@@ -59,6 +59,9 @@ class FunctionKernel:
         self._known = not closes_over_tracer and inspect.Parameter.empty not in own.values()
         self._counts = self._count_kinks()
         self._level = self._first_level()
+        self._is_smooth = not any(self._counts) and (
+            not self._known or mehler.converges(self._default_unit.g)
+        )
 
     def __call__(self, **values: Any) -> Kernel:
         if self._known and not self.parameters:
@@ -80,7 +83,8 @@ class FunctionKernel:
         # The table is made when it is first read, which the aggregated model never does.
         functions = lambda c: remainder(series(), c), lambda gap: fall(series(), gap)
         products = partial(self._product, values), partial(self._slopes, values)
-        return Kernel(slope**2, bend**2, nonlinear, *functions, *products)
+        smooth = self.scalar(values) if self._is_smooth else None
+        return Kernel(slope**2, bend**2, nonlinear, *functions, *products, smooth)
 
     def scalar(self, values: dict[str, Any]) -> Callable[[Array], Array]:
         """The function of x alone, at these values of its controls."""
@@ -189,13 +193,26 @@ class FunctionKernel:
         return correlation(jnp, unit.scaled(a), unit.scaled(b), c, rule)
 
     def _slopes(self, values: dict[str, Any], a: Array, b: Array, c: Array) -> tuple[Array, Array]:
-        unit, rule = self._unit(values), PanelRule(min(self._level + 1, _LAST_LEVEL), _which_rule())
+        if self._known and _jumps(self._default_unit):
+            raise ValueError(
+                f"activation = {self.function!r} has a jump, which gradient descent cannot feel: "
+                "give a continuous function."
+            )
+        unit, rule = self._unit(values), PanelRule(self._level, _which_rule())
         slope = unit._replace(g=lambda x: jax.jvp(unit.g, (x,), (jnp.ones_like(x),))[1])
         both = correlation(jnp, slope.scaled(a), slope.scaled(b), c, rule)
         # Stein's lemma gives the second, also where g″ holds a delta function.
         moment = unit._replace(g=lambda x: x * slope.g(x))
         stein = correlation(jnp, moment.scaled(a), unit.scaled(b), c, rule)
-        return both, (stein - a * b * c * both) / a**2
+        return jnp.where(_jumps(unit), jnp.nan, both), (stein - a * b * c * both) / a**2
+
+
+def _jumps(unit: Unit) -> Any:
+    """Whether the function has a jump at one of its kinks."""
+    if not len(unit.kinks):
+        return False
+    rise = abs(unit.g(unit.kinks + 1e-12) - unit.g(unit.kinks - 1e-12))
+    return ((rise > 1e-7) & (abs(unit.kinks) <= kinks.REACH)).any()
 
 
 def _terms(level: int) -> int:

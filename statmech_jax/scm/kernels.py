@@ -28,6 +28,7 @@ class Kernel(NamedTuple):
         product: `product(a, b, c)` is E g(ax)g(by), for vectors that are not normalised.
         slopes: `slopes(a, b, c)` is E g′(ax)g′(by) and E g″(ax)g(by), where the derivatives of
             `product` would lose their digits at c = ±1.
+        smooth: g itself, if it is a function whose Hermite series converges quickly.
     """
 
     linear: Any
@@ -37,6 +38,7 @@ class Kernel(NamedTuple):
     fall: Callable[[Array], Array]
     product: Callable[[Array, Array, Any], Array]
     slopes: Callable[[Array, Array, Array], _Pair] | None = None
+    smooth: Callable[[Array], Array] | None = None
 
     def shortfall(self, c: Array, gap: Array) -> Array:
         """remainder(1) − remainder(c), which takes its last digits from gap = 1 − c."""

@@ -20,7 +20,7 @@ from jax import Array
 
 from statmech_jax import Control, Model, Unknown, dynamics
 from statmech_jax.extend import as_integer
-from statmech_jax.scm import online_erf, online_relu
+from statmech_jax.scm import mehler, online_erf, online_relu
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for, resolve
 from statmech_jax.scm.kernels import Kernel
 from statmech_jax.scm.overlaps import half_mean_square, mapped, polar
@@ -92,7 +92,7 @@ def _builder(K: int, M: int, name: Any, small_rate: bool) -> Callable[[Activatio
         if not small_rate:
             squares = online_erf.squares if name == "erf" else partial(online_relu.squares, kernel)
             dQ += (eta * a) ** 2 * squares(gram, w, K, noise)
-        return {"R": drift[:, K:], "Q": dQ, "eps_g": half_mean_square(kernel, gram, w)}
+        return {"R": drift[:, K:], "Q": dQ, "eps_g": _error(kernel, gram, w)}
 
     declared = dynamics(
         R=Unknown(shape=(K, M)),
@@ -101,7 +101,7 @@ def _builder(K: int, M: int, name: Any, small_rate: bool) -> Callable[[Activatio
         noise=Control(0, reason="it is a variance"),
         valid=_finite,
     )
-    return lambda activation: declared(WithKernel(rates, activation, online))
+    return lambda activation: declared(WithKernel(rates, activation, online, taken=["t"]))
 
 
 def _slopes(kernel: Kernel, gram: Array, K: int) -> tuple[Array, Array]:
@@ -112,7 +112,23 @@ def _slopes(kernel: Kernel, gram: Array, K: int) -> tuple[Array, Array]:
         return in_c / (a * b), (a * in_a - c * in_c) / a**2
 
     norms, c = polar(gram)
+    if g := kernel.smooth:
+        pairs = (jax.grad(g), jax.grad(g)), (jax.grad(jax.grad(g)), g)
+        both, bent = (mehler.products(*pair, norms, _clipped(c))[:K] for pair in pairs)
+        return both, bent
     i, u = np.indices((K, len(gram))).reshape(2, -1)
     c = jnp.clip(jnp.where(i == u, 1, c[i, u]), -_ALIGNED, _ALIGNED)
     both, bent = mapped(kernel.slopes or of_product, norms[i], norms[u], c)
     return both.reshape(K, -1), bent.reshape(K, -1)
+
+
+def _error(kernel: Kernel, gram: Array, w: Array) -> Array:
+    if g := kernel.smooth:
+        norms, c = polar(gram)
+        return w @ mehler.products(g, g, norms, _clipped(c)) @ w / 2
+    return half_mean_square(kernel, gram, w)
+
+
+def _clipped(c: Array) -> Array:
+    """Cosines within ±1, where a long series converges. Their slopes stay."""
+    return c + jax.lax.stop_gradient(jnp.clip(c, -1, 1) - c)

@@ -66,7 +66,7 @@ def generalization_error(
         gram, normalised = gram * _nan_unless_possible(gram), False
     else:
         gram = np.block([[Q, R], [R.T, T]])
-        _require_possible(gram, K)
+        require_possible(gram, K)
         normalised = bool(np.abs(np.diag(gram) - 1).max() < 1e-14)
     return vouched("generalization_error", *_error(resolved, K, normalised, gram, values))
 
@@ -111,7 +111,8 @@ def mapped(function: Callable[..., Any], *arrays: Any) -> Any:
     return jax.lax.map(lambda values: function(*values), arrays, batch_size=32)
 
 
-def _require_possible(gram: np.ndarray, K: int) -> None:
+def require_possible(gram: np.ndarray, K: int) -> None:
+    """Refuse overlaps [[Q, R], [Rᵀ, T]] that no vectors have."""
     for name, block in (("Q", gram[:K, :K]), ("R", gram[:K, K:]), ("T", gram[K:, K:])):
         if not np.isfinite(block).all():
             raise ValueError(f"{name} must hold finite numbers.")

@@ -45,7 +45,8 @@ class Chain(NamedTuple):
     inputs: Array
 
 
-def _function(activation: Activation, parameters: dict[str, Any]) -> Callable[[Array], Array]:
+def function_of(activation: Activation, parameters: dict[str, Any]) -> Callable[[Array], Array]:
+    """The activation itself, for arrays."""
     if isinstance(activation.kernel, FunctionKernel):
         return jnp.vectorize(activation.kernel.scalar(parameters))
     return next(partial(g, **parameters) for n, g in _NAMED.items() if resolve(n) is activation)
@@ -105,7 +106,7 @@ def advance(
         chains: The samples, along a first axis.
         keys: One for each.
     """
-    kernel, g = activation.kernel(**parameters), _function(activation, parameters)
+    kernel, g = activation.kernel(**parameters), function_of(activation, parameters)
     eps_g = partial(_generalization_error, kernel, M)
 
     def run(chain: Chain, key: Array) -> tuple[Chain, Array, dict[str, Array]]:

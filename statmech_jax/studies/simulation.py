@@ -15,17 +15,9 @@ Floats = NDArray[np.float64]
 _MOST_NUMBERS = 2**29  # in one array: 4 GiB
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Simulation(Mapping[str, Floats]):
-    """Measurements on independent samples. `result[name]` is their mean, in the shape of `alpha`.
+class Measurements(Mapping[str, Floats]):
+    """The means of `samples`, for a dataclass whose first field says where they were taken."""
 
-    Attributes:
-        alpha: The loads that were simulated. With a whole number of patterns, they are the
-            nearest to those asked for.
-        samples: Each sample's own measurements, along a last axis.
-    """
-
-    alpha: Floats
     samples: Mapping[str, Floats]
 
     @property
@@ -47,12 +39,28 @@ class Simulation(Mapping[str, Floats]):
     def __repr__(self) -> str:
         text = lambda a, digits: np.array2string(np.asarray(a), precision=digits, threshold=6)
         rows = [f"  {n} = {text(self[n], 5)} ± {text(e, 5)}" for n, e in self.error.items()]
-        return "\n".join([f"{type(self).__name__} at alpha = {text(self.alpha, 5)}", *rows])
+        name, where = next(iter(vars(self).items()))
+        return "\n".join([f"{type(self).__name__} at {name} = {text(where, 5)}", *rows])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation(Measurements):
+    """Measurements on independent samples. `result[name]` is their mean, in the shape of `alpha`.
+
+    Attributes:
+        alpha: The loads that were simulated. With a whole number of patterns, they are the
+            nearest to those asked for.
+        samples: Each sample's own measurements, along a last axis.
+    """
+
+    alpha: Floats
+    samples: Mapping[str, Floats]
 
 
 def gathered(rows: list[dict[str, Floats]], shape: tuple[int, ...]) -> dict[str, Floats]:
-    """The samples at each load, as arrays of shape (*shape, samples)."""
-    return {name: np.reshape([row[name] for row in rows], (*shape, -1)) for name in rows[0]}
+    """The samples at each load, as arrays of shape (*shape, ..., samples)."""
+    stacked = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return {name: a.reshape(*shape, *a.shape[1:]) for name, a in stacked.items()}
 
 
 def checked_loads(alpha: Any) -> Floats:
