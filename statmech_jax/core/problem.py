@@ -1,6 +1,7 @@
 """A model as pure functions of explicit arguments."""
 
 import hashlib
+import math
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -256,6 +257,15 @@ class Problem:
             for name, variable in self.variables.items()
         )
         return jnp.concatenate(list(parts))
+
+    def from_entries(self, entries: Array) -> Values:
+        """The inverse of `entries`."""
+        x, first = {}, 0
+        for name, variable in self.variables.items():
+            part = entries[first : (first := first + math.prod(variable.scalar_dims))]
+            matrices = variable.matrices
+            x[name] = matrices.symmetric(part) if matrices else part.reshape(variable.dims)
+        return x
 
     def tolerance(self, options: Options) -> float:
         """The relative accuracy that counts as converged."""

@@ -57,18 +57,9 @@ class Flow:
         points = jax.tree.map(jnp.asarray, points)
         return map_blocks(jax.vmap(function), points, math.ceil(count / blocks))
 
-    def unpack(self, x: Vector) -> Values:
-        """The unknowns by name."""
-        values, first = {}, 0
-        for name, variable in self.problem.variables.items():
-            part = x[first : (first := first + math.prod(variable.scalar_dims))]
-            matrices = variable.matrices
-            values[name] = matrices.symmetric(part) if matrices else part.reshape(variable.dims)
-        return values
-
     def sizes(self, x: Vector) -> Vector:
         """For each scalar, the largest magnitude in the unknown to which it belongs."""
-        largest = {n: jnp.full(v.shape, abs(v).max()) for n, v in self.unpack(x).items()}
+        largest = {n: jnp.full(v.shape, abs(v).max()) for n, v in self.problem.from_entries(x).items()}
         return self.problem.entries(largest)
 
     def at(self, t: Array, params: Values) -> Values:
@@ -77,7 +68,7 @@ class Flow:
 
     def evaluate(self, t: Array, x: Vector, params: Values, rule: QuadratureLevel) -> Values:
         """The unknowns, the observables and "free_energy"."""
-        values = self.unpack(x)
+        values = self.problem.from_entries(x)
         f, observables = self.problem.evaluate(values, self.at(t, params), rule)
         return values | observables | {"free_energy": f}
 
@@ -134,7 +125,7 @@ class Flow:
         self, t: Array, x: Vector, slack: Vector, params: Values
     ) -> Bool[Array, " unknowns"]:
         """Whether each unknown is finite, and within `slack` of its domain."""
-        values, slacks, inside = self.unpack(x), self.unpack(slack), []
+        values, slacks, inside = self.problem.from_entries(x), self.problem.from_entries(slack), []
         for name, variable in self.problem.variables.items():
             value, (lower, upper) = values[name], self.ends(name, t, values, params)
             checks = [jnp.isfinite(value).all()]
@@ -149,7 +140,7 @@ class Flow:
 
     def clipped(self, t: Array, x: Vector, params: Values) -> Vector:
         """`x`, with the scalars that an error has taken past an end put on it. Slopes stay."""
-        values, variables = self.unpack(x), self.problem.variables
+        values, variables = self.problem.from_entries(x), self.problem.variables
         if not (names := [name for name, v in variables.items() if _has_scalar_end(v)]):
             return x
         for name in names:

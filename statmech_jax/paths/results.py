@@ -69,7 +69,7 @@ def _measure(
     undefined = jax.vmap(lambda bad, own: nan_tangent(bad, (own, shared)))(is_missing, orders.params)
     wide = lambda a, like: a.reshape(a.shape + (1,) * (like.ndim - 2))
     blank = lambda v: jnp.where(wide(is_missing, v), jnp.nan, v) + wide(undefined, v)
-    errors = jax.vmap(jax.vmap(flow.unpack))(found.error)
+    errors = jax.vmap(jax.vmap(problem.from_entries))(found.error)
     errors |= {time_name(flow): found.time_error} if flow.until else {}
     cases = {Status.INVALID: orders.steps[:, None] == 0, Status.FAILED: is_missing}
     cases[Status.INEXACT] = found.excess > 1

@@ -63,7 +63,8 @@ def online(K: int, M: int, activation: ActivationLike = "relu", small_rate: bool
     return model_for(_builder(K, M, name, bool(small_rate)), activation)
 
 
-def _outside_teachers(R: Array) -> Array:
+def _inside_teachers(R: Array) -> Array:
+    """The students' overlaps within the span of the teachers."""
     return R @ R.T
 
 
@@ -95,8 +96,9 @@ def _builder(K: int, M: int, name: Any, small_rate: bool) -> Callable[[Activatio
         return {"R": drift[:, K:], "Q": dQ, "eps_g": _error(kernel, gram, w)}
 
     declared = dynamics(
-        R=Unknown(shape=(K, M)),
-        Q=Unknown(_outside_teachers, matrix=K),
+        # All students alike, as on the plateau of erf at a small rate.
+        R=Unknown(shape=(K, M), start=1 / math.sqrt(M * (2 * K - 1))),
+        Q=Unknown(_inside_teachers, matrix=K, start=_inside_teachers),
         eta=Control(0, reason="a negative rate would climb the error"),
         noise=Control(0, reason="it is a variance"),
         valid=_finite,

@@ -19,6 +19,7 @@ from statmech_jax.solver.drivers.eager import EagerDriver
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_first, lanes_last
 from statmech_jax.solver.local.joint import JointState, joint_step
+from statmech_jax.solver.marginal import marginal_state
 from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.solver.results import measure
 from statmech_jax.solver.search.all_states import distinct_rows, states_of
@@ -56,7 +57,8 @@ def states(
 
     Each is a `Solution` with `.stable`. The first is the equilibrium. The metastable states follow
     in the order of their free energies, and then the unstable stationary points that lie inside
-    the domain, unless the unknowns are so many that no dense matrix is built.
+    the domain, unless the unknowns are so many that no dense matrix is built. For equations, an
+    unstable fixed point with a singular Jacobian is listed if `start=` or `initial=` is near it.
 
     Args:
         model: The free energy.
@@ -109,6 +111,11 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
             call, _starts(np.asarray(known.table.states.r)), 0, level
         )
     table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
+    initial = lanes_last(call.request.points.initial)
+    if problem.is_equations and (problem.start or initial) and not problem.is_matrix_free:
+        marginal = marginal_state(_landscape(call, 1, level), initial)
+        table = StateTable(np.concatenate([table.rows, StateTable.of(marginal).rows]))
+        is_declared = np.append(is_declared, False)
     exists = np.array(has_values(table.status))
     if (change := problem.model.reparametrization) and change.successors:
         exists[count:] = False  # only the model knows which of its stationary points are states
