@@ -13,6 +13,7 @@ LAYERS = [
     "core",
     "bounds",
     "solver",
+    "paths",
     "gaussian special extend",
     "phases",
     "studies",

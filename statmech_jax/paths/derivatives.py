@@ -90,7 +90,9 @@ def _contracted(
     found, slopes = wide._replace(rows=blocks[:, :, 0]), blocks[:, :, 1:]
     d_rows = _along(slopes, direction[:, None])
     if dt is not None:
-        d_rows += _along(at_each(flow, flow.motions, found, params, shared)[:, :, None], dt[..., None])
+        d_rows += _along(
+            at_each(flow, flow.motions, found, params, shared)[:, :, None], dt[..., None]
+        )
     return found, d_rows
 
 
@@ -98,7 +100,9 @@ def _along(slopes: Array, direction: Array) -> Array:
     """The sum over the third axis of their product. A slope that is NaN spoils no other."""
     direction, is_finite = direction[..., None, None], jnp.isfinite(slopes)
     spread = jnp.broadcast_to(direction, slopes.shape)
-    return (jnp.where(is_finite, slopes, 0) * direction + gated(np.nan, jnp.where(is_finite, 0, spread))).sum(2)
+    return (
+        jnp.where(is_finite, slopes, 0) * direction + gated(np.nan, jnp.where(is_finite, 0, spread))
+    ).sum(2)
 
 
 @partial(_at_passage.defjvp, symbolic_zeros=True)
@@ -115,10 +119,15 @@ def _(flow: Flow, primals: tuple[Order, Values], tangents: tuple) -> tuple[Readi
         now = _at_times(replace(flow, until=None), there._replace(params=params), others)
         return now.rows, _gaps(flow, now._replace(t=there.times), params, others)
 
-    given = ({n: part[n] for n in names} for part, names in zip((orders.params, shared), moving, strict=True))
+    given = (
+        {n: part[n] for n in names}
+        for part, names in zip((orders.params, shared), moving, strict=True)
+    )
     d_rows, d_gap = jax.jvp(rows_and_gap, tuple(given), moving)[1]
     rates, speed = _speeds(flow, found, orders.params, shared)
-    dt = _along((-1 / speed)[..., None, None, None], jnp.where(is_found, d_gap, 0)[..., None])[..., 0, 0]
+    dt = _along((-1 / speed)[..., None, None, None], jnp.where(is_found, d_gap, 0)[..., None])[
+        ..., 0, 0
+    ]
     d_found = jax.tree.map(partial(zero_from_primal, symbolic_zeros=True), found)
     return found, d_found._replace(t=dt, rows=d_rows + _along(rates[:, :, None], dt[..., None]))
 
@@ -133,7 +142,10 @@ def _speeds(flow: Flow, found: Readings, params: Values, shared: Values) -> tupl
     """The rates of the unknowns and of the gap."""
 
     def speeds(t: Array, rows: Array, params: Values, rule: QuadratureLevel) -> tuple[Array, Array]:
-        rates, gap = flow.motions(t, rows, params, rule), partial(flow.gap, params=params, rule=rule)
+        rates, gap = (
+            flow.motions(t, rows, params, rule),
+            partial(flow.gap, params=params, rule=rule),
+        )
         return rates, jax.jvp(gap, (t, rows[0]), (jnp.ones_like(t), rates[0]))[1]
 
     return at_each(flow, speeds, found, params, shared)

@@ -93,7 +93,10 @@ def _follow(flow: Flow, orders: Order, shared: Values) -> Readings:
         old, new = best.readings, courses.readings
         readings = select_rows((new.excess < old.excess) | xp.isnan(old.excess), new, old)
         steps = xp.minimum(MORE_STEPS * courses.position.steps + SPARE_STEPS, orders.steps)
-        return _Attempts(readings, xp.where((readings.excess > 1).any(1), steps, 0))
+        # A path that was lost may have ended only for that reason.
+        is_in_doubt = xp.isnan(readings.excess) & courses.position.drift.is_lost[:, None]
+        is_wanted = ((readings.excess > 1) | is_in_doubt).any(1) & (best.steps > 0)
+        return _Attempts(readings, xp.where(is_wanted, steps, 0))
 
     attempts = max(1 if flow.is_discrete else ATTEMPTS, problem.averages.max_level + 1)
     return fori_loop(0, attempts, attempt, _Attempts(start.readings, orders.steps)).readings

@@ -59,7 +59,9 @@ class Flow:
 
     def sizes(self, x: Vector) -> Vector:
         """For each scalar, the largest magnitude in the unknown to which it belongs."""
-        largest = {n: jnp.full(v.shape, abs(v).max()) for n, v in self.problem.from_entries(x).items()}
+        largest = {
+            n: jnp.full(v.shape, abs(v).max()) for n, v in self.problem.from_entries(x).items()
+        }
         return self.problem.entries(largest)
 
     def at(self, t: Array, params: Values) -> Values:

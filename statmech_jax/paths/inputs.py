@@ -199,10 +199,9 @@ def _without_invalid(flow: Flow, orders: Order, shared: Values) -> Order:
         for path, unknown in np.argwhere(is_valid[:, None] & ~are_inside)[:1]:
             name = [*flow.problem.variables][unknown]
             raise ValueError(_why_outside(flow, name, take_rows(params, path) | shared))
-    xp = namespace(is_valid, without_derivatives(orders.times))
-    has_times = xp.isfinite(without_derivatives(orders.times[:, 0]))
-    steps = xp.where(is_valid & are_inside.all(1) & has_times, orders.steps, 0)
-    times = namespace(orders.times).where(has_times[:, None], orders.times, 0)
+    has_times = abs(without_derivatives(orders.times[:, 0])) < np.inf
+    steps = namespace(is_valid, has_times).where(is_valid & are_inside.all(1) & has_times, orders.steps, 0)
+    times = namespace(has_times, orders.times).where(has_times[:, None], orders.times, 0)
     return orders._replace(times=times, steps=steps)
 
 

@@ -51,9 +51,8 @@ def leg(flow: Flow, phase: Phase, course: Course, shared: Values) -> Course:
         throw=False,
     )
     new: Position = solution.solver_state  # pyright: ignore[reportAssignmentType]
-    steps = now.steps + solution.stats["num_steps"]
-    is_over = (new.phase < int(Phase.ARRIVED)) & ((steps >= order.steps) | (new.t >= last))
-    new = new._replace(steps=steps, phase=jnp.where(is_over, int(Phase.ENDED), new.phase))
+    is_over = (new.phase < int(Phase.ARRIVED)) & (new.t >= last)  # with no time for a step
+    new = new._replace(phase=jnp.where(is_over, int(Phase.ENDED), new.phase))
     if flow.until:
         readings = _at_passage(flow, course._replace(position=new), params, solution.ys)
     else:

@@ -26,6 +26,7 @@ def first_passage(
     The doubt is above 1 if the gap bends enough to hide a pair of roots between two samples.
     """
     gaps = jax.vmap(gap)(times)
+    gaps = jnp.where(abs(gaps) <= EPS * abs(target), 0, gaps)
     side = jnp.sign(gaps[0])
     has_passed = jnp.cumsum(side * gaps <= 0) > 0
     bend = abs(jnp.diff(gaps, 2)).max() - GAP_NOISE * jnp.maximum(abs(gaps).max(), abs(target))

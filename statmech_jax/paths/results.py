@@ -65,15 +65,22 @@ def _measure(
         shown = problem.shown(outputs["free_energy"], outputs, params)
         return shown | {time_name(flow): t} if flow.until else shown
 
-    values, is_missing = at_each(flow, results, found, orders.params, shared), jnp.isnan(found.excess)
-    undefined = jax.vmap(lambda bad, own: nan_tangent(bad, (own, shared)))(is_missing, orders.params)
+    values, is_missing = (
+        at_each(flow, results, found, orders.params, shared),
+        jnp.isnan(found.excess),
+    )
+    undefined = jax.vmap(lambda bad, own: nan_tangent(bad, (own, shared)))(
+        is_missing, orders.params
+    )
     wide = lambda a, like: a.reshape(a.shape + (1,) * (like.ndim - 2))
     blank = lambda v: jnp.where(wide(is_missing, v), jnp.nan, v) + wide(undefined, v)
     errors = jax.vmap(jax.vmap(problem.from_entries))(found.error)
     errors |= {time_name(flow): found.time_error} if flow.until else {}
     cases = {Status.INVALID: orders.steps[:, None] == 0, Status.FAILED: is_missing}
     cases[Status.INEXACT] = found.excess > 1
-    status = jnp.select(jnp.broadcast_arrays(*cases.values()), list(map(int, cases)), int(Status.OK))
+    status = jnp.select(
+        jnp.broadcast_arrays(*cases.values()), list(map(int, cases)), int(Status.OK)
+    )
     return jax.tree.map(blank, values), errors, status.astype(np.int32), found.error.max(2)
 
 
@@ -106,7 +113,8 @@ def report(flow: Flow, solution: Solution) -> None:
         Status.INEXACT: "the error of the path exceeds the tolerance, by what .error says. Chaos "
         "and a long plateau amplify rounding. Start further from an unstable state, or use a finer "
         "rule or a larger tolerance"
-        + ". Or else the model returns a matrix that is not symmetric" * bool(flow.problem.own_error),
+        + ". Or else the model returns a matrix that is not symmetric"
+        * bool(flow.problem.own_error),
     }
     lines = [
         f"{n} of {status.size} points {'is' if n == 1 else 'are'} {kind.name}: {text}."

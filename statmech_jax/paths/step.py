@@ -32,6 +32,7 @@ SMALL = 1e-2  # of an unknown's size: below it, a scalar's error is absolute
 DERIVATIVES = 10.0  # the error that a step may leave in derivatives, over that in values
 INTERPOLATION = 30.0  # likewise between its ends, where no error is carried on
 DRIFT_STABILITY, DRIFT_ACCURACY = 0.3, 1e-4  # relative errors: see `_drift_strain`
+INTERPOLANT_ULPS = 200  # its rounding, in units of the change in a step
 WITNESS = 4.0  # the error across a jump, over the method's own estimate of it
 SHORTEST = 32 * EPS  # a step, over the time, that is taken whatever its error, as across a jump
 SAMPLES = 8  # in a step, at which the domain and the target are checked
@@ -114,7 +115,9 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
     ) -> tuple[Point, Point, dict[str, Any], Position, diffrax.RESULTS]:
         # Diffrax traces a step several times, so it is jitted.
         build = lambda: jax.jit(lambda solver, *rest: solver._advance(*rest))
-        position, strain, curve = self.flow.problem.cached(Doubled, build)(self, solver_state, t0, t1)
+        position, strain, curve = self.flow.problem.cached(Doubled, build)(
+            self, solver_state, t0, t1
+        )
         goes_on = position.phase == int(self.phase)  # any other result stops the loop
         result = diffrax.RESULTS.where(
             goes_on, diffrax.RESULTS.successful, diffrax.RESULTS.max_steps_reached
@@ -139,6 +142,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         between = ((0.25, 1, 0.5), (0.5, 1, 1.0), (0.75, 2, 0.5))
         defect = jnp.stack([abs(curve.piece(0, s) - curve.piece(*h)) for s, *h in between]).max(0)
         error = jnp.maximum(now.drift.error, drift.error) + abs(local) + defect[0] / 4
+        error += INTERPOLANT_ULPS * EPS * abs(rows[0] - now.rows[0])
         inside = (t0 < order.times) & (order.times < t1) & (jnp.diff(order.times, prepend=0) > 0)
         is_read = inside.any() | bool(flow.until)
         errors = jnp.maximum(abs(change) + witness, jnp.where(is_read, defect / INTERPOLATION, 0))
@@ -155,6 +159,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
             stiff_steps += methods.stiffness(trial.pieces["k"][0]) > STIFF
             is_far = order.times[-1] - t1 > EXPLICIT_STEPS * dt
             phase = jnp.where((stiff_steps > STIFF_STEPS) & is_far, int(Phase.IMPLICIT), phase)
+        phase = jnp.where(now.steps + 1 >= order.steps, int(Phase.ENDED), phase)
         phase = jnp.where(t1 >= order.times[-1], int(Phase.ARRIVED), phase)
 
         times = t0 + dt * np.linspace(0, 1, SAMPLES + 1)
@@ -170,7 +175,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
 
         peaks = jnp.fmax(now.peaks, abs(rows).max(1))
         slopes = trial.slopes[2].at[-1].set(trial.slopes[0, -1])
-        new = Position(t, dt, rows, drift, slopes, peaks, phase, now.steps, stiff_steps)
+        new = Position(t, dt, rows, drift, slopes, peaks, phase, now.steps + 1, stiff_steps)
         strain = jnp.nan_to_num(jnp.stack(strains).max(), nan=np.inf, posinf=np.inf)
         is_shortest = dt <= SHORTEST * t0 + np.finfo(float).tiny ** 0.5
         is_stuck = is_shortest & (strain > 1) & (drift.is_lost | (strain == np.inf))

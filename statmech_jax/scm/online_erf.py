@@ -29,7 +29,10 @@ def squares(gram: Array, w: Array, K: int, noise: Array) -> Array:
     widened, shared = 1 + jnp.diag(gram), gram[i, k][:, None]
     first = widened[i, None]
     second = widened[k, None] - shared**2 / first
-    by_i, by_k = gram[i] * lax.rsqrt(first), (gram[k] - gram[i] * shared / first) * lax.rsqrt(second)
+    by_i, by_k = (
+        gram[i] * lax.rsqrt(first),
+        (gram[k] - gram[i] * shared / first) * lax.rsqrt(second),
+    )
     scales = lax.rsqrt(widened - by_i**2 - by_k**2)
     # Products with constant matrices pick the units. XLA would not vectorise after an index.
     parts, pick = (scales, scales * by_i, scales * by_k), np.eye(len(gram))

@@ -97,7 +97,9 @@ def _four_units(e: Array, w: Array, K: int, is_other: Array) -> Array:
 
     # Plackett: scale the cosines of vector 0 by t, from t = 0, where the mean of the signs is 0.
     # Determinants and cofactors are linear in t², so they mix their values at the two ends.
-    t2, rest, weights = (jnp.where(is_other, *pair) for pair in zip(*map(_rule, (1, 0)), strict=True))
+    t2, rest, weights = (
+        jnp.where(is_other, *pair) for pair in zip(*map(_rule, (1, 0)), strict=True)
+    )
     mix = lambda end, start: t2 * end + rest * start
     last_three = _triangle(vectors[:, 1:])
     base = last_three[1, 1] * last_three[2, 2]

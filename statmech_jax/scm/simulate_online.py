@@ -14,7 +14,13 @@ from numpy.typing import ArrayLike
 
 from statmech_jax.core.progress import progress_bar
 from statmech_jax.extend import as_float, as_integer, is_traced, require_float64
-from statmech_jax.scm.activations import Activation, ActivationLike, control_names, parameters_of, resolve
+from statmech_jax.scm.activations import (
+    Activation,
+    ActivationLike,
+    control_names,
+    parameters_of,
+    resolve,
+)
 from statmech_jax.scm.overlaps import half_mean_square, require_possible
 from statmech_jax.scm.simulate_chain import function_of
 from statmech_jax.studies.simulation import Floats, Measurements, gathered, require_room
@@ -76,7 +82,10 @@ def simulate_online(
         raise TypeError("A simulation cannot run under jit, vmap or grad.")
     resolved, (Q, R) = resolve(activation), _overlaps(initial)
     own = control_names(resolved, ("t", "eta", "noise", "a", "b"))
-    (K, M), values = R.shape, parameters_of(resolved, {own.get(n, n): v for n, v in parameters.items()})
+    (K, M), values = (
+        R.shape,
+        parameters_of(resolved, {own.get(n, n): v for n, v in parameters.items()}),
+    )
     N, samples = as_integer("N", N, K + M), as_integer("samples", samples, 2)
     a, b = math.sqrt(M) / K if a is None else a, 1 / math.sqrt(M) if b is None else b
     controls = {n: as_float(n, v) for n, v in {"eta": eta, "noise": noise, "a": a, "b": b}.items()}

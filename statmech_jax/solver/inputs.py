@@ -154,7 +154,9 @@ def arguments_of(
 def split(problem: Problem, aligned: Aligned) -> tuple[Values, Values]:
     """The aligned `arguments_of` a call, as its controls and its checked `initial=`."""
     values = aligned.values
-    initial = {n: checked_initial(problem, n, values[_key(n)]) for n in problem.state if _key(n) in values}
+    initial = {
+        n: checked_initial(problem, n, values[_key(n)]) for n in problem.state if _key(n) in values
+    }
     return {name: values[name] for name in problem.model.controls}, initial
 
 
