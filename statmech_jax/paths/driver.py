@@ -41,7 +41,8 @@ from statmech_jax.paths.flow import Flow
 from statmech_jax.paths.iteration import iterated
 
 ATTEMPTS = 3  # or more, if the averages have more levels
-MORE_STEPS, SPARE_STEPS = 4, 1000  # a later attempt may take this multiple of the last, and these
+MORE_STEPS, SPARE_STEPS = 4, 500  # a later attempt may take this multiple of the last, and these
+LOST_STEPS = 4000  # and these after a path was lost, whose steps then said little
 LANE_NUMBERS, MOST_LANES = 2**13, 64  # of the paths that take their steps together
 FEWEST_TIMES = 8  # concrete paths are padded to a power of two of times, to share their code
 
@@ -92,11 +93,12 @@ def _follow(flow: Flow, orders: Order, shared: Values) -> Readings:
             courses = while_loop(lambda c, is_due=is_due: is_due(c).any(), further, courses)
         old, new = best.readings, courses.readings
         readings = select_rows((new.excess < old.excess) | xp.isnan(old.excess), new, old)
-        steps = xp.minimum(MORE_STEPS * courses.position.steps + SPARE_STEPS, orders.steps)
+        is_lost = courses.position.drift.is_lost
+        steps = MORE_STEPS * courses.position.steps + SPARE_STEPS + LOST_STEPS * is_lost
         # A path that was lost may have ended only for that reason.
-        is_in_doubt = xp.isnan(readings.excess) & courses.position.drift.is_lost[:, None]
+        is_in_doubt = xp.isnan(readings.excess) & is_lost[:, None]
         is_wanted = ((readings.excess > 1) | is_in_doubt).any(1) & (best.steps > 0)
-        return _Attempts(readings, xp.where(is_wanted, steps, 0))
+        return _Attempts(readings, xp.where(is_wanted, xp.minimum(steps, orders.steps), 0))
 
     attempts = max(1 if flow.is_discrete else ATTEMPTS, problem.averages.max_level + 1)
     return fori_loop(0, attempts, attempt, _Attempts(start.readings, orders.steps)).readings

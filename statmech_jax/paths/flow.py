@@ -69,8 +69,8 @@ class Flow:
         return params | {TIME: t} if self.problem.model._depends_on_time else params
 
     def evaluate(self, t: Array, x: Vector, params: Values, rule: QuadratureLevel) -> Values:
-        """The unknowns, the observables and "free_energy"."""
-        values = self.problem.from_entries(x)
+        """The unknowns, the observables and "free_energy". A stage may overshoot, so it clips."""
+        values = self.problem.from_entries(self.clipped(t, x, params))
         f, observables = self.problem.evaluate(values, self.at(t, params), rule)
         return values | observables | {"free_energy": f}
 

@@ -189,22 +189,24 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         flow, params, rule, x = self.flow, self.params, self.task.rule(self.flow), now.rows[0]
         bias = flow.quadrature_error(lambda rule: flow.motion(t0, x, params, rule), rule.level)
 
-        @jax.jit
-        def rates(t: Array, rows: Rows, is_whole: Array) -> Rows:
-            x, drift = flow.clipped(t, rows[0], params), rows[-1]  # a stage may overshoot
-            plain = lambda: flow.motions(t, jnp.vstack([x, rows[1:-1]]), params, rule)
-            moved = lambda: drift_motion(flow, t, x, drift, params, rule) + bias
-            # The drift needs no more accuracy than the whole step gives it.
-            both = lambda: (plain(), moved())
-            return jnp.vstack(jax.lax.cond(is_whole, both, lambda: (plain(), 0 * drift)))
-
-        method, longest = lambda dt: methods.EXPLICIT, jnp.array(np.inf)
+        method, longest, beyond = lambda dt: methods.EXPLICIT, jnp.array(np.inf), None
         if self.phase == Phase.IMPLICIT:
             jacobian = methods.jacobian(lambda x: flow.motion(t0, x, params, rule), x)
             allowed = self._allowed(now, now.rows)
             method = lambda dt: methods.implicit(jacobian, dt, allowed)
             is_excited = (now.rows[1:] != 0).any(0) | (now.drift.vector != 0)
             longest = 1 / methods.fastest_growth(jacobian, is_excited)
+            # Past an end the rates go on linearly, as Newton's matrix assumes.
+            beyond = lambda t, x: jacobian @ (x - flow.clipped(t, x, params))
+
+        @jax.jit
+        def rates(t: Array, rows: Rows, is_whole: Array) -> Rows:
+            plain = lambda: flow.motions(t, rows[:-1], params, rule)
+            moved = lambda: drift_motion(flow, t, rows[0], rows[-1], params, rule) + bias
+            # The drift needs no more accuracy than the whole step gives it.
+            both, alone = lambda: (plain(), moved()), lambda: (plain(), jnp.zeros_like(x))
+            found = jnp.vstack(jax.lax.cond(is_whole, both, alone))
+            return found.at[0].add(beyond(t, rows[0])) if beyond else found
 
         # An implicit method goes on from its last slopes: fresh ones would hold the rounding of
         # the state, times the stiffness.

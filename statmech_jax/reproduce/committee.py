@@ -1,4 +1,4 @@
-"""The figures of Afanah and Rosenow, arXiv:2512.16556, and two that go beyond them."""
+"""The figures of Afanah and Rosenow, arXiv:2512.16556, and three that go beyond them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from statmech_jax.reproduce import (
     committee_curves,
     committee_microscopic,
+    committee_online,
     committee_sketch,
     committee_transition,
 )
@@ -19,4 +20,5 @@ ITEMS: dict[str, Callable[[Path], list[Path]]] = {
     "committee_fig6": committee_curves.figure_6,
     "committee_transition": committee_transition.figure,
     "committee_microscopic": committee_microscopic.figure,
+    "committee_online": committee_online.figure,
 }

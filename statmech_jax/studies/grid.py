@@ -11,7 +11,7 @@ import numpy as np
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax.core.controls import as_float, every_control, loaded
 from statmech_jax.core.labels import Argument, Labels, align, columns, is_labelled, own_dimensions
-from statmech_jax.core.model import Model
+from statmech_jax.core.model import Model, require_autonomous
 from statmech_jax.core.names import respelt
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.retracing import trace
@@ -124,6 +124,7 @@ class Grid:
 
 def make_grid(model: Model, controls: Mapping[str, Any]) -> Grid:
     """The checked grid of `controls`: each list is an axis, and so is each labelled dimension."""
+    require_autonomous(model)
     is_table, controls = not isinstance(controls, Mapping), columns(controls, model.controls)
     if not isinstance(controls, Mapping):
         raise TypeError(

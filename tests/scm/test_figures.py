@@ -53,3 +53,12 @@ def test_the_full_theory_is_drawn_beside_equation_11(tmp_path):
     rows = written("committee_microscopic", tmp_path)
     row = next(row for row in rows if row["K"] == "4" and float(row["alpha"]) == 30)
     assert_allclose([float(row["eps_g"]), float(row["eps_g_eq11"])], [0.0136, 0.0052], atol=5e-5)
+
+
+@pytest.mark.slow
+def test_online_learning_is_drawn_beside_the_equilibrium(tmp_path):
+    rows = written("committee_online", tmp_path)
+    fastest = [float(row["eps_g"]) for row in rows if row["eta"] == "1.0"]
+    assert fastest[0] > 0.1 and abs(fastest[-1]) < 1e-10
+    last = [row for row in rows if row["alpha"]][-1]
+    assert_allclose(float(last["eps_g"]), 1 / (2 * float(last["alpha"])), rtol=0.1)
