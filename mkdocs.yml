@@ -37,6 +37,7 @@ nav:
       - notebooks/capacity-and-rsb.ipynb
       - notebooks/double-descent.ipynb
       - notebooks/the-parisi-solution.ipynb
+      - notebooks/learning-in-time.ipynb
       - notebooks/a-large-sweep.ipynb
   - Reference:
       - models.md
@@ -47,6 +48,7 @@ nav:
       - labels.md
       - studies.md
       - phases.md
+      - dynamics.md
       - replicas.md
       - extending.md
       - cli.md

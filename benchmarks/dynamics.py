@@ -11,7 +11,7 @@ import statmech_jax as sm
 from benchmarks.measure import Row, timed
 
 K = 4
-ETAS, TIMES = np.linspace(0.1, 1.5, 100), np.linspace(0, 1000, 101)
+ETAS, TIMES = np.linspace(0.1, 1.5, 100), np.linspace(0, 500, 101)
 INITIAL = {"R": 1e-3 * np.eye(K), "Q": np.diag(np.linspace(0.2, 0.5, K))}
 METHODS = ("DOP853", "LSODA", "RK45")
 SAMPLE = ETAS[5::22]  # the rates on which the peer's settings are chosen

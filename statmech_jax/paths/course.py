@@ -1,7 +1,7 @@
 """The record of one path under way, which any number of calls may take further."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,9 +36,9 @@ class Order(NamedTuple):
 
     params: Values
     times: Float[Array, " times"]
-    tolerance: Array
-    attempt: Array
-    steps: Array
+    tolerance: Any
+    attempt: Any
+    steps: Any
 
     def rule(self, flow: Flow) -> QuadratureLevel:
         """That of the averages."""

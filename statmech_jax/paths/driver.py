@@ -87,7 +87,7 @@ def _follow(flow: Flow, orders: Order, shared: Values) -> Readings:
         order = orders._replace(attempt=orders.attempt + number, steps=best.steps)
         phase = xp.where(best.steps > 0, start.position.phase, int(Phase.ENDED))
         courses = Course(order, start.position._replace(phase=phase), start.readings)
-        for phase in (Phase.EXPLICIT, Phase.IMPLICIT)[: 1 if flow.is_discrete else 2]:
+        for phase in (Phase.EXPLICIT, Phase.IMPLICIT)[: 1 + flow.may_be_implicit]:
             is_due = lambda courses, phase=phase: courses.position.phase == int(phase)
             further = partial(_further, now, phase, lanes, shared, is_due)
             courses = while_loop(lambda c, is_due=is_due: is_due(c).any(), further, courses)

@@ -23,6 +23,7 @@ Rows = Float[Array, "rows scalars"]
 """A `Vector`, followed by its derivatives."""
 
 TARGET = "the target"  # among the parameters: the value at which `until=` stops
+MOST_IMPLICIT = 2000  # unknowns
 EVALUATED_TOGETHER = 2**16  # numbers in the largest array of many evaluations
 
 
@@ -45,6 +46,11 @@ class Flow:
     is_discrete: bool = False
     until: str | None = None
     varied: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def may_be_implicit(self) -> bool:
+        """Whether it can turn to implicit steps, which form its Jacobian."""
+        return not self.is_discrete and self.problem.size <= MOST_IMPLICIT
 
     def varying(self, names: tuple[str, ...]) -> "Flow":
         """The flow whose rows are these, and then their derivatives in each scalar of `names`."""

@@ -98,7 +98,7 @@ def prepare(
     settings = _settings(model, options)
     arguments = _controls(problem, controls) | _initial(problem, initial)
     if until:
-        arguments[TARGET] = Argument(TARGET, *until.values(), ())
+        arguments[TARGET] = Argument(TARGET, next(iter(until.values())), ())
     aligned = align(arguments)
     values, dims = dict(aligned.values), {key: a.own for key, a in arguments.items()}
     for name in problem.variables:
@@ -142,14 +142,14 @@ def _watched(problem: Problem, until: Any) -> str | None:
     if not isinstance(until, Mapping) or len(until) != 1:
         raise TypeError(f"until = {until!r} must map one result to its value, as in {{'x': 0.5}}.")
     results = (*problem.results, *["free_energy"] * problem.has_free_energy)
-    if (name := spelt(*until, results)) not in results:
+    if (name := spelt(next(iter(until)), results)) not in results:
         raise TypeError(
             f"until has {name!r}, which is no result of {problem.model.name}. "
             f"{suggest(name, results)}"
         )
     if dims := problem.dims.get(name):
         raise ValueError(
-            f"until has {name!r}, of shape {dims}, but needs one number: return it as an observable."
+            f"until has {name!r}, of shape {dims}, but needs a number. Make that an observable."
         )
     return name
 
@@ -192,7 +192,7 @@ def _without_invalid(flow: Flow, orders: Order, shared: Values) -> Order:
     if not is_traced(is_valid) and len(is_valid):
         model = flow.problem.model
         if not is_valid.any():
-            point = flow.at(np.zeros(()), take_rows(params, 0) | shared)
+            point = flow.at(jnp.zeros(()), take_rows(params, 0) | shared)
             if np.isnan(point.get(TARGET, 0)):
                 raise ValueError(f"The value of {flow.until} in until is NaN.")
             raise ValueError(why_invalid(model, {name: point[name] for name in model.controls}))
@@ -200,7 +200,9 @@ def _without_invalid(flow: Flow, orders: Order, shared: Values) -> Order:
             name = [*flow.problem.variables][unknown]
             raise ValueError(_why_outside(flow, name, take_rows(params, path) | shared))
     has_times = abs(without_derivatives(orders.times[:, 0])) < np.inf
-    steps = namespace(is_valid, has_times).where(is_valid & are_inside.all(1) & has_times, orders.steps, 0)
+    steps = namespace(is_valid, has_times).where(
+        is_valid & are_inside.all(1) & has_times, orders.steps, 0
+    )
     times = namespace(has_times, orders.times).where(has_times[:, None], orders.times, 0)
     return orders._replace(times=times, steps=steps)
 

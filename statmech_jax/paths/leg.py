@@ -1,5 +1,7 @@
 """A leg of a path: one call of Diffrax's loop, with one method."""
 
+from typing import Any
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -32,7 +34,7 @@ def leg(flow: Flow, phase: Phase, course: Course, shared: Values) -> Course:
         safety=0.85,
         dtmax=last / LEAST_STEPS if flow.problem.model._depends_on_time else None,
     )
-    solution = diffrax.diffeqsolve(
+    solution: Any = diffrax.diffeqsolve(
         terms=diffrax.ODETerm(lambda t, point, args: point),
         solver=Doubled(flow, phase, order, params),
         t0=now.t,
@@ -50,7 +52,7 @@ def leg(flow: Flow, phase: Phase, course: Course, shared: Values) -> Course:
         max_steps=LEG_STEPS,
         throw=False,
     )
-    new: Position = solution.solver_state  # pyright: ignore[reportAssignmentType]
+    new: Position = solution.solver_state
     is_over = (new.phase < int(Phase.ARRIVED)) & (new.t >= last)  # with no time for a step
     new = new._replace(phase=jnp.where(is_over, int(Phase.ENDED), new.phase))
     if flow.until:

@@ -57,7 +57,7 @@ def fastest_growth(jacobian: Float[Array, "scalars scalars"], is_excited: Array)
 def implicit(jacobian: Float[Array, "scalars scalars"], dt: Array, allowed: Rows) -> Any:
     """The method for one step, whose rows may have the errors `allowed`."""
     factors = lu_factor(np.eye(len(jacobian)) - GAMMA * dt * jacobian)
-    chord = _Chord(factors, NEWTON_ACCURACY * allowed / (GAMMA * dt))
+    chord = _Chord(factors=factors, accuracy=NEWTON_ACCURACY * allowed / (GAMMA * dt))
     return diffrax.Kvaerno5(scan_kind="lax", root_finder=chord)
 
 
@@ -65,7 +65,7 @@ class _Change(NamedTuple):
     """The size of the last correction over the accuracy, and how many there have been."""
 
     size: Array
-    count: Array
+    steps: Array
 
 
 class _Chord(optx.AbstractRootFinder):
@@ -92,12 +92,12 @@ class _Chord(optx.AbstractRootFinder):
         sizes = abs(change[:-1]) / self.accuracy
         # Derivatives that do not exist must not hold up the path.
         size = jnp.maximum(sizes[0].max(), jnp.nan_to_num(sizes).max())
-        return y - change, _Change(size, state.count + 1), aux
+        return y - change, _Change(size, state.steps + 1), aux
 
     def terminate(
         self, fn: Callable, y: Array, args: Any, options: Any, state: _Change, tags: Any
     ) -> tuple[Array, optx.RESULTS]:
-        return (state.size < 1) & (state.count > 1), optx.RESULTS.successful
+        return (state.size < 1) & (state.steps > 1), optx.RESULTS.successful
 
     def postprocess(self, fn: Callable, y: Array, aux: Any, *_: Any, **__: Any) -> tuple:
         return y, aux, {}

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import jax
@@ -10,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from statmech_jax._jax.arrays import is_traced, namespace, without_derivatives
+from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.derivatives import nan_tangent
+from statmech_jax._jax.devices import to_host
 from statmech_jax.core.labels import Labels
 from statmech_jax.core.model import TIME
 from statmech_jax.core.problem import Values
@@ -47,8 +47,11 @@ def assemble(journey: Journey, found: Readings, t: Any, time_labels: Labels | No
         controls[name] = echo(value, dims, shape)
     results = (*[time] * bool(flow.until), *problem.results)
     controls = controls if flow.until else {time: echo(t, (), shape)} | controls
-    fields = map(jnp.asarray, (values.pop("free_energy"), status, error))
-    solution = Solution(*fields, values | controls, results, tuple(controls), _errors=errors)
+    fields = values.pop("free_energy"), status, error
+    f, status, error = fields if is_traced(fields) else to_host(fields)
+    solution = Solution(
+        f, status, error, values | controls, results, tuple(controls), _errors=errors
+    )
     labels = _labels(journey.labels, time, t, time_labels)
     return labelled(solution, labels) if labels else solution
 

@@ -38,7 +38,7 @@ SHORTEST = 32 * EPS  # a step, over the time, that is taken whatever its error, 
 SAMPLES = 8  # in a step, at which the domain and the target are checked
 MOST_TIMES = 16  # in a step of rates that depend on time, whose stages then miss no time's pulse
 STIFF, STIFF_STEPS = 2.0, 20  # a `stiffness` that shows it, and in how many steps
-EXPLICIT_STEPS = 2000  # that stiff equations may still need, before implicit ones are cheaper
+EXPLICIT_STEPS = 2000  # cost about as much as the implicit steps of a small model
 
 
 class Point(NamedTuple):
@@ -97,7 +97,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
     term_structure: ClassVar = diffrax.ODETerm
 
     @property
-    def interpolation_cls(self) -> Callable[..., _Halves]:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def interpolation_cls(self) -> Callable[..., _Halves]:  # pyright: ignore[reportIncompatibleMethodOverride]
         method = diffrax.Kvaerno5 if self.phase == Phase.IMPLICIT else diffrax.Dopri8
         return lambda **fields: _Halves(**fields, kind=method.interpolation_cls)
 
@@ -157,7 +157,7 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         if self.phase == Phase.EXPLICIT:
             strains.append(self._drift_strain(now, trial, allowed[0]))
             stiff_steps += methods.stiffness(trial.pieces["k"][0]) > STIFF
-            is_far = order.times[-1] - t1 > EXPLICIT_STEPS * dt
+            is_far = (order.times[-1] - t1) / dt > self._most_explicit_steps(now)
             phase = jnp.where((stiff_steps > STIFF_STEPS) & is_far, int(Phase.IMPLICIT), phase)
         phase = jnp.where(now.steps + 1 >= order.steps, int(Phase.ENDED), phase)
         phase = jnp.where(t1 >= order.times[-1], int(Phase.ARRIVED), phase)
@@ -218,13 +218,14 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
             continues = which == 2
             rows, slopes = select(continues, last, start)
             state = ~continues & is_explicit, slopes
-            rows, estimate, pieces, (_, slopes), _ = method(end - begin).step(
+            solver: Any = method(end - begin)
+            rows, estimate, pieces, (_, slopes), _ = solver.step(
                 diffrax.ODETerm(rates), begin, end, rows, which == 0, state, False
             )
             return (rows, slopes), (rows, estimate, slopes, pieces)
 
         middle = t0 + (t1 - t0) / 2
-        parts = jnp.stack([t0, t0, middle]), jnp.stack([t1, middle, t1]), np.arange(3)
+        parts = jnp.stack([t0, t0, middle]), jnp.stack([t1, middle, t1]), jnp.arange(3)
         return _Trial(*jax.lax.scan(take, start, parts)[1]), longest
 
     def _allowed(self, now: Position, rows: Rows) -> Rows:
@@ -241,6 +242,14 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         values = relative * jnp.maximum(abs(now.rows[0]), abs(rows[0])) + least
         peaks = jnp.fmax(now.peaks, abs(rows).max(1))[1:, None]
         return jnp.vstack([values, DERIVATIVES * relative * peaks + floor])
+
+    def _most_explicit_steps(self, now: Position) -> Array | float:
+        """How many more stiff equations may take, before implicit steps are the better way."""
+        problem = self.flow.problem
+        if not self.flow.may_be_implicit:
+            return np.inf
+        algebra = problem.size**3 / problem.width  # an implicit step's, over an evaluation
+        return jnp.minimum(EXPLICIT_STEPS + algebra, self.task.steps - now.steps)
 
     def _drift_strain(self, now: Position, trial: _Trial, allowed: Vector) -> Array:
         """The error of the drift in an explicit step, over what it may have.

@@ -35,5 +35,8 @@ def figure(out: Path) -> list[Path]:
     for ax, across in ((left, _ALPHA), (right, _PER_WEIGHT)):
         ax.set(xscale="log", xlim=across[[0, -1]], ylim=(0, 0.35))
     figure.supxlabel(_AXES, fontsize=8)
-    tables = [{"alpha": _ALPHA, "eps_g": settled}, {"eta": _ETA[:, None], "t": t, "eps_g": learning}]
-    return save_figure(figure, out, "committee_online", tables)
+    tables = [
+        {"alpha": _ALPHA, "eps_g": settled},
+        {"eta": _ETA[:, None], "t": t, "eps_g": learning},
+    ]
+    return save_figure(figure, out, "committee_online", [*tables])

@@ -23,7 +23,7 @@ def slopes(gram: Array, K: int) -> tuple[Array, Array]:
 
 
 def squares(gram: Array, w: Array, K: int, noise: Array) -> Array:
-    """E g′(x_i)g′(x_k) (Σ w_u g(u) + ζ)² for the first K units, where ζ has the variance `noise`."""
+    """E g′(x_i)g′(x_k) (Σ w_u g(u) + ζ)² for the first K units; ζ has the variance `noise`."""
     (i, k), (u, v) = np.triu_indices(K), np.triu_indices(len(gram))
     # For each pair of students, what x_i and then x_k explain of every unit.
     widened, shared = 1 + jnp.diag(gram), gram[i, k][:, None]

@@ -54,8 +54,9 @@ def online(K: int, M: int, activation: ActivationLike = "relu", small_rate: bool
     K, M = as_integer("K", K, 1, MOST_UNITS), as_integer("M", M, 1, MOST_UNITS)
     if small_rate not in (True, False):
         raise TypeError(f"small_rate = {small_rate!r} must be True or False.")
-    name = activation if activation in ("erf", "relu", "leaky_relu") else None
-    if resolve(activation) and not (name or small_rate):
+    resolved = resolve(activation)
+    name = next((n for n in ("erf", "relu", "leaky_relu") if resolve(n) is resolved), None)
+    if not (name or small_rate):
         raise ValueError(
             f"activation = {activation!r} needs small_rate=True: the terms in eta² are known for "
             "'erf', 'relu' and 'leaky_relu'."
@@ -74,15 +75,15 @@ def _finite(eta: Array, noise: Array, a: Array, b: Array) -> Array:
 
 
 @cache
-def _builder(K: int, M: int, name: Any, small_rate: bool) -> Callable[[Activation], Model]:
+def _builder(K: int, M: int, name: str | None, small_rate: bool) -> Callable[[Activation], Model]:
     def rates(
         kernel: Kernel,
         R: Array,
         Q: Array,
         eta: Array,
         noise: Any = 0.0,
-        a: Any = math.sqrt(M) / K,
-        b: Any = 1 / math.sqrt(M),
+        a: Any = M**0.5 / K,
+        b: Any = 1 / M**0.5,
     ) -> dict[str, Array]:
         gram = jnp.block([[Q, R], [R.T, jnp.eye(M)]])
         w = jnp.concatenate([jnp.full(K, -a), jnp.full(M, b)])

@@ -28,7 +28,7 @@ _PAIRS = np.array([(*p, *sorted({0, 1, 2, 3} - {*p})) for p in combinations(rang
 
 
 def squares(kernel: Kernel, gram: Array, w: Array, K: int, noise: Array) -> Array:
-    """E g′(x_i)g′(x_k) (Σ w_u g(u) + ζ)² for the first K units, where ζ has the variance `noise`."""
+    """E g′(x_i)g′(x_k) (Σ w_u g(u) + ζ)² for the first K units; ζ has the variance `noise`."""
     alpha2, beta2 = kernel.linear, kernel.quadratic * math.pi / 2
     is_other = declare_average().probe > 0  # the comparison has other nodes and more jitter
     norms, cosines = polar(gram)

@@ -153,7 +153,7 @@ def _train(
     def learn(example: Array, J: Array, key: Array) -> Array:
         normal, radial = jax.random.split(jax.random.fold_in(key, example))
         z = jax.random.normal(normal, (size + 1,))
-        rest = jnp.where(N > size, 2 * jax.random.gamma(radial, jnp.maximum(N - size, 1) / 2), 0)
+        rest = jnp.where(size < N, 2 * jax.random.gamma(radial, jnp.maximum(N - size, 1) / 2), 0)
         outputs, slopes = jax.jvp(g, (J @ z[:-1],), (jnp.ones(K),))
         error = b * g(z[: size - K]).sum() + jnp.sqrt(noise) * z[-1] - a * outputs.sum()
         step = eta / N * a * error * slopes

@@ -19,7 +19,7 @@ from statmech_jax.solver.drivers.eager import EagerDriver
 from statmech_jax.solver.inputs import Call, prepare
 from statmech_jax.solver.landscape import Landscape, lanes_first, lanes_last
 from statmech_jax.solver.local.joint import JointState, joint_step
-from statmech_jax.solver.marginal import marginal_state
+from statmech_jax.solver.marginal import with_marginal_state
 from statmech_jax.solver.report import warn_unconverged
 from statmech_jax.solver.results import measure
 from statmech_jax.solver.search.all_states import distinct_rows, states_of
@@ -110,12 +110,11 @@ def _stationary_points(call: Call) -> tuple[Equilibria, Bool[np.ndarray, " state
         others, is_declared = _joint_steps(
             call, _starts(np.asarray(known.table.states.r)), 0, level
         )
-    table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
     initial = lanes_last(call.request.points.initial)
     if problem.is_equations and (problem.start or initial) and not problem.is_matrix_free:
-        marginal = marginal_state(_landscape(call, 1, level), initial)
-        table = StateTable(np.concatenate([table.rows, StateTable.of(marginal).rows]))
+        others = with_marginal_state(others, partial(_landscape, call, level=level), initial)
         is_declared = np.append(is_declared, False)
+    table = StateTable(np.concatenate([known.table.rows, StateTable.of(others).rows]))
     exists = np.array(has_values(table.status))
     if (change := problem.model.reparametrization) and change.successors:
         exists[count:] = False  # only the model knows which of its stationary points are states

@@ -5,7 +5,10 @@ singular too. A symmetric plateau of learning is both. So this takes Gauss–New
 length, in the unknowns themselves.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,20 +28,35 @@ STEPS = 60  # each halves the distance to a double root
 SINGULAR = EPS**0.5  # a singular value or a real part, over the largest, that counts as zero
 ROOT = 100 * EPS  # a residual, over the size of its terms
 ERROR = 10 * SINGULAR  # what such a residual leaves of a double root
+SAME = 100 * ERROR  # the distance of a copy
 
 
-def marginal_state(landscape: Landscape, initial: Values) -> State:
-    """That fixed point, as `CRITICAL`, in a landscape of one lane. Or else no state."""
-    r, f, is_found = landscape.map(_descend, initial)
+def with_marginal_state(
+    others: State, landscape: Callable[[int], Landscape], initial: Values
+) -> State:
+    """`others` and one more lane: that fixed point, as `CRITICAL`, or else no state.
+
+    `landscape(lanes)` is the call's one point. Copies that Newton's method has met by luck go.
+    """
+    r, f, is_found = landscape(1).map(_descend, initial)
     status = np.where(is_found, float(Status.CRITICAL), float(Status.FAILED))
-    return replace(State.none(r), r=r, error=np.full_like(r, ERROR), f=f, status=status)
+    state = replace(State.none(r), r=r, error=np.full_like(r, ERROR), f=f, status=status)
+    both = np.concatenate([others.r, r], 1)
+    x = landscape(both.shape[1]).map(_entries, both)
+    is_copy = is_found & (abs(x[:, :-1] - x[:, -1:]).max(0) <= SAME * abs(x[:, -1]).max())
+    others = replace(others, status=np.where(is_copy, Status.FAILED, others.status))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, -1), others, state)
+
+
+def _entries(problem: Problem, params: Values, _: QuadratureLevel, r: Any) -> Array:
+    return problem.entries(place(problem, split(problem, r), params))
 
 
 def _descend(
     problem: Problem, params: Values, quadrature: QuadratureLevel, initial: Values
 ) -> tuple[Array, Array, Array]:
     """The position that the steps reach, f there, and whether it is such a fixed point."""
-    entries_at = lambda r: problem.entries(place(problem, split(problem, r), params))
+    entries_at = partial(_entries, problem, params, quadrature)
 
     def linearised(x: Array) -> tuple[Array, tuple[Array, Array]]:
         def residual(x: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -60,4 +78,4 @@ def _descend(
     is_root = abs(residual).max() <= ROOT * abs(jacobian).sum(1).max() * size
     is_inside = abs(entries_at(r) - x).max() <= ERROR * size
     is_marginal = (abs(rates).min() < ERROR * fastest) & (rates.real.max() > ERROR * fastest)
-    return r, f, is_root & is_inside & is_marginal
+    return jnp.asarray(r), f, is_root & is_inside & is_marginal
