@@ -26,6 +26,7 @@ from statmech_jax._jax.arrays import (
     without_derivatives,
 )
 from statmech_jax._jax.blocks import (
+    cores,
     count_rows,
     map_blocks,
     map_on_cores,
@@ -34,6 +35,8 @@ from statmech_jax._jax.blocks import (
     take_rows,
     update_rows,
 )
+from statmech_jax._jax.compilation import Kernel, Optimization
+from statmech_jax._jax.devices import on_accelerator
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.progress import advance
 from statmech_jax.paths.course import Course, Order, Phase, Readings, begin
@@ -116,7 +119,10 @@ def _further(
     if is_traced(courses):
         one = flow.problem.bind(_of_block, flow, _leg, (phase,))
         return map_blocks(lambda block: one(block, shared), courses, lanes)
-    kernel = flow.problem.kernel(_of_block, flow, _leg, (phase,), full=True)
+    # On a CPU, full optimisation takes twice as long to compile, and runs no faster.
+    optimization = Optimization.FULL if on_accelerator() else Optimization.SOME
+    build = lambda: Kernel(flow.problem.bind(_of_block, flow, _leg, (phase,)), optimization)
+    kernel = flow.problem.cached((_further, flow, phase, optimization), build)
     shared = shared | flow.problem.constants
 
     def run(some: Course) -> Course:
@@ -159,5 +165,8 @@ def _of_block(
 
 def _lanes(flow: Flow, rows: int, count: int) -> int:
     """How many paths take their steps together."""
-    most = min(LANE_NUMBERS / (rows * flow.problem.width), MOST_LANES)
-    return power_of_two_below(min(most, 8 ** math.ceil(math.log(max(count, 1), 8))))
+    most = power_of_two_below(min(LANE_NUMBERS / (rows * flow.problem.width), MOST_LANES))
+    if count <= most:  # few sizes, so that small calls share their code
+        return min(most, 8 ** math.ceil(math.log2(max(count, 1)) / 3))
+    workers = min(cores(), count // most)
+    return math.ceil(count / (workers * math.ceil(count / (workers * most))))
