@@ -72,7 +72,9 @@ def correlation(xp: Any, first: Unit, second: Unit, c: Any, rule: PanelRule) -> 
     sign = xp.where(c < 0, -1.0, 1.0)
     p, q = xp.sqrt((1 + sign * c) / 2), xp.sqrt((1 - sign * c) / 2)
     of_x, of_y = first.kinks, sign * second.kinks
-    meet = (of_x[:, None] - of_y[None, :]).ravel() / xp.maximum(2 * q, 1e-100)
+    apart = (of_x[:, None] - of_y[None, :]).ravel()
+    # At q = 0 the kinks meet nowhere or everywhere, and that place must have no derivative.
+    meet = xp.where(q > 0, apart, xp.sign(apart)) / xp.maximum(2 * q, 1e-100)
     v, outer = rule.normal(xp, meet)
     qv = q * v[:, None]
     u, inner = rule.normal(xp, xp.concatenate([of_x[None] - qv, of_y[None] + qv], axis=1) / p)
