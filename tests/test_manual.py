@@ -32,9 +32,10 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 
 
 VERBS = ("model", "solve", "expect", "branches", "phase_diagram", "sweep", "sensitivity", "fit")
+PATHS = ("dynamics", "evolve", "iterate")
 
 
-@pytest.mark.parametrize("name", [*VERBS, "states", "equations", "extend.reparametrize"])
+@pytest.mark.parametrize("name", [*VERBS, *PATHS, "states", "equations", "extend.reparametrize"])
 def test_a_main_verb_has_an_example_that_holds(name):
     (examples,) = doctest.DocTestFinder().find(attrgetter(name)(sm), name, globs={})
     failed, attempted = doctest.DocTestRunner().run(examples)

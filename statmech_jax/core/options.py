@@ -25,6 +25,7 @@ class Options:
         tolerance: The accuracy that counts as converged, by default 1e-10 (1e-3 with a sampled
             rule). It is relative to the distance from the nearest finite end of the domain, as
             far as float64 resolves it, and to max(1, |x|) for an unbounded order parameter.
+            `sm.evolve` and `sm.iterate` have their own default and measure.
         max_steps: The most Newton steps from one start, by default 100. With `initial` that is
             500 if all variables have one sense, and 3,000 for equations.
         nested_lines: Whether `solve` under `jit` or `vmap` compiles the last resort of an average
