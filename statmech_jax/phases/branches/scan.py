@@ -10,25 +10,32 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool
 
+from statmech_jax.core.problem import Problem
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.network import Network
 from statmech_jax.phases.branches.seeds import Seed, position, search_at
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.search.all_states import all_states, some_states
+from statmech_jax.solver.search.enclosure import FEW
 
 ROUGH = 1e-5  # the tolerance of a scan, whose finds are searched again
 ON_ARC = 0.01  # a distance from the chords of an arc, in the metric
 SAME_F = 1e-6  # relative to max(1, |f|), from a cubic between two points of an arc
 MOST_PASSES = 12
-STARTS_WITH_AVERAGES = 5
+FEW_STARTS = 5  # at each place, where a whole search would take many times as long as the diagram
 
 
 def roughly(potential: Potential) -> Potential:
-    """The same potential, whose averages get no more care than a scan needs."""
+    """The same potential, with no more care than a scan needs."""
     options = replace(potential.options, tolerance=max(ROUGH, potential.tolerance))
-    if potential.problem.averages.present and not options.starts:
-        options = replace(options, starts=STARTS_WITH_AVERAGES)
+    if _is_costly(potential.problem) and not options.starts:
+        options = replace(options, starts=FEW_STARTS)
     return replace(potential, options=options)
+
+
+def _is_costly(problem: Problem) -> bool:
+    is_large = problem.size > FEW and not problem.is_plain_extremum
+    return problem.averages.present or bool(problem.matrices) or is_large
 
 
 def spaced(limits: np.ndarray, resolution: float) -> np.ndarray:
@@ -42,7 +49,7 @@ def scan(network: Network, resolution: float) -> None:
     potential = network.potential
     values = spaced(potential.box.limits[:, 0], resolution)
     values = values[[not network.is_unbounded(value) for value in values]]
-    method = some_states if potential.problem.averages.present else all_states
+    method = some_states if _is_costly(potential.problem) else all_states
     seeds = search_at(roughly(potential), values, method)
     for _ in range(MOST_PASSES):
         seeds = [
