@@ -36,6 +36,7 @@ nav:
       - notebooks/committee-machine.ipynb
       - notebooks/capacity-and-rsb.ipynb
       - notebooks/double-descent.ipynb
+      - notebooks/a-real-spectrum.ipynb
       - notebooks/the-parisi-solution.ipynb
       - notebooks/learning-in-time.ipynb
       - notebooks/a-large-sweep.ipynb

@@ -28,6 +28,7 @@ GROUPS = (
     "learning",
     "dynamics",
     "averages",
+    "laws",
     "replicas",
     "streaming",
 )

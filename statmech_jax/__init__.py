@@ -1,6 +1,6 @@
 """A differentiable saddle-point solver for statistical mechanics."""
 
-from statmech_jax import extend, special
+from statmech_jax import extend, laws, special
 from statmech_jax._jax.erfcx import mend_erfcx as _mend_erfcx
 from statmech_jax._jax.ynnpack import avoid_library_sums as _avoid_library_sums
 from statmech_jax.core.domains import Control, Extr, Max, Min, Unknown
@@ -9,6 +9,8 @@ from statmech_jax.core.options import Options
 from statmech_jax.core.precision import enable_float64 as _enable_float64
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.gaussian.expect import expect
+from statmech_jax.gaussian.integrate import integrate
+from statmech_jax.gaussian.laws.average import average
 from statmech_jax.gaussian.proximal.maps import moreau, prox
 from statmech_jax.gaussian.rules import GaussHermite, MonteCarlo, Sobol
 from statmech_jax.paths.verbs import evolve, iterate
@@ -22,6 +24,7 @@ from statmech_jax.solver.solve import solve
 from statmech_jax.studies.fit import Fit, fit
 from statmech_jax.studies.sensitivity import Sensitivity, sensitivity
 from statmech_jax.studies.sweep import sweep
+from statmech_jax.studies.tune import tune
 
 # isort: split
 # The built-in models are written with the names above, as a user's would be.
@@ -53,6 +56,7 @@ __all__ = [
     "Status",
     "Transition",
     "Unknown",
+    "average",
     "branches",
     "classics",
     "dynamics",
@@ -61,7 +65,9 @@ __all__ = [
     "expect",
     "extend",
     "fit",
+    "integrate",
     "iterate",
+    "laws",
     "model",
     "moreau",
     "perceptrons",
@@ -75,4 +81,5 @@ __all__ = [
     "special",
     "states",
     "sweep",
+    "tune",
 ]

@@ -16,6 +16,7 @@ SHARE = {
     "narrow-peak": 20,
     "far-weight": 20,
     "integrands": 100,
+    "laws": 50,
     "crossing": 100,
     "ridge": 200,
     "potts": 100,

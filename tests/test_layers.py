@@ -14,7 +14,7 @@ LAYERS = [
     "bounds",
     "solver",
     "paths",
-    "gaussian special extend",
+    "gaussian laws special extend",
     "phases",
     "studies",
     "scm perceptrons replicas classics",
@@ -25,7 +25,9 @@ FAMILIES = ("scm", "perceptrons", "replicas", "classics")
 SIMULATIONS = ("statmech_jax.studies.simulation.", "statmech_jax.core.progress.")
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
 PUBLIC = {
-    f"{part.__name__}.{name}" for part in (sm, sm.extend, sm.special) for name in part.__all__
+    f"{part.__name__}.{name}"
+    for part in (sm, sm.extend, sm.laws, sm.special)
+    for name in part.__all__
 }
 
 

@@ -35,7 +35,10 @@ VERBS = ("model", "solve", "expect", "branches", "phase_diagram", "sweep", "sens
 PATHS = ("dynamics", "evolve", "iterate")
 
 
-@pytest.mark.parametrize("name", [*VERBS, *PATHS, "states", "equations", "extend.reparametrize"])
+@pytest.mark.parametrize(
+    "name",
+    [*VERBS, *PATHS, "states", "equations", "average", "integrate", "tune", "extend.reparametrize"],
+)
 def test_a_main_verb_has_an_example_that_holds(name):
     (examples,) = doctest.DocTestFinder().find(attrgetter(name)(sm), name, globs={})
     failed, attempted = doctest.DocTestRunner().run(examples)

@@ -13,6 +13,7 @@ from benchmarks.correctness.hidden import (
     PLANTED,
 )
 from benchmarks.correctness.integrands import INTEGRANDS
+from benchmarks.correctness.laws import RANDOM_LAWS
 from benchmarks.correctness.magnets import MAGNETS_6, MAGNETS_8, MAGNETS_30
 from benchmarks.correctness.matrices import NEAREST, SPIKED, STATE_EVOLUTION
 from benchmarks.correctness.moving_bounds import MOVING_BOUNDS
@@ -34,6 +35,7 @@ FAMILIES = {
         NARROW_PEAK,
         FAR_WEIGHT,
         INTEGRANDS,
+        RANDOM_LAWS,
         CROSSING,
         RIDGE,
         PLANE_WELLS,

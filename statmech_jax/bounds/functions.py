@@ -142,6 +142,13 @@ def asinh(a: Ball) -> Radius:
     return Radius(a.radius / _from_poles(a, 1 + a.centre**2))
 
 
+def log1p_square(a: Ball) -> Radius:
+    """ln(1 + u²) is ln(u + i) + ln(u - i), and its slope is also 2u/(1 + u²)."""
+    distance = _from_poles(a, 1 + a.centre**2)
+    by_slope = a.radius * a.most / distance**2
+    return Radius(2 * jnp.fmin(by_slope, jnp.log1p(a.radius / distance)))
+
+
 def _from_ends(a: Ball) -> Array:
     """A lower bound of |1 - u²|."""
     return _from_poles(a, (1 - a.centre) ** 2) * _from_poles(a, (1 + a.centre) ** 2)

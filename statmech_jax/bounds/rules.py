@@ -201,6 +201,7 @@ RULES: dict[str, Rule] = {
     **_each("_log_tail", rule=fn.log_tail),
     **_each("_erfcx", rule=fn.erfcx),
     **_each("_log2cosh", rule=fn.log2cosh),
+    **_each("_log1p_square", rule=fn.log1p_square),
 }
 
 EXPONENTIALS = ("exp", "exp2", "expm1", "cosh", "sinh", "pow", "_erfcx")

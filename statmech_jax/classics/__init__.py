@@ -10,8 +10,18 @@ from statmech_jax.classics.glasses import (
     spherical_ground_state,
     spherical_perceptron,
 )
-from statmech_jax.classics.learning import bayes_perceptron, classification, lasso, ridge
+from statmech_jax.classics.learning import (
+    bayes_perceptron,
+    classification,
+    compressed_sensing,
+    lasso,
+    ridge,
+    robust_regression,
+    three_clusters,
+)
+from statmech_jax.classics.spectra import spectral_classification, spectral_ridge
 from statmech_jax.classics.spiked import spiked_matrix
+from statmech_jax.classics.superconductor import bcs
 from statmech_jax.classics.textbook import (
     curie_weiss,
     gardner,
@@ -24,8 +34,10 @@ from statmech_jax.classics.textbook import (
 
 __all__ = [
     "bayes_perceptron",
+    "bcs",
     "binary_perceptron",
     "classification",
+    "compressed_sensing",
     "curie_weiss",
     "gardner",
     "hopfield",
@@ -37,10 +49,14 @@ __all__ = [
     "perceptron_capacity",
     "potts",
     "ridge",
+    "robust_regression",
     "sign_committee",
     "sk",
+    "spectral_classification",
+    "spectral_ridge",
     "spherical_glass",
     "spherical_ground_state",
     "spherical_perceptron",
     "spiked_matrix",
+    "three_clusters",
 ]

@@ -19,7 +19,7 @@ from statmech_jax.core.names import respelt, suggest
 from statmech_jax.core.retracing import trace
 
 _FAMILIES = ("scm", "perceptrons", "classics")
-_EXAMPLE_K = 3  # what `models` shows of a model that needs a number of perceptrons
+_EXAMPLES = {"spectrum": "1,2"}  # what `models` shows of a setting with no default; any other is 3
 
 
 def built_in() -> dict[str, Callable[..., Model]]:
@@ -111,8 +111,8 @@ def overview() -> str:
     rows = [("model", "settings", "controls")]
     for name, build in built_in().items():
         parameters = inspect.signature(build).parameters.values()
-        needed = {p.name: _EXAMPLE_K for p in parameters if p.default is p.empty}
-        model = build(**needed)
+        needed = {p.name: _EXAMPLES.get(p.name, 3) for p in parameters if p.default is p.empty}
+        model = build(**{name: _setting(name, str(value)) for name, value in needed.items()})
         settings = [
             f"{p.name}={needed.get(p.name, p.default)}" for p in parameters if p.default is not None
         ]

@@ -8,8 +8,8 @@ from jax import errors
 
 # For the parts of SciPy that run a function of the user's, and have no twin in `jax.scipy`.
 _IN_PLACE_OF = {
-    "scipy.integrate": "Write a Gaussian average with sm.expect, and another integral as a sum "
-    "over fixed nodes, such as those of np.polynomial.legendre.leggauss.",
+    "scipy.integrate": "Write a Gaussian average with sm.expect, another with sm.average, and an "
+    "integral with sm.integrate.",
     "scipy.optimize": "Declare its unknown as a variable of the model, or use sm.prox.",
 }
 _MASK = (

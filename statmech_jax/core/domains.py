@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, wraps
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -171,14 +172,47 @@ class Extr(Variable):
     sense = 0
 
 
+@dataclass(frozen=True, eq=False)
 class Unknown(Variable):
     """An unknown of `sm.equations` or `sm.dynamics`.
 
-    The arguments are `Min`'s, but a matrix may have 16 rows.
+    The other arguments are `Min`'s, but a matrix may have 16 rows.
+
+    Args:
+        imag: Makes it complex, with these two bounds on its imaginary part, as `(0, jnp.inf)` for
+            the upper half-plane. `lower` and `upper` then bound its real part.
     """
 
     sense = 0
     most_rows = 16  # a path needs no search
+    _: KW_ONLY
+    imag: tuple[Bound, Bound] | None = None
+
+    def __post_init__(self) -> None:
+        if self.imag is None:
+            return super().__post_init__()
+        if not isinstance(self.imag, tuple | list) or len(self.imag) != 2:
+            raise TypeError(f"Unknown: imag = {self.imag!r} must be two bounds, as (0, jnp.inf).")
+        if self.matrix is not None:
+            raise ValueError("Unknown: matrix= is real, so it excludes imag=. Use shape=.")
+        self.parts  # noqa: B018, since they check themselves
+
+    @cached_property
+    def parts(self) -> tuple["Unknown", ...]:
+        """Those of a complex one: the real and the imaginary."""
+
+        def start(part: Callable[[Any], Any]) -> Bound | None:
+            if callable(given := self.start):
+                return wraps(given)(lambda **values: part(given(**values)))
+            return None if given is None else part(given)
+
+        if self.imag is None:
+            return ()
+        real = Unknown(self.lower, self.upper, shape=self.shape, start=start(np.real))
+        try:
+            return real, Unknown(*self.imag, shape=self.shape, start=start(np.imag))
+        except (TypeError, ValueError) as error:
+            raise type(error)(str(error).replace("Unknown:", "Unknown: in imag,")) from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import jax
 
+from statmech_jax.core.complex_parts import as_real
 from statmech_jax.core.domains import Control, Unknown, Variable
 from statmech_jax.core.names import respelt
 from statmech_jax.core.options import Options, with_defaults
@@ -226,6 +227,7 @@ def _build(
     check_dependencies(variables, controls, valid)
     defaults = {n: parameters[n] for n in controls if parameters[n] is not inspect.Parameter.empty}
     settings = with_defaults(options, Options())
+    function, variables = as_real(function, variables)
     return Model(function, name, variables, controls, defaults, valid, settings)
 
 

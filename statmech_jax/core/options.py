@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from statmech_jax.core.complex_parts import in_parts
+
 STARTS, MAX_STEPS = 16, 100
 # From a given start the steps are shorter, so that they keep to its basin.
 DESCENT_STEPS, ITERATION_STEPS = 500, 3000
@@ -65,6 +67,7 @@ def with_defaults(options: Options | None, defaults: Options) -> Options:
         raise TypeError(f"options = {options!r} must be an sm.Options, as in sm.Options(starts=1).")
     given = {name: value for name, value in vars(options).items() if value is not None}
     if options.initial:
+        given["initial"] = in_parts(options.initial)
         given.setdefault("starts", 1)
     return replace(defaults, **given)
 

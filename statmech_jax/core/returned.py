@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from statmech_jax.core.complex_parts import in_parts
 from statmech_jax.core.matrices import asymmetry
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, suggest
@@ -38,6 +39,7 @@ def _from_free_energy(model: Model, returned: Any) -> tuple[Array, Values]:
             "jnp.sum."
         )
     _check_names(model, observables)
+    observables = in_parts(observables)
     return _real(model, "f", f), {n: _real(model, n, value) for n, value in observables.items()}
 
 
@@ -98,12 +100,7 @@ def _real(model: Model, name: str, value: Any) -> Array:
     if not jnp.iscomplexobj(value := jnp.asarray(value)):
         return value.astype(np.float64)
     if model._is_equations and name in model.variables:
-        advice = (
-            f"Unknowns are real: declare its real and its imaginary part as two, write {name} = "
-            f"re + 1j * im, and return the .real and the .imag of the new {name}."
-        )
-    elif name == "f":
-        advice = "If its imaginary part is only rounding, take jnp.real of it."
+        advice = f"Declare it as complex, as in {name}=sm.Unknown(imag=(0, jnp.inf))."
     else:
-        advice = "Return its .real and its .imag as two observables."
+        advice = "If its imaginary part is only rounding, take jnp.real of it."
     raise TypeError(f"{model.name} returned a complex {name}. {advice}")

@@ -11,6 +11,7 @@ from jax import Array
 from jax.core import Tracer
 
 from statmech_jax._jax.devices import on_host, to_host
+from statmech_jax.core.complex_parts import parts, wholes, with_wholes
 from statmech_jax.core.labels import Labels
 from statmech_jax.core.names import by_name, spelt, suggest
 
@@ -65,7 +66,8 @@ class Solution:
     """States over a grid of controls, as a pytree.
 
     `sol[name]` is an order parameter, an observable or a control. It has the broadcast shape of
-    the controls, followed by its own shape if it is an array.
+    the controls, followed by its own shape if it is an array. The parts of a complex `g` are also
+    there, as `"g.real"` and `"g.imag"`.
 
     Attributes:
         free_energy: f at each point.
@@ -86,7 +88,8 @@ class Solution:
     @property
     def errors(self) -> dict[str, Array]:
         """The estimated absolute error of each order parameter, in its shape."""
-        return by_name({n: _as_jax(e) for n, e in (self._errors or {}).items()})
+        errors = {n: _as_jax(e) for n, e in (self._errors or {}).items()}
+        return by_name(with_wholes(errors, jax.numpy.hypot))
 
     @property
     def converged(self) -> Array:
@@ -96,15 +99,17 @@ class Solution:
 
     def keys(self) -> tuple[str, ...]:
         """The names of the order parameters, the observables and the controls."""
-        return self._results + self._controls
+        return (*self._results, *wholes(self._results), *self._controls)
 
     def __contains__(self, name: object) -> bool:
-        return spelt(name, self._values) in self._values
+        return spelt(name, self.keys()) in self.keys()
 
     def __getitem__(self, name: str) -> Array:
         if name in ("free_energy", "status", "error"):
             return getattr(self, name)
         if (name := spelt(name, self._values)) not in self._values:
+            if name in self:
+                return jax.lax.complex(*(self[part] for part in parts(name)))
             raise KeyError(f"The solution has no {name!r}. {suggest(name, self.keys())}")
         value, shape = _as_jax(self._values[name]), self.status.shape
         if value.shape[: len(shape)] == shape:
@@ -127,7 +132,9 @@ class Solution:
             {name: np.asarray(self[name]) for name in names}
             for names in ((*self._results, "free_energy", "status", "error"), self._controls)
         )
-        dataset = as_dataset(results, controls, self.status.ndim, self._labels, self._places)
+        dataset = as_dataset(
+            with_wholes(results), controls, self.status.ndim, self._labels, self._places
+        )
         dataset["status"].attrs.update(
             flag_values=[int(s) for s in Status], flag_meanings=" ".join(s.name for s in Status)
         )

@@ -25,6 +25,7 @@ class Accuracy(NamedTuple):
         stretch: K.
         width: That of the first panel to try, in standard deviations.
         reach: How far out an exponential is looked at.
+        far: The same for any integrand, where there is no density.
         trials: How many panels a ray may try. It then takes wide ones, and reports their error.
         factor: The bound of the error, over h M.
         fall: ρ^-n, by which the Legendre coefficients fall from the degree n to 2n.
@@ -35,6 +36,7 @@ class Accuracy(NamedTuple):
     stretch: Any
     width: Any
     reach: Any
+    far: Any
     trials: Any
     factor: Any
     fall: Any
@@ -51,7 +53,9 @@ def _level(
 ) -> Accuracy:
     rho = stretch + math.sqrt(stretch**2 - 1)
     factor = 64 / (15 * (rho**2 - 1) * rho ** (2 * ORDER - 2))
-    return Accuracy(tolerance, floor, stretch, width, reach, trials, factor, rho**-ORDER)
+    return Accuracy(
+        tolerance, floor, stretch, width, reach, reach**2.5, trials, factor, rho**-ORDER
+    )
 
 
 LOOSE = _level(tolerance=1e-4, floor=1e-20, stretch=1.1, width=3.0, reach=1e4, trials=1500)

@@ -13,7 +13,7 @@ from statmech_jax.gaussian.fixed import average_on_rule
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.joint import ADAPTIVE, NESTED, average_jointly
 from statmech_jax.gaussian.line import average_on_line
-from statmech_jax.gaussian.nested import depth, nestable
+from statmech_jax.gaussian.nested import depth, nestable, off_centre
 from statmech_jax.gaussian.rules import GaussHermite, Rule, Sobol
 from statmech_jax.gaussian.switches import SHARP
 from statmech_jax.gaussian.tensor_grids import SPACINGS
@@ -49,4 +49,4 @@ def average_by(
         declare_average(cost=ORDER * (4 * ORDER) ** (depth() + dim - 1))
     shape = () if is_line else (dim,)
     moments = mean.reshape(shape), jnp.diag(cov).reshape(shape)
-    return nestable(average, lambda x: fn(x.reshape(mean.shape)), *moments)
+    return nestable(average, lambda x: fn(x.reshape(mean.shape)), off_centre(*moments))

@@ -73,9 +73,10 @@ def from_samples(
         highest = lambda v: lax.pmax(jnp.where(is_near, v, -jnp.inf), SAMPLES)
         return jnp.maximum(highest(value) - value, highest(-value) + value)
 
-    is_bounded = jnp.array(True)
+    # Far in a heavy tail, loss(x + e) - loss(e) has the radius of its terms.
+    is_bounded, cancelled = jnp.array(True), (disc.radius**2).sum()
     for a in (source for source in sources if not source.is_exact):
-        is_tame = a.radius <= _OVERGROWN * (1 + abs(a.centre) + spread(a.centre))
+        is_tame = a.radius <= _OVERGROWN * (1 + abs(a.centre) + spread(a.centre)) + cancelled
         is_bounded &= (is_tame | ~jnp.isfinite(a.centre)).all()
     if is_inner_average(eqn) and not disc.centre.ndim:
         is_bounded &= _has_no_peak_between_lines(disc, sources[-1].centre, is_near)

@@ -22,9 +22,9 @@ from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import ConvergenceWarning
 from statmech_jax.gaussian.accuracy import TINY, Accuracy
 from statmech_jax.gaussian.integrand import Closed, Integrand
-from statmech_jax.gaussian.march import march
+from statmech_jax.gaussian.march import March, march
 from statmech_jax.gaussian.moments import Moments, Wanted, average
-from statmech_jax.gaussian.rays import Rays, of_both_sides, on_both_sides
+from statmech_jax.gaussian.rays import Rays
 from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.sums import Sums, over_power
 from statmech_jax.gaussian.switches import Kind, is_restated
@@ -48,22 +48,34 @@ def _on_line(
     closed: Closed,
     quadrature: QuadratureLevel,
 ) -> tuple[Moments, Array]:
-    """A `Quadrature`. A comparison rule adds to each moment the error that it could not remove."""
+    """A `Quadrature`."""
     # Not quite 0, so that a kink at the mean still shows its diverging derivatives.
     sd = jnp.sqrt(jnp.where(cov[0, 0] == 0, 1e-140, cov[0, 0]))
     rays = Rays.of(mean[0], sd, closed, count_lanes((mean, cov, closed, quadrature)))
     rows, accuracy = Rows(f, wanted), Accuracy.of(quadrature)
-    last = march(rows, rays, on_both_sides(accuracy))
+    own = rays.from_lanes(accuracy)
+    last = march(rows, rays, own, March.first(rows, own, len(rays.side)))
+    lost = jnp.where(last.front.t == jnp.inf, last.front.rest, 0)
+    found = moments_of(last, lost, rows, rays, sd, quadrature)
+    return found, jnp.minimum(*jnp.split(last.front.finest, 2))
 
-    lost = jnp.where(last.front.t == jnp.inf, last.front.height, 0)
-    sums, doubt, rounding, lost = of_both_sides((last.sums, last.doubt, last.rounding, lost))
+
+def moments_of(
+    last: March, lost: Array, rows: Rows, rays: Rays, sd: Array, quadrature: QuadratureLevel
+) -> Moments:
+    """Those of a march that has ended, and has `lost` so much of each output beyond its end.
+
+    A comparison rule adds to each the error that it could not remove.
+    """
+    f, wanted, accuracy = rows.f, rows.wanted, Accuracy.of(quadrature)
+    sums, doubt, rounding, lost = rays.to_lanes((last.sums, last.doubt, last.rounding, lost))
     share = jnp.minimum(sums.mass / rows.of_outputs(sums.mass + TINY), 1 / EPS)
     doubt += rows.of_outputs(lost) * jnp.where(rows.depths == 0, 1, share)
     # The rounding of the sums goes into a solution's error, but is no reason for a warning.
     of_sums = jnp.where(quadrature.probe > 0, 8 * EPS, 0) * sums.mass
     doubt += (rows.depths == 0) * (rows.of_outputs(rounding) / 2 + of_sums)
-    jumps = of_both_sides(last.jumps) & (rows.depths < rows.depths.max())
-    is_unknown = of_both_sides(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
+    jumps = rays.to_lanes(last.jumps) & (rows.depths < rows.depths.max())
+    is_unknown = rays.to_lanes(last.lingers & (last.front.t == jnp.inf)) & (rows.depths > 0)
     if not f.may_jump:  # a kink that no switch shows, as that of sqrt(u**2)
         is_unknown |= jumps[f.outputs :].any(0) & (rows.depths > 1)
     elif _may_move_a_jump(f, wanted.live):
@@ -76,9 +88,9 @@ def _on_line(
     moments = _better_form(sums, sd, 8 * noise + accuracy.tolerance * sums.mass, doubt)
     # Any panel may be off by the floor, which matters to an average that is as small.
     floor = jnp.where((quadrature.probe != 0) & (accuracy.floor > TINY), accuracy.floor, 0)
-    moments[0] += floor * of_both_sides(last.front.trials)
+    moments[0] += floor * rays.to_lanes(last.front.trials)
     moments = [jnp.where(is_unknown[: len(a)], jnp.nan, a) for a in moments]
-    return rows.tensors(moments), jnp.minimum(*jnp.split(last.front.finest, 2))
+    return rows.tensors(moments)
 
 
 def _better_form(sums: Sums, sd: Array, error: Array, doubt: Array) -> list[Array]:
@@ -116,7 +128,7 @@ def _may_move_a_jump(f: Integrand, live: tuple[int, ...]) -> bool:
 
 def _warn_of_a_jump() -> None:
     warnings.warn(
-        "The integrand of sm.expect has a jump or a kink that no comparison shows, such as a root "
+        "The integrand of an average has a jump or a kink that no comparison shows, such as a root "
         "that jumps as x moves. If that moves with a value which the integrand closes over, "
         "derivatives in the value miss what the movement adds. Move the value into mean= or var=, "
         "or choose between the pieces with jnp.where, outside any loop.",

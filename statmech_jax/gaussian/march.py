@@ -5,6 +5,7 @@ but other sizes, and a part of it may have no bound. So the sums are checked too
 Legendre coefficients of each row (null rules).
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,9 +18,9 @@ from statmech_jax._jax.batches import in_lanes
 from statmech_jax._jax.sharing import shared
 from statmech_jax.core.precision import EPS
 from statmech_jax.gaussian.accuracy import LOOSE, TINY, Accuracy
-from statmech_jax.gaussian.normal import BULK, REACH
+from statmech_jax.gaussian.normal import REACH
 from statmech_jax.gaussian.panels import Front, Owed, Panel, next_panel
-from statmech_jax.gaussian.rays import Rays, of_both_sides, on_both_sides
+from statmech_jax.gaussian.rays import Rays
 from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.sums import Sums, sum_panel
 from statmech_jax.gaussian.ties import nudged, parting
@@ -54,6 +55,15 @@ class March(NamedTuple):
     lingers: Array
     nudge: Array
 
+    @staticmethod
+    def first(rows: Rows, accuracy: Accuracy, count: int) -> "March":
+        """That at the start of so many rays."""
+        front, sums = Front.first(accuracy, rows.f.outputs, count), Sums.zeros(rows, count)
+        by_row, zero, nudge = sums.mass, front.t, jnp.zeros((rows.size, count))
+        return March(
+            front, sums, by_row, front.height, zero + jnp.inf, zero, by_row != 0, zero != 0, nudge
+        )
+
 
 def _tolerance(rows: Rows, accuracy: Accuracy) -> Array:
     """That of the null rules."""
@@ -61,20 +71,16 @@ def _tolerance(rows: Rows, accuracy: Accuracy) -> Array:
     return jnp.minimum(factor * accuracy.tolerance, 10 * LOOSE.tolerance)
 
 
-def march(rows: Rows, rays: Rays, accuracy: Accuracy) -> March:
+def march(rows: Rows, rays: Rays, accuracy: Accuracy, start: March) -> March:
     """The state once all rays have ended. If one has met a tie, they all go a second time."""
-    count, live = len(rays.side), rows.wanted.live
-    front, sums = Front.first(accuracy, rows.f.outputs, count), Sums.zeros(rows, count)
-    by_row, zero, nudge = sums.mass, front.t, jnp.zeros((rows.size, count))
-    start = March(
-        front, sums, by_row, front.height, zero + jnp.inf, zero, by_row != 0, zero != 0, nudge
-    )
     if not rows.may_tie:
         return _to_the_end(rows, rays, accuracy, start)
 
     def again(state: tuple[Array, March]) -> tuple[Array, March]:
-        closed = nudged(rays.closed, live, on_both_sides(of_both_sides(state[1].nudge)))
-        return state[0] + 1, _to_the_end(rows, rays._replace(closed=closed), accuracy, start)
+        closed = nudged(
+            rays.closed, rows.wanted.live, rays.from_lanes(rays.to_lanes(state[1].nudge))
+        )
+        return state[0] + 1, _to_the_end(rows, replace(rays, closed=closed), accuracy, start)
 
     goes_on = lambda state: state[0] < jnp.where((state[1].nudge != 0).any(), 2, 1)
     return lax.while_loop(goes_on, again, (jnp.array(0), start))[1]
@@ -108,7 +114,10 @@ def _add(rows: Rows, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -
     # An edge on a break is itself known only to rounding.
     blur = jnp.minimum((front.behind.margin + panel.ahead.margin) / 8, panel.width * (front.t > 0))
     rounding = panel.width * panel.rounding + blur * front.height
-    error, matters = _errors(rows, accuracy, sums.mass + TINY, null, rounding)
+    # A tail that has cancelled to 0, as that of ln(1 - exp(-x)) does, would round without end.
+    rounding *= ~rays.in_tail(front.t) | (sums.mass[: len(rounding)] != 0)
+    grain = rays.resolution(front.t) / panel.width
+    error, matters = _errors(rows, accuracy, sums.mass + TINY, null, rounding, grain)
     # A higher derivative needs fewer digits.
     relative = jnp.where(matters, error / mass * 0.1**rows.depths, 0).max(0)
     impatience = jnp.maximum(now.rejections - _PATIENCE * accuracy.trials, 0)
@@ -121,21 +130,21 @@ def _add(rows: Rows, rays: Rays, accuracy: Accuracy, now: March, panel: Panel) -
     is_doubtful = (impatience > 0) | is_noise | (not rows.f.is_bounded)
     doubt = jnp.where(is_narrowest, _FORCED * null, jnp.where(is_doubtful, error, 0))
     is_jump = (panel.width < _JUMP_WIDTH) & (null > _JUMP_SIZE * panel.width * mass)
-    is_jump &= is_singular | rows.f.may_jump
+    is_jump &= (is_singular | rows.f.may_jump) & (null > _NOISE * sums.mass)
     has_values = jnp.isfinite(sums.mass[: rows.f.outputs]).any(0)
     nudge = now.nudge
     if rows.may_tie:
         at_the_break = rays.at(front.t), rays.sd * front.behind.margin, rays.closed
         nudge += in_lanes(partial(parting, rows.f, rows.wanted.live), *at_the_break)
     accepted = March(
-        front=_beyond(now, panel, excess, has_values),
+        front=_beyond(rays, now, panel, excess, has_values),
         sums=jax.tree.map(jnp.add, now.sums, sums),
         doubt=now.doubt + doubt,
         rounding=now.rounding + rounding,
         rejected=jnp.full_like(relative, jnp.inf),
         rejections=now.rejections,
         jumps=now.jumps | is_jump,
-        lingers=(last > accuracy.tolerance * mass).any(0),
+        lingers=(last * rays.scale(front.t + panel.width) > accuracy.tolerance * mass).any(0),
         nudge=nudge,
     )
     narrower = front._replace(width=panel.width * jnp.where(excess < 1e3, 0.6, 0.35))
@@ -149,12 +158,15 @@ def _is_tight(accuracy: Accuracy) -> Array:
 
 
 def _errors(
-    rows: Rows, accuracy: Accuracy, mass: Array, null: Array, rounding: Array
+    rows: Rows, accuracy: Accuracy, mass: Array, null: Array, rounding: Array, grain: Array
 ) -> tuple[Array, Array]:
-    """The error of each row on one panel, and whether it is a reason to narrow that."""
+    """The error of each row on one panel, and whether it is a reason to narrow that.
+
+    `grain` is the spacing of the floats over its width, which limits the digits of every row.
+    """
     # Where the integrand is known to be analytic, the coefficients go on falling as they have.
     error = null * jnp.clip(null / mass, accuracy.fall, 1) if rows.f.is_bounded else null
-    share = jnp.minimum(rounding / mass[: len(rounding)], 1e-6)
+    share = jnp.minimum(rounding / mass[: len(rounding)], jnp.clip(100 * grain, 1e-6, 1))
     noise = 16 * (rows.of_outputs(rounding) + (rows.of_outputs(share) + EPS) * mass)
     # A derivative that cancels to nothing is left with the rounding of the others.
     noise += (rows.depths > 0) * 64 * EPS * mass.max(0)
@@ -162,14 +174,15 @@ def _errors(
     return error, is_watched & (error > noise + accuracy.floor)
 
 
-def _beyond(now: March, panel: Panel, excess: Array, has_values: Array) -> Front:
+def _beyond(rays: Rays, now: March, panel: Panel, excess: Array, has_values: Array) -> Front:
     """The front after a panel. The first candidate in the tail is all of it."""
     front, end = now.front, now.front.t + panel.width
     was_easy = ~panel.was_narrowed & (now.rejected == jnp.inf) & (panel.ahead.margin == 0)
     growth = jnp.where(excess < 1e-6, 3, jnp.where(excess < 1e-2, 2, 1.25))
-    leaves_bulk = (front.t < BULK) & (end > BULK - 1e-12)
+    growth = jnp.where(was_easy, growth, 1) * rays.scale(end) / rays.scale(front.t)
+    leaves_bulk = (front.t < rays.bulk) & (end > rays.bulk * (1 - 4 * EPS))
     return front._replace(
-        t=jnp.where(has_values, jnp.where(leaves_bulk, BULK, end), jnp.inf),
+        t=jnp.where(has_values, jnp.where(leaves_bulk, rays.bulk, end), jnp.inf),
         behind=panel.ahead,
-        width=jnp.where(leaves_bulk, REACH, jnp.where(was_easy, growth, 1) * front.width),
+        width=jnp.where(leaves_bulk, REACH, growth * front.width),
     )

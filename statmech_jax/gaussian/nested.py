@@ -1,7 +1,8 @@
 """Averages inside averages, and that of any function of two or three variables as such."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,11 @@ _OFF_CENTRE = 0.318  # in standard deviations; the mean may be a singularity
 _depth = jax.make_user_context(0)
 
 
+def outside_any_average() -> AbstractContextManager[None]:
+    """A block in which the `depth` is 0."""
+    return _depth(0)
+
+
 def depth() -> int:
     """How many averages lie around what is being traced."""
     return _depth.value
@@ -33,18 +39,23 @@ def depth() -> int:
 def nestable(
     average: Callable[[Integrand, Closed], tuple[Array, Array]],
     fn: Callable[[Array], Any],
-    mean: Array,
-    variances: Array,
+    places: Sequence[Array],
+    what: str = "The function given to sm.expect",
 ) -> Any:
-    """`average` of `fn`. An average around it gets one value of `fn` as a witness."""
+    """`average` of `fn`. An average around it gets the values at some places as a witness."""
     with _depth(depth() + 1):
-        f, closed = trace_integrand(fn, mean.shape)
+        f, closed = trace_integrand(fn, places[0].shape, what)
     if not depth():
         return f.unflatten(average(f, closed)[0])
     with without_switches():
         value, finest = average(f, closed)
-    witness = f.function(mean + _OFF_CENTRE * jnp.sqrt(jax.lax.stop_gradient(variances)), closed)
+    witness = jnp.concatenate([f.function(x, closed) for x in places])
     return f.unflatten(witnessed(value, witness, finest))
+
+
+def off_centre(mean: Array, variances: Array) -> list[Array]:
+    """The place of the witness of a normal average."""
+    return [mean + _OFF_CENTRE * jnp.sqrt(jax.lax.stop_gradient(variances))]
 
 
 def on_lines(
@@ -58,12 +69,12 @@ def on_lines(
 
         def given(*known: Array) -> Array:
             if len(known) < len(root):
-                return nestable(line, partial(given, *known), zero, one)
+                return nestable(line, partial(given, *known), off_centre(zero, one))
             # The inner line smooths a kink, which would stay sharp if that axis were narrow.
             z = jnp.where(is_widened, jnp.stack(known[::-1]), jnp.stack(known))
             return function(z, is_widened)
 
-        with _depth(0):
+        with outside_any_average():
             return given(), zero
 
     average = partial(

@@ -10,6 +10,7 @@ from statmech_jax.bounds.functions import gaussian_exponent
 
 BULK = 9.0  # the weight beyond it is lost in rounding
 REACH = 38.0  # the density underflows beyond it, so only what overflows has weight there
+UNDAMPED = 12.5  # up to here a function is taken as written
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 

@@ -7,7 +7,7 @@ derivatives in x or in the mean, and the deeper rows need the lower orders only.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -101,7 +101,7 @@ class Rows:
 
         def of_outputs(closed: Closed) -> Values:
             if self._moves:
-                return self._with_swept(rays._replace(closed=closed), x, damping, t, behind)
+                return self._with_swept(replace(rays, closed=closed), x, damping, t, behind)
             return Values(self._towers(x, damping, closed), [])
 
         def needed(depth: int, values: Values) -> Values:
@@ -130,7 +130,7 @@ class Rows:
         drops = [jnp.subtract(*jnp.split(piece[len(x) :], 2)) for piece in found[0]]
         z = rays.side * t + moved / rays.sd * nodes
         # Where floats do not resolve the density, the margin alone would pass for a huge jump.
-        weights = moved / rays.sd * weights * normal.density(z) / jnp.maximum(behind.margin, 1)
+        weights = moved / rays.sd * weights * rays.density(z) / jnp.maximum(behind.margin, 1)
         integral = lambda drop, he: total(drop * (weights * he)[:, None])[None]
         swept = [[integral(drop, he) for drop in drops] for he in normal.polynomials(z, self.top)]
         return Values(jax.tree.map(lambda piece: piece[: len(x)], found), swept)

@@ -18,8 +18,6 @@ from statmech_jax.gaussian.rays import Rays
 from statmech_jax.gaussian.rows import Rows
 from statmech_jax.gaussian.switches import SHARP
 
-_UNDAMPED = 12.5  # up to here a function is taken as written
-
 
 class Sums(NamedTuple):
     """Integrals with the density.
@@ -50,9 +48,9 @@ def sum_panel(rows: Rows, rays: Rays, front: Front, panel: Panel) -> tuple[Sums,
     places = t + width * rule.widths[:, None] + margin * rule.margins[:, None]
     if f.may_jump:
         places -= panel.ahead.margin * (rule.widths == 1)[:, None]
-    far = places**2 / 2 * (places > _UNDAMPED) if rows.damped else jnp.zeros_like(places)
+    far = rays.damping(places) if rows.damped else jnp.zeros_like(places)
     values = rows.at(rays, rays.at(places), far, t, front.behind)
-    density = jnp.where(rule.is_beside[:, None], 1, normal.density(places, far))
+    density = jnp.where(rule.is_beside[:, None], 1, rays.density(places, far))
     # An edge may lie on a singularity, and so may a node of a sliver around one.
     is_on_an_edge = np.arange(len(places))[:, None] >= ORDER
     may_be_pole = (is_on_an_edge | (width <= 64 * rays.resolution(t)))[:, None]
@@ -104,7 +102,7 @@ def _deltas(sides: list[Array], rays: Rays, t: Array, margin: Array) -> list[Arr
         noise = 4 * rays.sd * margin * total(abs(slope)) + 4 * EPS * (abs(before) + abs(after))
         return jnp.where(abs(after - before) > noise, after - before, 0) * weight
 
-    weight = rays.side * normal.density(t)
+    weight = rays.side * rays.density(t)
     jumps = [jump(*pair) for pair in pairwise(sides)]
     he = normal.polynomials(rays.side * t, len(jumps) - 1)
     term = lambda k, j: over_power(jumps[j][: len(jumps[k])] * he[k - j], rays.sd, k - j + 1)

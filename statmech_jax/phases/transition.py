@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from statmech_jax.core.complex_parts import with_wholes
 from statmech_jax.core.names import by_name
 from statmech_jax.core.solution import Solution
 from statmech_jax.phases.branches.equilibrium import Event, Kind, is_inexact
@@ -49,7 +50,7 @@ class Transition:
             n: (np.asarray(below[n]), np.asarray(above[n])) for n in self._potential.problem.results
         }
         change = lambda a, b: np.subtract(b, a, out=np.zeros_like(a), where=a != b)[()]
-        return by_name({name: change(*pair) for name, pair in pairs.items()})
+        return by_name(with_wholes({name: change(*pair) for name, pair in pairs.items()}))
 
     def at(self, /, **controls: Any) -> Array:
         """The value of this transition at other values of the other controls.

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.complex_parts import in_parts
 from statmech_jax.core.controls import as_controls, as_float, nan_for
 from statmech_jax.core.labels import Aligned, Argument, Labels, align, columns
 from statmech_jax.core.model import Model
@@ -78,7 +79,7 @@ def _by_name(problem: Problem, data: Any, free: Any, fixed: Any) -> tuple[dict[s
     fixed = columns(fixed, [name for name in model.controls if name not in free])
     if not isinstance(fixed, Mapping):
         raise TypeError("fixed must map controls to values, as in {'T': temperatures}.")
-    data, fixed = respelt(data, problem.results), as_controls(model, fixed)
+    data, fixed = respelt(in_parts(data), problem.results), as_controls(model, fixed)
     if both := [name for name in free if name in fixed]:
         raise ValueError(f"{both[0]} is both free and fixed: leave it out of one of them.")
     for name in data:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from statmech_jax._jax.devices import current
+from statmech_jax.core.complex_parts import wholes
 from statmech_jax.core.controls import grid_shape
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, count_starts, with_defaults
@@ -92,7 +93,8 @@ class Job:
         solution, slopes = differentiate(
             self.model, options, points.controls, self.pairs, self.size
         )
-        names = (*trace(self.model)[0].results, "free_energy", "status", "error")
+        results = trace(self.model)[0].results
+        names = (*results, *wholes(results), "free_energy", "status", "error")
         values = {name: solution[name] for name in names}
         return values | {gradient_name(*pair): slope for pair, slope in slopes.items()}
 

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 
+from statmech_jax.core.complex_parts import parts, wholes
 from statmech_jax.core.names import spelt, suggest
 from statmech_jax.core.options import Options
 from statmech_jax.core.problem import Problem
@@ -53,15 +54,21 @@ def require_result(problem: Problem, name: Any) -> None:
         raise ValueError(f"{problem.model.name} has no result {name!r}. {suggest(name, known)}")
 
 
+def real_results(problem: Problem, name: Any) -> tuple[str, ...]:
+    """A result as the model spells it, or the parts of a complex one."""
+    name = spelt(name, [*problem.results, *wholes(problem.results)])
+    names = parts(name) if name in wholes(problem.results) else (name,)
+    require_result(problem, names[0])
+    return names
+
+
 def gradient_pairs(problem: Problem, gradients: Iterable[str] | str | None) -> Pairs:
     """Each of the results `gradients` with each control."""
     if isinstance(gradients, str) or gradients is None:
         gradients = [] if gradients is None else [gradients]
     if isinstance(gradients, Mapping) or not isinstance(gradients, Iterable):
         raise TypeError(f"gradients = {gradients!r} must be a list of the names of results.")
-    names = [spelt(name, problem.results) for name in gradients]
-    for name in names:
-        require_result(problem, name)
+    names = [part for name in gradients for part in real_results(problem, name)]
     return tuple((name, c) for name in dict.fromkeys(names) for c in problem.model.controls)
 
 
@@ -74,6 +81,7 @@ def make_columns(problem: Problem, pairs: Pairs) -> dict[str, Column]:
     """The variables of a sweep, in the order in which it shows them."""
     shapes = result_shapes(problem)
     columns = {n: Column(s, own_dimensions(n, len(s))) for n, s in shapes.items()}
+    columns |= {n: replace(columns[parts(n)[0]], fill=np.complex128("nan")) for n in wholes(shapes)}
     columns |= {"status": Column(fill=NOT_COMPUTED, attributes=STATUS_FLAGS), "error": Column()}
     for result, control in pairs:
         name, own = gradient_name(result, control), problem.model.controls[control].dims

@@ -14,7 +14,7 @@ from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import Solution, draw
 from statmech_jax.solver.report import report
 from statmech_jax.studies.derivatives import differentiate
-from statmech_jax.studies.layout import gradient_name, require_result
+from statmech_jax.studies.layout import gradient_name, real_results
 
 if TYPE_CHECKING:
     import xarray
@@ -96,15 +96,16 @@ def sensitivity(
         0.5
     """
     problem = trace(model)[0]
-    require_result(problem, result := spelt(result, problem.results))
+    parts, result = real_results(problem, result), spelt(result, problem.results)
     if "log" in model.controls:
         controls, log = controls if log is None else {**controls, "log": log}, False
     if log not in (None, True, False):
         raise TypeError(f"log = {log!r} must be True or False.")
-    pairs = tuple((result, name) for name in model.controls)
+    pairs = tuple((part, name) for part in parts for name in model.controls)
     solution, slopes = differentiate(model, options, controls, pairs)
     report(model, solution)
-    derivatives = {name: jnp.asarray(slopes[result, name]) for name in model.controls}
+    whole: Any = jax.lax.complex if len(parts) > 1 else jnp.asarray
+    derivatives = {n: whole(*(slopes[part, n] for part in parts)) for n in model.controls}
     if log:
         derivatives = {
             n: _logarithmic(d, solution[result], solution[n], solution.status.ndim)

@@ -12,6 +12,7 @@ from statmech_jax._jax.programs import label, trace_program
 from statmech_jax.bounds.balls import Ball
 from statmech_jax.bounds.interpreter import bound
 from statmech_jax.bounds.rules import RULES
+from statmech_jax.gaussian.laws.continuous import _log1p_square
 
 DISCS = 400
 RAYS = np.exp(1j * np.linspace(0, np.pi, 25))[:, None] * np.linspace(0, 1, 60)
@@ -60,6 +61,7 @@ CASES = {
     "log_ndtr": (jax.scipy.special.log_ndtr, lambda z: log(special.ndtr(z))),
     "erfcx": (sm.special.erfcx, special.erfcx),
     "log2cosh": (sm.special.log2cosh, lambda z: log(2 * np.cosh(z))),
+    "log1p of a square": (_log1p_square, lambda z: log(1 + z * z)),
     "log of cosh": (lambda x: jnp.log(jnp.cosh(x)), lambda z: log(np.cosh(z))),
     "log of erfc": (lambda x: jnp.log(lax.erfc(x)), lambda z: log(special.erfc(z))),
     "mixture": (

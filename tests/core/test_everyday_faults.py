@@ -174,12 +174,12 @@ def test_a_point_that_has_no_state_blames_no_operation():
     ("function", "advice"),
     [
         (lambda x: quad(lambda t: x * t, 0, 1)[0], "scipy.integrate.quad, .*sm.expect"),
-        (lambda x: quad(math.cos, 0, x)[0], "scipy.integrate.quad, .*leggauss"),
+        (lambda x: quad(math.cos, 0, x)[0], "scipy.integrate.quad, .*sm.integrate"),
         (lambda x: brentq(lambda t: t - x, 0, 1), "scipy.optimize.brentq, .*variable"),
         (lambda x: (e := BAND + x)[e < 0].sum(), r"e\[e < 0\].*jnp.where"),
         (lambda x: BAND[x > BAND].sum(), r"e\[e < 0\].*jnp.where"),
         (lambda x: jnp.where(x > BAND)[0].sum(), r"e\[e < 0\].*jnp.where"),
-        (lambda x: 1 / (1j - x), "complex x.*imaginary part as two"),
+        (lambda x: 1 / (1j - x), "complex x.*imag="),
     ],
 )
 def test_what_cannot_be_traced_names_its_own_cause(function, advice):

@@ -56,8 +56,10 @@ class Loss:
         return jnp.append(jnp.nan_to_num(-value / slope, posinf=0, neginf=0), 0.0)
 
 
-def trace_loss(loss: Callable[[Array], Any]) -> tuple[Loss, Closed]:
-    """`loss` as a `Loss`, and the values that it closes over."""
+def trace_function(
+    loss: Callable[[Array], Any], shape: tuple[int, ...]
+) -> tuple[Integrand, Closed]:
+    """A loss of a z of this shape, and the values that it closes over."""
 
     def one_number(z: Array) -> Array:
         value = loss(z)
@@ -69,7 +71,12 @@ def trace_loss(loss: Callable[[Array], Any]) -> tuple[Loss, Closed]:
             )
         return jnp.asarray(value, float)
 
-    f, closed = trace_integrand(one_number, (), "The loss")
+    return trace_integrand(one_number, shape, "The loss")
+
+
+def trace_loss(loss: Callable[[Array], Any]) -> tuple[Loss, Closed]:
+    """A loss of one number as a `Loss`, and the values that it closes over."""
+    f, closed = trace_function(loss, ())
     if f.has(Kind.HIDDEN):
         raise TypeError(
             "loss has a kink inside an iteration, where it cannot be located. Write it with "

@@ -1,7 +1,7 @@
 """`prox` and `moreau`."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,17 +17,18 @@ from statmech_jax.core.precision import require_float64
 from statmech_jax.core.refinement import declare_hazard
 from statmech_jax.core.snapshot import NUMBER, snapshot
 from statmech_jax.gaussian.integrand import Closed
+from statmech_jax.gaussian.memory import remembered
 from statmech_jax.gaussian.proximal.kinks import usual_room
 from statmech_jax.gaussian.proximal.loss import Loss, trace_loss
 from statmech_jax.gaussian.proximal.minimum import Minimum, minimise
 from statmech_jax.gaussian.proximal.outline import Fault, Outline, find_outline
+from statmech_jax.gaussian.proximal.vector import minimise_vectors
 from statmech_jax.gaussian.switches import without_switches
 
 # Samples on each side of a centre. A fixed loss is examined once, and a traced one at each use.
 RUNGS, TRACED_RUNGS = 2000, 120
 PARABOLA_RUNGS = 4  # with straight switches, the sides of the kinks show all but the outer pieces
 SPARE_ROOM = 32  # for the kinks of a fixed loss, where room that stays empty costs nothing
-LOSSES_KEPT = 64
 
 _FAULTS = {
     Fault.NOWHERE_FINITE: "loss must be finite on an interval, but none was found. If it is a "
@@ -41,7 +42,9 @@ _FAULTS = {
 }
 
 
-def prox(loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Array:
+def prox(
+    loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike, *, vector: bool = False
+) -> Array:
     """The z that minimises loss(z) + (z - x)²/(2 step).
 
     It composes with `jit`, `vmap` and derivatives of any order, also in what `loss` closes over,
@@ -52,6 +55,9 @@ def prox(loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Array:
         loss: A convex function of one number. It may have kinks, and be `inf` outside an interval.
         x: A number or an array.
         step: At least 0. It broadcasts with `x`.
+        vector: If true, `loss` is a smooth convex function of a vector, which lies along the last
+            axis of `x`. `step` is then a number or a positive semidefinite matrix, and the penalty
+            is (z - x)·step⁻¹(z - x)/2.
 
     Raises:
         ValueError: `loss` is not convex, or `step` is negative.
@@ -62,10 +68,12 @@ def prox(loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Array:
         >>> print(sm.prox(jnp.abs, jnp.array([-3.0, 0.5, 2.0]), 1.0))
         [-2.  0.  1.]
     """
-    return _solve(loss, x, step).z
+    return _solve(loss, x, step, vector).z
 
 
-def moreau(loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Array:
+def moreau(
+    loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike, *, vector: bool = False
+) -> Array:
     """The Moreau envelope: the minimum over z of loss(z) + (z - x)²/(2 step).
 
     It takes the arguments of `prox`. Its slope in x is (x - prox)/step, with all its digits at any
@@ -77,7 +85,7 @@ def moreau(loss: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Array
         >>> print(sm.moreau(jnp.abs, jnp.array([0.5, 2.0]), 1.0))
         [0.125 1.5  ]
     """
-    return _solve(loss, x, step).value
+    return _solve(loss, x, step, vector).value
 
 
 class _Prepared(NamedTuple):
@@ -89,16 +97,24 @@ class _Prepared(NamedTuple):
     concrete: Kernel
 
 
-def _solve(function: Callable[[Array], Any], x: ArrayLike, step: ArrayLike) -> Minimum:
+def _solve(
+    function: Callable[[Array], Any], x: ArrayLike, step: ArrayLike, vector: bool
+) -> Minimum:
     require_float64()
     if not callable(function):
         raise TypeError(f"loss = {function!r} must be a function, as in sm.prox(jnp.abs, x, 1.0).")
+    if vector not in (True, False):
+        raise TypeError(f"vector = {vector!r} must be True or False.")
+    if vector:
+        return minimise_vectors(function, x, step)
     x, step = _checked(x, step)
     if is_abridged() and (is_traced((x, step)) or not snapshot(function, NUMBER)):
         given = function(jnp.sum(x)) * x * step
         return Minimum(*(omitted(name) * given for name in Minimum._fields))
     with in_full():
-        closed, outline, traced, concrete = _prepare(function)
+        closed, outline, traced, concrete = remembered(
+            snapshot(function, NUMBER), lambda: _prepare(function)
+        )
         arguments = closed, outline, x, step
         found = (traced if is_traced(arguments) else concrete)(*arguments)
     if not is_traced(plain := without_derivatives((arguments, found.z))):
@@ -137,11 +153,6 @@ def _require_roots(x: np.ndarray, step: np.ndarray, z: np.ndarray) -> None:
 
 
 def _prepare(function: Callable[[Array], Any]) -> _Prepared:
-    """The loss and its outline, which are kept while nothing that the function reads changes."""
-    record = snapshot(function, NUMBER)
-    kept = _kept(record) if record else []
-    if kept:
-        return kept[0]
     loss, closed = trace_loss(function)
     closed = closed if is_traced(closed) else without_derivatives(closed)
 
@@ -151,16 +162,7 @@ def _prepare(function: Callable[[Array], Any]) -> _Prepared:
         )
 
     programs = jax.jit(over_arrays), Kernel(over_arrays, Optimization.SOME)
-    prepared = _Prepared(closed, _outline(loss, closed), *programs)
-    if not is_traced(closed):
-        kept.append(prepared)
-    return prepared
-
-
-@lru_cache(maxsize=LOSSES_KEPT)
-def _kept(record: object) -> list[_Prepared]:
-    """A list for the loss with this snapshot, which is empty until someone has prepared it."""
-    return []
+    return _Prepared(closed, _outline(loss, closed), *programs)
 
 
 def _outline(loss: Loss, closed: Closed) -> Outline:

@@ -1,0 +1,144 @@
+"""The default rule with no density: an integral over t from 0 to an end, which may be infinite.
+
+Where the integrand is singular at t = 0, the march climbs a ladder of panels that double in width.
+What lies below the ladder is then extrapolated.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from statmech_jax._jax.arrays import select
+from statmech_jax._jax.batches import count_lanes, in_lanes, while_any
+from statmech_jax.core.precision import EPS
+from statmech_jax.core.refinement import QuadratureLevel
+from statmech_jax.gaussian.accuracy import TINY, Accuracy
+from statmech_jax.gaussian.extrapolation import to_the_end
+from statmech_jax.gaussian.integrand import Closed, Integrand
+from statmech_jax.gaussian.line import moments_of
+from statmech_jax.gaussian.march import March, march
+from statmech_jax.gaussian.moments import Moments, Wanted, average
+from statmech_jax.gaussian.rays import FlatRays
+from statmech_jax.gaussian.rows import Rows
+
+_RUNGS = 44  # from a few hundred floats beside an end of order 1 to most of the range
+_FLOATS = 64  # the lowest rung, over the nearest place at which the formula has a value
+_NEAREST, _BLIND = 1e-23, 1e-5  # the range in which that place is sought
+_CHANGE = 1e-13  # of the integrand, that is no rounding
+_AS_A_LINE = 12.0  # the growth of a change over 16 times the distance
+_SLOWEST = 30.0  # what a tail holds, over t times its height: the 1/(p - 1) of a power t^-p
+_DIVERGES = 1e-4  # that product at the end of a ray, over the mass
+
+
+class Extent(NamedTuple):
+    """The `end` and the `grain` of `FlatRays`, and whether the x of t = 0 may move."""
+
+    end: Array
+    grain: Array
+    moves: Array
+
+
+def integral_on_ray(
+    f: Integrand, extent: Extent, closed: Closed, quadrature: QuadratureLevel
+) -> tuple[Array, Array]:
+    """The integral of `f`, and the finest panel that its bounds asked for."""
+    settings = lax.stop_gradient(extent), quadrature
+    return average(_on_ray, f, jnp.zeros(1), jnp.ones((1, 1)), closed, settings)
+
+
+class _Climb(NamedTuple):
+    """The march, and the integral of each row over each rung, with its error."""
+
+    rung: Array
+    march: March
+    terms: Array
+    errors: Array
+
+
+def _on_ray(
+    f: Integrand,
+    wanted: Wanted,
+    mean: Array,
+    cov: Array,
+    closed: Closed,
+    settings: tuple[Extent, QuadratureLevel],
+) -> tuple[Moments, Array]:
+    """A `Quadrature`. An integral that diverges is NaN."""
+    (extent, quadrature), lanes = settings, count_lanes((mean, cov, closed, settings))
+    rays = FlatRays(jnp.zeros(1), jnp.ones(1), closed, jnp.ones(lanes), extent.end, extent.grain)
+    rows, accuracy = Rows(f, wanted), Accuracy.of(quadrature)
+    last = _climbed(rows, rays, accuracy, extent.moves)
+
+    front, is_endless = last.front, rays.end == jnp.inf
+    rest = jnp.where(is_endless, front.rest, 0)
+    mass = last.sums.mass[: f.outputs]
+    diverges = (rest > _DIVERGES * mass) & (mass > 0) & (front.trials <= accuracy.trials)
+    (total,) = last.sums.by_parts
+    total = jnp.where(rows.of_outputs(diverges) | jnp.isinf(total), jnp.nan, total)
+    last = last._replace(
+        front=front._replace(t=jnp.where(is_endless, jnp.inf, front.t)),
+        sums=last.sums._replace(weight=jnp.ones(lanes), by_parts=[total]),
+        lingers=last.lingers & (front.trials <= accuracy.trials),
+    )
+    return moments_of(last, _SLOWEST * rest, rows, rays, rays.sd, quadrature), front.finest
+
+
+def _foot(f: Integrand, rays: FlatRays) -> tuple[Array, Array]:
+    """Whether the integrand is steeper than a line at t = 0, and the lowest rung of its ladder.
+
+    That lies where the formula has values: those of 1/(exp(t) - 1) begin at 1e-16.
+    """
+    nearest = jnp.maximum(4 * rays.grain, _NEAREST) * rays.side
+
+    def outward(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        t = 4 * state[0]
+        places = t * np.array([[1.0], [16.0], [256.0]])
+        first, second, third = jax.vmap(lambda t: in_lanes(f.function, t, rays.closed))(places)
+        near, far = abs(second - first), abs(third - second)
+        is_steep = (near > _CHANGE * abs(first)) & (far < _AS_A_LINE * near)
+        return t, is_steep.any(0) | (t > nearest), jnp.isfinite(near + far).all(0)
+
+    goes_on = lambda state: ~state[2] & (state[0] < _BLIND)
+    t, is_singular, has_value = while_any(goes_on, outward, (nearest / 4, nearest < 0, nearest < 0))
+    return is_singular & has_value & (t < _BLIND) & (rays.end > 0), _FLOATS * t
+
+
+def _climbed(rows: Rows, rays: FlatRays, accuracy: Accuracy, moves: Array) -> March:
+    """The march to the end. The sums on a ladder are kept apart until they are extrapolated."""
+    start, (is_singular, lowest) = March.first(rows, accuracy, len(rays.side)), _foot(rows.f, rays)
+
+    def climb(now: _Climb) -> _Climb:
+        mark, front = lowest * 2.0 ** (now.rung + 1), now.march.front
+        on_ladder = is_singular & (now.rung < _RUNGS) & (mark < rays.end)
+        front = front._replace(width=jnp.where(is_singular, front.t, front.width))
+        own = replace(rays, end=jnp.where(on_ladder, mark, rays.end))
+        after = march(rows, own, accuracy, now.march._replace(front=front, nudge=start.nudge))
+        # The rounding of x spoils a derivative at least as much as the integrand.
+        share = rows.of_outputs(after.rounding) / rows.of_outputs(after.sums.mass + TINY)
+        error = after.doubt + (share * (1 + rows.depths) / 2 + EPS) * after.sums.mass
+        # The rise to a singularity is no jump, and asks for no narrow panels elsewhere.
+        afresh = start._replace(front=after.front._replace(finest=start.front.finest))
+        noted = lambda table, row: table.at[now.rung].set(jnp.where(on_ladder, row, jnp.nan))
+        return _Climb(
+            rung=jnp.where(on_ladder.any(), now.rung + 1, -1),
+            march=select(on_ladder, afresh, after),
+            terms=noted(now.terms, after.sums.by_parts[0]),
+            errors=noted(now.errors, error),
+        )
+
+    table = jnp.full((_RUNGS + 1, *start.doubt.shape), jnp.nan)
+    first = start._replace(front=start.front._replace(t=jnp.where(is_singular, lowest, 0)))
+    top = lax.while_loop(
+        lambda now: now.rung >= 0, climb, _Climb(jnp.array(0), first, table, table)
+    )
+    # Where a singularity moves with the end, the derivative in each alone diverges.
+    extrapolated = lambda: to_the_end(top.terms, top.errors, moves & (rows.depths > 0))
+    found = lax.cond(is_singular.any(), extrapolated, lambda: (start.doubt, start.doubt))
+    ladder, error = (jnp.where(is_singular, a, 0) for a in found)
+    sums = top.march.sums
+    sums = sums._replace(by_parts=[sums.by_parts[0] + ladder], mass=sums.mass + abs(ladder))
+    return top.march._replace(sums=sums, doubt=top.march.doubt + error)

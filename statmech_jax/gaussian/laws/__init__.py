@@ -1,0 +1,1 @@
+"""`sm.average`, and the laws that it takes."""

@@ -1,0 +1,106 @@
+"""`sm.integrate` against closed forms."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import inf, pi
+from numpy.testing import assert_allclose
+from scipy import special
+
+import statmech_jax as sm
+
+slow = pytest.mark.slow
+
+
+def test_any_pair_of_ends_may_be_traced():
+    lower = np.array([0, -inf, inf, inf, 2, 1, -inf, inf, 0])
+    upper = np.array([inf, 1, -inf, 0, 2, -3, inf, inf, -inf])
+    both = jax.value_and_grad(lambda a, b: sm.integrate(lambda x: 1 / (1 + x * x), a, b), (0, 1))
+    value, slopes = jax.vmap(both)(lower, upper)
+    assert_allclose(value, np.arctan(upper) - np.arctan(lower), rtol=1e-13)
+    assert_allclose(slopes, [-1 / (1 + lower**2), 1 / (1 + upper**2)], atol=1e-13)
+
+
+def test_both_ends_may_be_singular_with_any_powers():
+    a, b = np.array([[-0.9, -0.5, 0.5, 0, -0.99], [-0.75, -0.5, 0.5, -0.1, 2]])
+    beta = lambda a, b: sm.integrate(lambda x: (x - 1) ** a * (3.3 - x) ** b, 1, 3.3)
+    assert_allclose(jax.vmap(beta)(a, b), 2.3 ** (a + b + 1) * special.beta(a + 1, b + 1), 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("fn", "lower", "upper", "exact"),
+    [
+        (lambda x: jnp.log(1 - jnp.exp(-x)), 0, inf, -(pi**2) / 6),
+        (lambda x: x**4 * jnp.exp(x) / (jnp.exp(x) - 1) ** 2, 0, inf, 4 * pi**4 / 15),
+        (lambda x: jnp.exp(-((x - 1234.5) ** 2) / 1e-2), -inf, inf, pi**0.5 / 10),
+        pytest.param(lambda x: jnp.exp(-x - jnp.exp(-x)), -inf, inf, 1, marks=slow),
+        pytest.param(lambda x: x**-1.1, 1, inf, 10, marks=slow),
+        pytest.param(lambda x: jnp.exp((1j - 1) * x), 0, inf, (1 + 1j) / 2, marks=slow),
+        pytest.param(lambda x: jnp.floor(x), 0, 10.5, 50, marks=slow),
+        pytest.param(lambda x: 1 + (abs(x - 0.7) < 1e-4) * 1e3, 0, 1, 1.2, marks=slow),
+        pytest.param(lambda x: jnp.sin(x) / x, 0, 30, special.sici(30)[0], marks=slow),
+        pytest.param(
+            lambda x: (jnp.cos(x) - jnp.cos(1.0)) ** -0.5,
+            *(0, 1, 2**0.5 * special.ellipk(math.sin(0.5) ** 2)),
+            marks=slow,
+        ),
+    ],
+    ids=["bose", "debye", "peak", "gumbel", "tail", "wave", "stairs", "window", "sinc", "pendulum"],
+)
+def test_a_formula_as_printed(fn, lower, upper, exact):
+    assert_allclose(sm.integrate(fn, lower, upper), exact, rtol=1e-11)
+
+
+def test_an_integral_that_diverges_at_either_end_is_nan():
+    both = lambda a, b: sm.integrate(lambda x: x**a * (1 + x) ** b, 0, inf)
+    with pytest.warns(sm.ConvergenceWarning, match="sm.integrate.*not finite"):
+        found = np.asarray(jax.vmap(both)(*jnp.array([[-1, -1.5, 0, 0, 0], [-2, -2, -1, 1, -2]])))
+    assert_allclose(found, [np.nan] * 4 + [1], rtol=1e-12)
+
+
+@pytest.mark.parametrize("fn", [lambda x: 1 / (x - 0.3), lambda x: jnp.sin(x) / x], ids=str)
+@slow
+def test_what_is_not_absolutely_integrable_gets_a_warning(fn):
+    with pytest.warns(sm.ConvergenceWarning):
+        sm.integrate(fn, 0, inf)
+
+
+def test_a_kink_in_the_middle_of_the_range_has_its_delta_function():
+    curvature = jax.grad(jax.grad(lambda a: sm.integrate(lambda x: abs(x - a), -1, 1)))
+    assert_allclose(curvature(0.0), 2, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("integral", "exact"),
+    [
+        (lambda b: sm.integrate(lambda x: x * x / jnp.sqrt(b * b - x * x), -b, b), 1.3 * pi),
+        pytest.param(
+            lambda b: sm.integrate(lambda x: jnp.log(b - x), 0, b), np.log(1.3), marks=slow
+        ),
+    ],
+    ids=["root", "logarithm"],
+)
+def test_a_singularity_may_move_with_its_end(integral, exact):
+    assert_allclose(jax.grad(integral)(1.3), exact, rtol=1e-8)
+
+
+@slow
+def test_integrals_nest_with_an_end_that_is_the_outer_variable():
+    triangle = sm.integrate(lambda y: sm.integrate(lambda x: jnp.exp(x * y), 0, y) * y, 0, 1)
+    assert_allclose(triangle, pi**0.5 / 2 * special.erfi(1) - 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((1.0, 0, 1), "fn = 1.0"),
+        ((jnp.sin, [0, 1], 2), "lower has shape"),
+        ((jnp.sin, 0, 1j), "upper = 1j"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sm.integrate(*arguments)
