@@ -1,6 +1,7 @@
 """Imports point toward the core only."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -65,3 +66,13 @@ def test_a_layer_imports_none_above_it(part):
     private = {name for name in names if name.startswith("jax._src")}
     mended = {"jax._src.compiler", "jax._src.scipy.special"}  # in past releases of JAX alone
     assert private == (mended if part == "_jax" else set())
+
+
+def test_no_modules_import_each_other():
+    name = lambda path: ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+    paths = {name(path): path for path in PACKAGE.rglob("*.py")}
+    graph = {
+        module: {found for n in imported(path) for found in (n, n.rpartition(".")[0])} & set(paths)
+        for module, path in paths.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(paths)

@@ -10,8 +10,9 @@ import numpy as np
 
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import take_rows
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import every_control, grid_shape, why_invalid
-from statmech_jax.core.labels import Argument, Labels, align
+from statmech_jax.core.labels import Argument, Labels
 from statmech_jax.core.matrices import ASYMMETRY, asymmetry
 from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import TIME, Model

@@ -8,8 +8,9 @@ import numpy as np
 from statmech_jax._jax.blocks import count_rows
 from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.abridged import in_full
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import as_integer
-from statmech_jax.core.labels import Argument, Labels, align
+from statmech_jax.core.labels import Argument, Labels
 from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import TIME, Model
 from statmech_jax.core.options import Options

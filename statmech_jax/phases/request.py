@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import as_controls, as_float, why_invalid
-from statmech_jax.core.labels import align
 from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem, Values

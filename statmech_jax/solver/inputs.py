@@ -11,8 +11,9 @@ from jaxtyping import Bool, Float
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import pad_rows, take_rows
 from statmech_jax._jax.devices import on_accelerator
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import every_control, grid_shape
-from statmech_jax.core.labels import Aligned, Argument, Labels, align
+from statmech_jax.core.labels import Aligned, Argument, Labels
 from statmech_jax.core.matrices import as_matrix, asymmetry
 from statmech_jax.core.memory import require_memory
 from statmech_jax.core.model import Model, require_autonomous

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.complex_parts import in_parts
 from statmech_jax.core.controls import as_controls, as_float, nan_for
-from statmech_jax.core.labels import Aligned, Argument, Labels, align, columns
+from statmech_jax.core.labels import Aligned, Argument, Labels, columns
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import respelt, spelt
 from statmech_jax.core.options import Options, with_defaults

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from statmech_jax._jax.arrays import is_traced
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import as_float, every_control, loaded
-from statmech_jax.core.labels import Argument, Labels, align, columns, is_labelled, own_dimensions
+from statmech_jax.core.labels import Argument, Labels, columns, is_labelled, own_dimensions
 from statmech_jax.core.model import Model, require_autonomous
 from statmech_jax.core.names import respelt
 from statmech_jax.core.problem import Problem

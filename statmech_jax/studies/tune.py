@@ -14,9 +14,10 @@ from statmech_jax._jax.arrays import is_traced, namespace, without_derivatives
 from statmech_jax._jax.derivatives import batch_like, nan_tangent, preserve_custom_jvp
 from statmech_jax._jax.interrupts import interruptible
 from statmech_jax.core.abridged import in_full
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.complex_parts import wholes
 from statmech_jax.core.controls import as_controls, as_float
-from statmech_jax.core.labels import align, is_labelled
+from statmech_jax.core.labels import is_labelled
 from statmech_jax.core.model import Model
 from statmech_jax.core.names import spelt
 from statmech_jax.core.options import Options, with_defaults

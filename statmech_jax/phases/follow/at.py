@@ -14,8 +14,8 @@ from jax.core import eval_context
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import take_rows
 from statmech_jax._jax.derivatives import nan_tangent
+from statmech_jax.core.alignment.align import align
 from statmech_jax.core.controls import as_controls, grid_shape, why_invalid
-from statmech_jax.core.labels import align
 from statmech_jax.core.memory import require_memory
 from statmech_jax.core.problem import FREE_ENERGY, Problem, Values
 from statmech_jax.core.retracing import trace
