@@ -139,13 +139,9 @@ class Kernel:
         return known[0], outputs[0]
 
 
-@lru_cache(maxsize=PROGRAMS_KEPT)
-def _executable_of(program: Hashable) -> list[Callable]:
-    """A list for the program's executable, which is empty until someone has compiled it."""
-    return []
+def _shelf(size: int) -> Callable[[Hashable], list[Callable]]:
+    """For each recent program a list, which is empty until someone puts its executable there."""
+    return lru_cache(size)(lambda program: [])
 
 
-@lru_cache(maxsize=SEARCHES_KEPT)
-def _search_of(program: Hashable) -> list[Callable]:
-    """The same for the large programs that are fully optimised."""
-    return []
+_executable_of, _search_of = _shelf(PROGRAMS_KEPT), _shelf(SEARCHES_KEPT)

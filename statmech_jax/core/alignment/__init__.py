@@ -1,1 +1,1 @@
-"""From labelled arguments to arrays that broadcast by position. This imports xarray and pandas."""
+"""From labelled arguments to arrays that broadcast by position. All but `align` import xarray."""
