@@ -61,7 +61,7 @@ def test_an_integral_that_diverges_at_either_end_is_nan():
     assert_allclose(found, [np.nan] * 4 + [1], rtol=1e-12)
 
 
-@pytest.mark.parametrize("fn", [lambda x: 1 / (x - 0.3), lambda x: jnp.sin(x) / x], ids=str)
+@pytest.mark.parametrize("fn", [lambda x: 1 / (x - 0.3), lambda x: jnp.sin(x) / x])
 @slow
 def test_what_is_not_absolutely_integrable_gets_a_warning(fn):
     with pytest.warns(sm.ConvergenceWarning):
