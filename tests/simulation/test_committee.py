@@ -84,7 +84,7 @@ def test_the_errors_agree_on_a_large_training_set_with_more_units_than_inputs(ac
     w /= np.linalg.norm(w, axis=1, keepdims=True)
     values = dict(activation)
     resolved = activations.resolve(values.pop("activation"))
-    g = simulate_chain._function(resolved, values)
+    g = simulate_chain.function_of(resolved, values)
     fields = np.asarray(g(np.c_[inputs @ w.T, inputs[:, :2]]))
     errors = (fields[:, :5].sum(1) * 2**0.5 / 5 - fields[:, 5:].sum(1) / 2**0.5) ** 2 / 2
     kernel = lambda: resolved.kernel(**values)

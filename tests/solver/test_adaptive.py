@@ -21,8 +21,8 @@ def four_wells(x, tilt=0.0):
 
 @sm.model(x=sm.Min(-1, 1))
 def washboard(x, k, centre=0.1):
-    """It has k/pi wells, each with its own depth."""
-    return (x - centre) ** 2 / 2 - jnp.cos(k * x) / 10
+    """It has k/pi wells, each with its own depth. A branch keeps bounds from settling it."""
+    return (x - centre) ** 2 / 2 - jax.lax.cond(k > 0, jnp.cos, jnp.sin, k * x) / 10
 
 
 @pytest.fixture
@@ -63,6 +63,13 @@ def test_a_search_that_keeps_finding_states_is_ambiguous():
     assert_array_equal(sol.converged, [True, False])
     assert_allclose(sol["x"] - 0.1, -sol["k"] * np.sin(sol["k"] * sol["x"]) / 10, atol=1e-9)
     assert abs(sol["x"][0]) < 0.01
+
+
+def test_bounds_settle_it():
+    sol = sm.solve(sm.model(x=sm.Min(-1, 1))(lambda x: (x - 0.1) ** 2 / 2 - jnp.cos(3e3 * x) / 10))
+    well = 48 * 2 * np.pi / 3e3
+    assert sol.status == sm.Status.OK
+    assert_allclose(sol["x"], well - (well - 0.1) / (1 + 9e5), rtol=1e-10)
 
 
 def test_under_jit_the_search_is_as_honest_and_has_derivatives():
