@@ -25,6 +25,7 @@ from statmech_jax._jax.programs import (
     label,
     scan_parts,
     subprograms,
+    trace_program,
 )
 from statmech_jax.bounds.rules import MOVES
 from statmech_jax.core.precision import EPS
@@ -138,6 +139,19 @@ def _estimated(eqn: JaxprEqn, *operands: Interval) -> list[Interval]:
     """No bound, but the values at two corners. They say much of what a Gaussian has smoothed."""
     both = jax.vmap(partial(apply, eqn))(*(jnp.stack(a) for a in operands))
     return [Interval(jnp.nanmin(pair, 0), jnp.nanmax(pair, 0)) for pair in both]
+
+
+def _composed(function: Callable[..., Any]) -> Rule:
+    """For an operation that this `function` writes in simpler ones."""
+
+    def rule(_: JaxprEqn, *operands: Interval) -> list[Interval]:
+        return enclose(trace_program(function, *(a.low for a in operands))[0], operands)
+
+    return rule
+
+
+def _horner(x: Any, *coefficients: Any) -> Any:
+    return reduce(lambda total, c: total * x + c, reversed(coefficients), jnp.zeros_like(x))
 
 
 def _converted(eqn: JaxprEqn, a: Interval) -> list[Interval]:
@@ -313,6 +327,8 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "dot_general": _dot,
     "scatter-add": _moved,
+    "one_minus_square": _composed(lambda x: 1 - x**2),
+    "polynomial": _composed(_horner),
     AVERAGE: _estimated,
 }
 """By the name of a primitive, or of a function with its own derivative rule."""

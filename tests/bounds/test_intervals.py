@@ -65,6 +65,7 @@ def test_an_interval_holds_every_value(name):
 def test_every_rule_has_a_case():
     met = {label(eqn) for case in CASES.values() for eqn in trace_program(case, 0.0)[0].walk()}
     either_name = {"logaddexp", "_logaddexp", "log_ndtr", "_log_ndtr", "hypot"}
+    either_name |= {"one_minus_square", "polynomial"}  # which JAX has from 0.12 on
     assert set(RULES) - met - set(MOVES) - either_name == {AVERAGE}  # which is no bound
 
 
