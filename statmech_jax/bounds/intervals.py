@@ -327,6 +327,7 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "dot_general": _dot,
     "scatter-add": _moved,
+    "exp_neg_sq": _positive(_turning_at(0.0)),
     "one_minus_square": _composed(lambda x: 1 - x**2),
     "polynomial": _composed(_horner),
     AVERAGE: _estimated,

@@ -23,6 +23,7 @@ CASES = {
     **{f"slope of {name}": jax.grad(getattr(sm.special, name)) for name in SPECIAL},
     **{f"power {y}": lambda x, y=y: x**y for y in (0, 2, 3, -1, -2, 2.0, -3.0, -1.7, 0.5)},
     "log_ndtr": jax.scipy.special.log_ndtr,
+    "slope of erf": jax.grad(lax.erf),
     "logaddexp": lambda x: jnp.logaddexp(x, -x / 2),
     "hypot": lambda x: jnp.hypot(x, x - 1),
     "power of itself": lambda x: x**x,
@@ -65,7 +66,7 @@ def test_an_interval_holds_every_value(name):
 def test_every_rule_has_a_case():
     met = {label(eqn) for case in CASES.values() for eqn in trace_program(case, 0.0)[0].walk()}
     either_name = {"logaddexp", "_logaddexp", "log_ndtr", "_log_ndtr", "hypot"}
-    either_name |= {"one_minus_square", "polynomial"}  # which JAX has from 0.12 on
+    either_name |= {"exp_neg_sq", "one_minus_square", "polynomial"}  # which JAX has from 0.12 on
     assert set(RULES) - met - set(MOVES) - either_name == {AVERAGE}  # which is no bound
 
 
