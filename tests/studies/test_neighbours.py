@@ -85,11 +85,14 @@ def test_two_states_whose_energies_cross_twice_within_a_cell_both_show(searched)
 
 
 @pytest.mark.slow
-def test_a_rugged_landscape_is_searched_everywhere_where_the_search_is_erratic(searched):
+def test_a_rugged_landscape_is_searched_everywhere_where_the_search_is_erratic(
+    searched, monkeypatch
+):
     @sm.model(x=sm.Min())
     def rugged(x, t):
         return x**2 / 40 + 0.06 * t * jnp.cos(7.6 * x) - 4 * jnp.exp(-(((x - 7.4) / 0.02) ** 2))
 
+    monkeypatch.setattr("statmech_jax.solver.search.later_starts.bounds_of", lambda *_: None)
     assert np.any(sm.solve(rugged, t=np.linspace(1.4, 1.7, POINTS))["x"] > 7)
     assert sum(searched) >= POINTS
 

@@ -29,6 +29,7 @@ MOST_ROUNDS = 128
 MOST_STATES = int(UNSEEN**0.5 * MOST_ROUNDS * STARTS)  # with more, it could never settle
 LEAST_WEIGHT = 3  # of a round, so that a state which only its declared start reaches is accepted
 UNRANKED_WEIGHT = 6  # of a round at most, where nothing ranks the states
+UNDERFLOW = 1e-280  # a difference in f below which its error would be flushed to zero
 WIDEST = (1e-4, 1e4)  # positions: starts further out take longer, and find the same states
 
 
@@ -192,7 +193,7 @@ class Tally(eqx.Module):
 
 def _margin(state: State) -> Array:
     """`State.margin`, but such that a large constant in f does not make all states one."""
-    return SURELY * state.f_error + SAME_F * namespace(state).minimum(abs(state.f), 1)
+    return SURELY * state.f_error + SAME_F * namespace(state).minimum(abs(state.f), 1) + UNDERFLOW
 
 
 def _with_new(seen: Float[Array, "points states"], sighting: Sighting) -> Array:
