@@ -206,8 +206,8 @@ def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
 
 
 def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
-    sol = sm.solve(ledge, at=np.geomspace(1e6, 1e10, 600), options=sm.Options(starts=3))
-    assert_allclose(sol["x"], 0.01 * sol["at"], rtol=0.03)
+    sol = sm.solve(ledge, decade=np.linspace(6, 10, 600), options=sm.Options(starts=3))
+    assert_allclose(sol["x"], 0.01 * 10 ** sol["decade"], rtol=0.03)
 
 
 def test_a_local_solve_from_a_maximum_goes_to_the_larger_value_whatever_the_rounding():
