@@ -206,7 +206,9 @@ def test_a_state_between_the_walls_of_a_coarse_end_is_found_with_its_partner():
 
 
 def test_a_start_that_leaps_past_a_well_onto_a_known_end_still_turns_back():
-    sol = sm.solve(ledge, decade=np.linspace(6, 10, 600), options=sm.Options(starts=3))
+    # As a pure number, the scale is not brought near 1 by a choice of units.
+    far = sm.model(x=sm.Min(0, start=1e13))(lambda x, decade: ledge(x, 10**decade))
+    sol = sm.solve(far, decade=np.linspace(6, 10, 600), options=sm.Options(starts=3))
     assert_allclose(sol["x"], 0.01 * 10 ** sol["decade"], rtol=0.03)
 
 
