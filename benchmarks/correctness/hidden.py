@@ -8,6 +8,7 @@ from jax import Array
 
 import statmech_jax as sm
 from benchmarks.correctness.family import Controls, Family, Truth, log_uniform
+from benchmarks.correctness.plane_wells import mean_shift
 from benchmarks.correctness.roots import polish
 
 SPINS, PATTERNS, FIELD = (10, 20, 35, 50), 3, 1e-3
@@ -121,21 +122,9 @@ def draw_needles(rng: np.random.Generator, count: int) -> Controls:
 def needle_truth(
     found: np.ndarray, centre: np.ndarray, width: np.ndarray, depth: np.ndarray, **_: np.ndarray
 ) -> Truth:
-    """Mean shift, under which f never rises, from each centre and from that of the bowl."""
-
-    def wells(z: np.ndarray) -> np.ndarray:
-        c, w, d = (a[:, None].astype(z.dtype) for a in (centre, width, depth))
-        return d * np.exp(-((z[:, :, None] - c) ** 2).sum(-1) / (2 * w**2))
-
-    def shifted(z: np.ndarray) -> np.ndarray:
-        pull = wells(z) / width[:, None].astype(z.dtype) ** 2
-        return pull @ centre.astype(z.dtype) / (BOWL + pull.sum(-1, keepdims=True))
-
-    z = np.concatenate([centre, 0 * centre[:, :1], np.nan_to_num(found)[:, None]], 1).astype(float)
-    for _turn in range(ITERATIONS):
-        z = shifted(z)
-    z, stationary = polish(lambda z: z - shifted(z), z)
-    return Truth(z, np.where(stationary, BOWL * (z**2).sum(-1) / 2 - wells(z).sum(-1), np.inf))
+    """Mean shift from each centre, and from that of the bowl."""
+    starts = centre, 0 * centre[:, :1], np.nan_to_num(found)[:, None]
+    return mean_shift(np.concatenate(starts, 1), centre, width, depth, BOWL, ITERATIONS)
 
 
 PLANTED = Family(

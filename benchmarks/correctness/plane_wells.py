@@ -33,7 +33,21 @@ def draw(rng: np.random.Generator, count: int) -> Controls:
 
 
 def truth(found: np.ndarray, centre: np.ndarray, width: np.ndarray, depth: np.ndarray) -> Truth:
-    """Mean shift, under which f never rises, from each centre and from between each two."""
+    """From each centre, and from between each two."""
+    i, j = np.triu_indices(WELLS)
+    starts = (centre[:, i] + centre[:, j]) / 2, np.nan_to_num(found)[:, None]
+    return mean_shift(np.concatenate(starts, 1), centre, width, depth, BOWL, SHIFTS)
+
+
+def mean_shift(
+    starts: np.ndarray,
+    centre: np.ndarray,
+    width: np.ndarray,
+    depth: np.ndarray,
+    bowl: float,
+    steps: int,
+) -> Truth:
+    """The minima of Gaussian wells in a bowl, by an iteration under which f never rises."""
 
     def wells(z: np.ndarray) -> np.ndarray:
         c, w, d = (a[:, None].astype(z.dtype) for a in (centre, width, depth))
@@ -41,15 +55,13 @@ def truth(found: np.ndarray, centre: np.ndarray, width: np.ndarray, depth: np.nd
 
     def shifted(z: np.ndarray) -> np.ndarray:
         pull = wells(z) / width[:, None].astype(z.dtype) ** 2
-        return pull @ centre.astype(z.dtype) / (BOWL + pull.sum(-1, keepdims=True))
+        return pull @ centre.astype(z.dtype) / (bowl + pull.sum(-1, keepdims=True))
 
-    i, j = np.triu_indices(WELLS)
-    starts = (centre[:, i] + centre[:, j]) / 2, np.nan_to_num(found)[:, None]
-    z = np.concatenate(starts, axis=1).astype(float)
-    for _ in range(SHIFTS):
+    z = starts.astype(float)
+    for _ in range(steps):
         z = shifted(z)
     z, stationary = polish(lambda z: z - shifted(z), z)
-    return Truth(z, np.where(stationary, BOWL * (z**2).sum(-1) / 2 - wells(z).sum(-1), np.inf))
+    return Truth(z, np.where(stationary, bowl * (z**2).sum(-1) / 2 - wells(z).sum(-1), np.inf))
 
 
 PLANE_WELLS = Family(
