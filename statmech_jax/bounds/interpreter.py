@@ -1,4 +1,4 @@
-"""Runs a traced program on balls, through its calls, branches and loops of fixed length.
+"""Runs a traced program on balls, through its calls, branches and loops.
 
 It fails closed: the result of an operation that has no rule has no bound. A caller who can sample
 the program may give an `Estimate` for those, and then also gets one wherever the rules are useless:
@@ -6,6 +6,8 @@ the program may give an `Estimate` for those, and then also gets one wherever th
 - at a pole that may be removable, as in sinh(x)/x;
 - in a divisor so involved that its ball would hold a zero which is not there;
 - in an iteration, at each step of which ball arithmetic would double the radius.
+
+Each turn of a loop is still bounded, so a peak that is made inside one shows in its estimate.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,6 +51,7 @@ from statmech_jax.core.precision import EPS
 
 DEEPEST = 12  # nonlinear functions one inside another, beyond which a formula is an iteration
 DEEPEST_DIVISOR = 2  # and in the argument of a function that is singular at zero
+LONGEST_TURN = 1000  # operations; a `while` loop with more is a solver, and is only estimated
 _VOUCHED = "statmech_jax_vouched_for"
 
 Value = Any
@@ -111,6 +114,9 @@ class _Interpreter:
             return self.branches(eqn, *operands)
         if name == "scan":
             return self.scan(eqn, operands)
+        if name == "while" and self.estimate:
+            sources = [*map(Ball.of, (*operands, *self.turns(eqn, operands)))]
+            return self.unbounded(Gap.NO_RULE, eqn, sources, apply(eqn, *centres))
         if is_call(eqn) and name not in RULES and name != "_witnessed":
             (inner,) = subprograms(eqn).values()
             return self.run(inner, operands)
@@ -199,6 +205,25 @@ class _Interpreter:
             reverse=eqn.params["reverse"],
         )
         return list(map(_unpacked, (*last, *stacked)))
+
+    def turns(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        """The last carry of a `while` loop, for as many turns as it takes at the centre."""
+        test, body = (subprograms(eqn)[part, 0] for part in ("cond_jaxpr", "body_jaxpr"))
+        if len([*body.walk()]) > LONGEST_TURN:
+            return []
+        limits, rest = operands[: (n := eqn.params["cond_nconsts"])], operands[n:]
+        fixed, start = rest[: (n := eqn.params["body_nconsts"])], rest[n:]
+
+        def turn(carry: list[Any]) -> list[Any]:
+            found = self.run(body, [*map(_afresh, fixed), *map(_unpacked, carry)])
+            kept = zip(found, carry, strict=True)
+            return [_packed(self.passed_on(eqn, new, isinstance(old, tuple))) for new, old in kept]
+
+        goes_on = lambda carry: test(*map(centre_of, (*limits, *map(_unpacked, carry))))[0]
+        first = [
+            _packed(Ball.of(a) if _is_inexact(jnp.asarray(centre_of(a))) else a) for a in start
+        ]
+        return [*map(_unpacked, lax.while_loop(goes_on, turn, first))]
 
     def passed_on(self, eqn: JaxprEqn, value: Value, is_ball: bool) -> Value:
         if not is_ball:

@@ -65,10 +65,11 @@ Rule = Callable[..., list[Interval]]
 
 def enclose(program: Program, arguments: Sequence[Value]) -> list[Value]:
     """The program's results. It fails closed, with `NoRule`."""
-    return program.interpret(_step, arguments)
+    return program.interpret(enclose_equation, arguments)
 
 
-def _step(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+def enclose_equation(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+    """`enclose`, for one of its equations."""
     name = label(eqn)
     if not any(isinstance(a, Interval) for a in operands):
         return apply(eqn, *operands)
@@ -225,6 +226,16 @@ def _quotient(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
     return _corners(eqn, a, b) if b.low is b.high else _product(eqn, a, _inverse(b))
 
 
+def _remainder(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
+    """It has the sign of `a`, and grows with it between two multiples of `b`."""
+    if b.low is not b.high or not _is_float(a.low):
+        raise NoRule("a period that varies")
+    ((low, high),), period = _increasing(eqn, a, b), abs(b.low)
+    wraps = (a.high - a.low >= period) | (low > high)
+    least, most = jnp.where(a.low < 0, -period, 0), jnp.where(a.high > 0, period, 0)
+    return [Interval(jnp.where(wraps, least, low), jnp.where(wraps, most, high))]
+
+
 def _integer_power(eqn: JaxprEqn, a: Interval) -> list[Interval]:
     exponent = eqn.params["y"]
     a = _inverse(a if exponent % 2 else a.modulus) if exponent < 0 else a
@@ -300,6 +311,7 @@ _EXACT: dict[str, Rule] = {
     "select_n": _selected,
     "neg": _decreasing,
     "abs": _even,
+    "rem": _remainder,
 }
 
 RULES: dict[str, Rule] = {

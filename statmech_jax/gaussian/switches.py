@@ -106,10 +106,15 @@ def switch_values(function: Callable[[Array], Array], x: Array) -> Array:
 
     A kink or a jump lies where one of them is zero, so a rule of one's own can put an edge there.
     """
+    return signed_switches(function, x, SHARP)
+
+
+def signed_switches(function: Callable[[Array], Array], x: Array, kinds: Sequence[Kind]) -> Array:
+    """`switch_values`, of some kinds only."""
     program = trace_program(function, x)[0]
     signed = lambda kind, value: jnp.sin(np.pi * value) if kind is Kind.STAIRS else value
     values = lambda x: [
-        signed(*found) for found in find_switches(program, [x]) if found[0] in SHARP
+        signed(*found) for found in find_switches(program, [x]) if found[0] in kinds
     ]
     return joined(simplified(values, x)(jnp.asarray(x)))
 

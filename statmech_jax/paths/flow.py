@@ -56,6 +56,21 @@ class Flow:
         """The flow whose rows are these, and then their derivatives in each scalar of `names`."""
         return replace(self, varied=(*self.varied, names))
 
+    @property
+    def without_last_order(self) -> "Flow":
+        """The inverse of `varying`."""
+        return replace(self, varied=self.varied[:-1])
+
+    def last_varied(self, params: Values) -> tuple[Array, Callable[[Array], Values]]:
+        """The scalars of the last order in one vector, and the parameters as a function of it."""
+        names = self.varied[-1]
+        point, unravel = ravel_pytree([params[name] for name in names])
+        return point, lambda point: params | dict(zip(names, unravel(point), strict=True))
+
+    def count_rows(self, params: Values) -> int:
+        """How many there are, with all orders of derivatives."""
+        return math.prod(1 + sum(params[name].size for name in names) for names in self.varied)
+
     def map(self, function: Callable[[PyTree], PyTree], points: PyTree) -> PyTree:
         """`function` at each of many points, as many at a time as suits the model's size."""
         count = max(count_rows(points), 1)
@@ -93,8 +108,7 @@ class Flow:
         """The rows at time 0."""
         names, entries = self.problem.variables, self.problem.entries
         first = lambda _, params: entries({n: params[initial_key(n)] for n in names})
-        count = math.prod(1 + sum(params[n].size for n in names) for names in self.varied)
-        return self._lifted(first, jnp.zeros((count, self.problem.size)), params)
+        return self._lifted(first, jnp.zeros((self.count_rows(params), self.problem.size)), params)
 
     def motions(self, t: Array, rows: Rows, params: Values, rule: QuadratureLevel) -> Rows:
         """`motion` of all rows: the equations, and their variational equations."""
@@ -105,9 +119,7 @@ class Flow:
     ) -> Rows:
         if not self.varied:
             return function(rows[0], params)[None]
-        lower = replace(self, varied=self.varied[:-1])
-        point, unravel = ravel_pytree([params[name] for name in self.varied[-1]])
-        moved = lambda point: params | dict(zip(self.varied[-1], unravel(point), strict=True))
+        lower, (point, moved) = self.without_last_order, self.last_varied(params)
         plain = lambda rows, point: lower._lifted(function, rows, moved(point))
         blocks = rows.reshape(1 + len(point), -1, rows.shape[1])
         along = lambda *tangents: jax.jvp(plain, (blocks[0], point), tangents)

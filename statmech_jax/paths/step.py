@@ -24,6 +24,7 @@ from statmech_jax.paths import methods
 from statmech_jax.paths.course import Order, Phase, Position
 from statmech_jax.paths.drift import NONLINEAR, drift_motion, slack
 from statmech_jax.paths.flow import TARGET, Flow, Rows, Vector
+from statmech_jax.paths.jumps import hides_a_pulse, saltation
 from statmech_jax.paths.passage import first_passage
 
 LOCAL, TIGHTER = 0.05, 100.0  # a step's error over the tolerance, and how each attempt lowers it
@@ -35,7 +36,7 @@ DRIFT_STABILITY, DRIFT_ACCURACY = 0.3, 1e-4  # relative errors: see `_drift_stra
 INTERPOLANT_ULPS = 200  # its rounding, in units of the change in a step
 WITNESS = 4.0  # the error across a jump, over the method's own estimate of it
 SHORTEST = 32 * EPS  # a step, over the time, that is taken whatever its error, as across a jump
-SAMPLES = 8  # in a step, at which the domain and the target are checked
+SAMPLES = 8  # in a step, at which the domain, the target and pulses are checked
 MOST_TIMES = 16  # in a step of rates that depend on time, whose stages then miss no time's pulse
 STIFF, STIFF_STEPS = 2.0, 20  # a `stiffness` that shows it, and in how many steps
 EXPLICIT_STEPS = 2000  # cost about as much as the implicit steps of a small model
@@ -150,8 +151,12 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         power = self.error_order(None)
         # Derivatives that do not exist must not hold up the path.
         strains = [errors[0].max(), jnp.nan_to_num(errors).max(), (dt / longest) ** power]
+        times, rule = t0 + dt * np.linspace(0, 1, SAMPLES + 1), order.rule(flow)
         if flow.problem.model._depends_on_time:
             strains.append((inside.sum() / MOST_TIMES) ** power)
+            strains.append(4.0**power * hides_a_pulse(flow, times, rows[0], self.params, rule))
+        path, negligible = lambda t: curve.evaluate(t).rows, allowed[0] / order.times[-1]
+        rows += saltation(flow, path, (t0, t1), self.params, rule, negligible)
 
         phase, stiff_steps = jnp.full_like(now.phase, int(self.phase)), now.stiff_steps
         if self.phase == Phase.EXPLICIT:
@@ -162,14 +167,13 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         phase = jnp.where(now.steps + 1 >= order.steps, int(Phase.ENDED), phase)
         phase = jnp.where(t1 >= order.times[-1], int(Phase.ARRIVED), phase)
 
-        times = t0 + dt * np.linspace(0, 1, SAMPLES + 1)
         t = self._exit(curve, times, slack(error, drift.size, order.tolerance))
         phase, t = jnp.where(t < np.inf, int(Phase.ENDED), phase), jnp.minimum(t, t1)
         if flow.until:
-            gap = lambda t: flow.gap(t, curve.evaluate(t).rows[0], self.params, order.rule(flow))
+            gap = lambda t: flow.gap(t, path(t)[0], self.params, rule)
             root, doubt = first_passage(gap, times, self.params[TARGET])
             strains.append(jnp.maximum(doubt, 0) ** (power / 2))
-            rows = jnp.where(root <= t, curve.evaluate(root).rows, rows)
+            rows = jnp.where(root <= t, path(root), rows)
             phase = jnp.where(phase == int(Phase.ARRIVED), int(Phase.ENDED), phase)
             phase, t = jnp.where(root <= t, int(Phase.ARRIVED), phase), jnp.minimum(root, t)
 

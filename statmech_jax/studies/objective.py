@@ -28,12 +28,18 @@ Places = Float[Array, "lanes tuned"]
 
 
 class Evaluation(NamedTuple):
-    """In each lane. The value is infinite where there is none, and `r` is the state's position."""
+    """In each lane. The value is infinite where there is none.
+
+    Attributes:
+        r: The position of the state.
+        x: Its order parameters, or none of them if the model has working variables of its own.
+    """
 
     value: Float[Array, " lanes"]
     status: Int[Array, " lanes"]
     slopes: Places
     r: Float[Array, "lanes scalars"]
+    x: Float[Array, "lanes entries"]
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,8 @@ class Objective:
                 * slopes(self.call.problem, self.result, self.names, request, found)
             )
             rates = xp.where((found.status == Status.UNBOUNDED)[:, None], 0, rates)
-        return Evaluation(self.value(request, found), found.status, rates, found.state.states.r.T)
+        value, x = self.value(request, found), _order_parameters(self.call.problem, found)
+        return Evaluation(value, found.status, rates, found.state.states.r.T, x)
 
     def value(self, request: Request, found: Equilibria) -> Float[Array, " lanes"]:
         """That of some equilibria."""
@@ -110,6 +117,13 @@ class Objective:
         )
         value = self.sign * self.call.problem.shown(*given)[self.result]
         return xp.where(has_values(found.status) & ~xp.isnan(value), value, np.inf)
+
+
+def _order_parameters(problem: Problem, found: Equilibria) -> Float[Array, "lanes entries"]:
+    xp, lanes = namespace(found), len(found.status)
+    names = () if problem.model.reparametrization else problem.variables
+    parts = [found.results.values[name].reshape(lanes, -1) for name in names]
+    return xp.concatenate([xp.zeros((lanes, 0)), *parts], 1)
 
 
 def with_tuned(request: Request, names: tuple[str, ...], controls: Places) -> Request:

@@ -1,7 +1,8 @@
 """The least value of an `Objective` in a box: a lattice, and then Newton's method from its minima.
 
-Each value costs a search of the model, so few are taken. The steps are projected on the box and
-kept in a trust region. Gradients are exact, and Hessians are their differences.
+Each value costs a search of the model, so few are taken, and bounds find the `wells` between them.
+The steps are projected on the box and kept in a trust region. Gradients are exact, and Hessians
+are their differences.
 """
 
 from functools import partial
@@ -16,6 +17,7 @@ from statmech_jax._jax.blocks import join_rows, take_rows
 from statmech_jax.core.options import SAMPLED_TOLERANCE
 from statmech_jax.core.solution import Status
 from statmech_jax.studies.objective import ROUGH, Evaluation, Objective, Places
+from statmech_jax.studies.wells import find_wells
 
 # The lattice's nodes along an axis, by the number of controls: for a formula, and with an average.
 NODES = {1: (33, 13), 2: (13, 7), 3: (7, 5), 4: (5, 4), 5: (4, 3), 6: (3, 3)}
@@ -23,6 +25,7 @@ _LOOSER = 100.0  # the tolerance of an optimum, over that of the states whose sl
 _CANDIDATES = 4  # minima of the lattice that are followed
 _POSITIONS, _LEAP = (1e-12, 1e12), 10.0  # of a predicted state, and its most from the last one
 _DIFFERENCE = 1e-6  # of a range, between two gradients
+_FIRST_IN_A_WELL = 1e-5  # the trust radius there
 _MOST_STEPS = 80
 _FLAT = 1e-8  # a curvature that counts as none, over the lattice's median value less its least
 _NEAR = 1e-6  # a step that is too short for values to judge it
@@ -81,9 +84,15 @@ def minimise(objective: Objective, xp: ModuleType) -> Optimum:
     median = xp.sort(values, 1)[np.arange(count), (values < np.inf).sum(1) // 2]
     spread = xp.nan_to_num(median - values.min(1), posinf=0)
 
+    wells = find_wells(objective, lattice, scan.x.reshape(count, len(lattice), -1))
+    nearest = xp.round(wells.u * (nodes - 1)).astype(int) @ nodes ** np.arange(size)[::-1]
+    radius = np.repeat([1 / (nodes - 1), _FIRST_IN_A_WELL], [node.shape[1], nearest.shape[1]])
+    pairs = (starts, wells.u), (node, nearest), (exists, wells.exist)
+    starts, node, exists = (xp.concatenate(pair, 1) for pair in pairs)
+
     point = np.repeat(np.arange(count), starts.shape[1])
     u, zero = starts.reshape(-1, size), xp.zeros(len(point))
-    radius, is_busy = zero + 1 / (nodes - 1), exists.ravel()
+    radius, is_busy = xp.tile(radius, count), exists.ravel()
     r = scan.r[point * len(lattice) + node.ravel()]
     first = _Descent(u, r, zero + np.inf, 0 * u, 0 * u, zero, u, radius, zero > 0, is_busy, zero)
     ends = while_loop(lambda now: now.is_busy.any(), partial(_advance, objective, point), first)
@@ -94,7 +103,7 @@ def minimise(objective: Objective, xp: ModuleType) -> Optimum:
     is_inside = ((lattice > 0) & (lattice < 1)).all(1)
     is_doubtful = ((scan.status.reshape(count, -1) == Status.FAILED) & is_inside).any(1)
     is_lost = (ends.value == np.inf) | (ends.steps > _MOST_STEPS)
-    is_doubtful |= (exists & is_lost.reshape(count, -1)).any(1)
+    is_doubtful |= (exists & is_lost.reshape(count, -1)).any(1) | wells.are_many
     slack = ROUGH * (spread + abs(best.value))
     is_doubtful |= xp.minimum(values.min(1), hope) < best.value - slack
     return _verdict(objective, best, spread, is_doubtful)

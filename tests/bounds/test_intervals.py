@@ -37,6 +37,7 @@ CASES = {
     "logsumexp": lambda x: jax.nn.logsumexp(THREE * x),
     "gradient": jax.grad(lambda x: jnp.tanh(x * THREE)[np.array([0, 0, 2])].sum() * x),
     "loop": lambda x: jnp.polyval(THREE, x) + lax.map(lambda c: jnp.cos(c * x), THREE).sum(),
+    "remainder": lambda x: x % 0.7 + lax.rem(x, -1.3),
     "overflow": lambda x: jnp.log(jnp.cosh(300 * x)) * jnp.exp(-x * x),
 }
 

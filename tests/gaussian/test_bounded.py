@@ -294,3 +294,15 @@ def test_an_average_far_below_one_keeps_its_digits():
     scales = np.array([1, 1e-20, 1e-30, 1e-45, 1e-60, 1e-120])
     exact = np.log(scales * norm.pdf(0.37, 0, np.hypot(1, 1e-3)))
     assert_covered(in_a_model(logarithm, a=scales), exact)
+
+
+def test_a_peak_inside_a_while_loop_is_found():
+    def peaks(x, centre, w):
+        peak = lambda k: jnp.exp(-(((x - centre - k) / w) ** 2) / 2) / w
+        add = lambda now: (now[0] + 1, now[1] + peak(now[0]))
+        return lax.while_loop(lambda now: now[0] < 3, add, (0, 1.0))[1]
+
+    centre, w = np.array([0.37, -0.81, 0.2]), np.array([1e-3, 1e-5, 0.3])
+    found = jax.vmap(lambda *given: sm.expect(lambda x: peaks(x, *given)))(centre, w)
+    each = np.exp(-((centre + np.arange(3)[:, None]) ** 2) / 2 / (1 + w**2)) / np.sqrt(1 + w**2)
+    assert_allclose(found, 1 + each.sum(0), rtol=1e-11)

@@ -108,3 +108,32 @@ def test_second_derivatives_under_jit_and_vmap():
 def test_bad_input_is_named(result, ranges, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sm.tune(follower, result, ranges, c=1)
+
+
+@sm.model(x=sm.Min(-10, 10))
+def pitted(x, a, b=0.0, c=0.0, w=1.0):
+    """A well of width w at c: in a function of the state, or in how a control drives that."""
+    well = lambda *offsets: 9 * jnp.exp(-sum(offset**2 for offset in offsets) / w**2)
+    return (x - a + well(b - c)) ** 2, {
+        "by_state": x**2 - well(x - c),
+        "in_a_plane": a**2 + b**2 - well(a - c, b + c),
+    }
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=slow)])
+def test_a_well_between_the_nodes_is_found(transform):
+    c, w = np.random.default_rng(0).uniform(-2, 2, 6), np.geomspace(1e-3, 3e-2, 6)
+    tuned = lambda c: sm.tune(pitted, "by_state", {"a": (-3, 3)}, b=50, c=c, w=w)
+    sol = transform(tuned)(c)
+    assert sol.converged.all()
+    assert_allclose(sol["a"], c / (1 + w**2 / 9), rtol=1e-8)
+
+
+def test_a_well_that_a_control_digs_is_found():
+    c, w = np.array([-1.23, 0.41]), 3e-3
+    sol = sm.tune(pitted, "x", {"b": (-3, 3)}, a=1, c=c, w=w)
+    assert sol.converged.all()
+    assert_allclose(sol["b"], c, atol=1e-8)
+    sol = sm.tune(pitted, "in_a_plane", {"a": (-3, 3), "b": (-3, 3)}, c=c, w=w)
+    assert sol.converged.all()
+    assert_allclose([sol["a"], -sol["b"]], [c * (1 - w**2 / 9)] * 2, atol=1e-9)

@@ -19,11 +19,12 @@ from jaxtyping import Bool, Float, Int
 
 from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace
 from statmech_jax._jax.sharing import shared
+from statmech_jax.bounds.peaks import NARROWEST
 from statmech_jax.core.problem import nesting
 from statmech_jax.solver.landscape import Landscape
 from statmech_jax.solver.results import free_energy
 from statmech_jax.solver.search.corners import CORNERS, find_corners
-from statmech_jax.solver.search.enclosure import FEW, NARROWEST, Bounds, Enclosure
+from statmech_jax.solver.search.enclosure import FEW, Bounds, Enclosure
 
 BOX_LEADS, LEADS = 5, CORNERS + 2  # the boxes that become starts, and with corners all leads
 REACH, MIDDLE, INSIDE = 0.998, 0.4, 0.99  # in t: to r = 1e12, to 30, and to 1e9

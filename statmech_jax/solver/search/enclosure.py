@@ -7,28 +7,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 from jaxtyping import Bool, PyTree
 
 from statmech_jax._jax.arrays import Array, Scalar
-from statmech_jax._jax.programs import (
-    Program,
-    is_call,
-    label,
-    simplified,
-    subprograms,
-    trace_program,
-)
-from statmech_jax.bounds.intervals import RULES, Interval, NoRule, enclose
+from statmech_jax._jax.programs import simplified, trace_program
+from statmech_jax.bounds.intervals import Interval, NoRule, enclose
+from statmech_jax.bounds.peaks import NARROWEST, peaked_operations
 from statmech_jax.core.problem import RESIDUALS, Problem, Values, shapes_of
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.solver.chart import SEARCH_NEAR, PerLane, PerScalar, join, scalars_at, split
 
 FEW = 5  # scalars, up to which boxes can close in on every stationary point
 MOST = 512  # scalars, beyond which the corners take longer than the search
-# The operations of which narrow peaks and steps are made. Nearly every model has one of the last.
-NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan")
-PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
 
 
 class Enclosure(NamedTuple):
@@ -50,7 +40,7 @@ class Bounds(NamedTuple):
 
     Attributes:
         enclosure: For `Landscape.map`: that of the box between two positions.
-        peaks: Those of the `PEAKED` operations that act on its order parameters.
+        peaks: The `peaked_operations` that act on its order parameters.
     """
 
     enclosure: Callable[[Problem, Values, QuadratureLevel, PerScalar, PerScalar], Enclosure]
@@ -74,7 +64,7 @@ def _trace(problem: Problem, params: Values) -> Bounds | None:
     given, r = problem.constants | shapes, np.ones(problem.size)
     x = shapes_of(problem.variables)
     program = trace_program(partial(_equations, problem), x, given)[0]
-    peaks = _peaks(program, [i < len(x) for i in range(len(program.invars))])
+    peaks = peaked_operations(program, [i < len(x) for i in range(len(program.invars))])
     if problem.averages.present and not peaks & {*NARROWEST}:
         return None
     try:
@@ -89,24 +79,6 @@ def _equations(problem: Problem, x: Values, params: Values) -> tuple[Scalar, Val
     """f with the sign of a minimum, and the residuals if there are any."""
     f, observables = problem.evaluate(x, params, CHEAPEST)
     return problem.outer_sense * f, observables.get(RESIDUALS)
-
-
-def _peaks(program: Program, varies: list[bool]) -> set[str]:
-    """Those of the `PEAKED` operations that act on what varies, outside of any average."""
-    found = set()
-
-    def step(eqn: JaxprEqn, operands: list[bool]) -> list[bool]:
-        name = label(eqn)
-        if name not in RULES and (name == "scan" or is_call(eqn)):
-            (body,) = subprograms(eqn).values()
-            return body.interpret(step, operands, lambda _: False)
-        if (name == "div" and operands[1]) or eqn.params.get("y", 0) < 0:
-            name = "reciprocal"
-        found.update({name} if any(operands) and name in PEAKED else ())
-        return [any(operands)] * len(eqn.outvars)
-
-    program.interpret(step, varies, lambda _: False)
-    return found
 
 
 def _enclosure(problem: Problem, params: Values, low: PerScalar, high: PerScalar) -> Enclosure:

@@ -1,0 +1,74 @@
+"""Where a program can have a narrow peak, and whether one lies between some samples of it.
+
+A peak that is slight beside the result is not slight in the value that makes it. So every value
+that the program computes on the way is watched, in interval arithmetic.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from statmech_jax._jax.arrays import Array, namespace
+from statmech_jax._jax.programs import Program, is_call, label, subprograms
+from statmech_jax.bounds.intervals import RULES, Interval, NoRule, Value, enclose_equation
+from statmech_jax.core.refinement import AVERAGE
+
+# The operations of which narrow peaks and steps are made. Nearly every model has one of the last.
+NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan")
+PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
+LARGEST = 64  # entries of an array that is watched
+
+UNWATCHED: Any = object()
+"""A value that is not followed, and nor is anything that is made of it."""
+
+
+def peaked_operations(program: Program, varies: list[bool]) -> set[str]:
+    """Those of the `PEAKED` operations that act on what varies, outside of any average."""
+    found = set()
+
+    def step(eqn: JaxprEqn, operands: list[bool]) -> list[bool]:
+        name = label(eqn)
+        if name not in RULES and (name == "scan" or is_call(eqn)):
+            (body,) = subprograms(eqn).values()
+            return body.interpret(step, operands, lambda _: False)
+        if (name == "div" and operands[1]) or eqn.params.get("y", 0) < 0:
+            name = "reciprocal"
+        found.update({name} if any(operands) and name in PEAKED else ())
+        return [any(operands)] * len(eqn.outvars)
+
+    program.interpret(step, varies, lambda _: False)
+    return found
+
+
+def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
+    """Those of the values on the way, in one vector. Loops and averages are too dear to follow."""
+    found = [Interval(jnp.zeros(1), jnp.zeros(1))]
+
+    def step(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        name, unwatched = label(eqn), [UNWATCHED] * len(eqn.outvars)
+        if name not in RULES and is_call(eqn):
+            (body,) = subprograms(eqn).values()
+            return body.interpret(step, operands)
+        if name in (AVERAGE, "scan") or any(a is UNWATCHED for a in operands):
+            return unwatched
+        try:
+            results = enclose_equation(eqn, operands)
+        except NoRule:
+            return unwatched
+        intervals = [a for a in results if isinstance(a, Interval)]
+        if any(math.prod(jnp.shape(a.low)) > LARGEST for a in intervals):
+            return unwatched
+        found.extend(intervals)
+        return results
+
+    program.interpret(step, arguments)
+    joined = lambda ends: jnp.concatenate([jnp.ravel(end).astype(float) for end in ends])
+    return Interval(*map(joined, zip(*found, strict=True)))
+
+
+def overshoot(ranges: Interval, seen: Interval) -> Array:
+    """How far each range reaches beyond the one that samples have `seen`."""
+    return namespace(ranges).maximum(ranges.high - seen.high, seen.low - ranges.low)
