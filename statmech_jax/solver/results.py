@@ -81,10 +81,12 @@ def results_at(landscape: Landscape, r: PerScalar) -> Results:
 
 
 def free_energy(landscape: Landscape, r: PerScalar) -> PerLane:
-    """f at `r`."""
+    """f at `r`, from code that is compiled anyway."""
     if landscape.shares_one_kernel(r):
         return landscape.on_ends(r, np.zeros_like(r)).f
-    return results_at(landscape, r).f
+    if landscape.problem.has_derived_state:
+        return results_at(landscape, r).f
+    return landscape.map(_outputs_at, r, 0 * r)[0]
 
 
 def measure_at(landscape: Landscape, state: State, end: PerScalar) -> Results:

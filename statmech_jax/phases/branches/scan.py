@@ -16,7 +16,7 @@ from statmech_jax.phases.branches.network import Network
 from statmech_jax.phases.branches.seeds import Seed, position, search_at
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.search.all_states import all_states, some_states
-from statmech_jax.solver.search.enclosure import FEW
+from statmech_jax.solver.search.enclosure import FEW, bounds_of
 
 ROUGH = 1e-5  # the tolerance of a scan, whose finds are searched again
 ON_ARC = 0.01  # a distance from the chords of an arc, in the metric
@@ -38,6 +38,12 @@ def _is_costly(problem: Problem) -> bool:
     return problem.averages.present or bool(problem.matrices) or is_large
 
 
+def _has_wide_basins(potential: Potential) -> bool:
+    """Whether it is a small formula that builds no peaks, so that one round of starts will do."""
+    bounds = potential.problem.size <= FEW and bounds_of(potential.problem, potential.params)
+    return bool(bounds and not bounds.peaks)
+
+
 def spaced(limits: np.ndarray, resolution: float) -> np.ndarray:
     """Values of which one lies in every window wider than this share of the range."""
     (lower, upper), count = limits, math.ceil(1 / resolution)
@@ -49,8 +55,8 @@ def scan(network: Network, resolution: float) -> None:
     potential = network.potential
     values = spaced(potential.box.limits[:, 0], resolution)
     values = values[[not network.is_unbounded(value) for value in values]]
-    method = some_states if _is_costly(potential.problem) else all_states
-    seeds = search_at(roughly(potential), values, method)
+    is_light = _is_costly(potential.problem) or _has_wide_basins(potential)
+    seeds = search_at(roughly(potential), values, some_states if is_light else all_states)
     for _ in range(MOST_PASSES):
         seeds = [
             s for s, is_known in zip(seeds, _are_known(network, seeds), strict=True) if not is_known

@@ -88,9 +88,9 @@ def next_starts(
     place of some. `scan` does the work of `best_samples`.
     """
     xp, number, kind = namespace(tally), tally.rounds + skipped, KIND[:, None]
-    samples, share, mirrored = (xp.asarray(table) for table in _draws(problem.size))
-    if problem.is_matrix_free:
-        samples = xp.asarray(moderated(problem, _draws(problem.size)[0].T).T)
+    samples, *others = _draws(problem.size)
+    samples = moderated(problem, samples.T).T if problem.is_matrix_free else samples
+    samples, share, mirrored = map(xp.asarray, (samples, *others))
     draw = number % len(samples)
     anywhere, known = samples[draw], (xp.clip(tally.best.r, *WIDEST), tally.low, tally.high)
     best, low, high = (xp.log(r)[:, None] for r in known)
