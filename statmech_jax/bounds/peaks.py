@@ -6,6 +6,7 @@ that the program computes on the way is watched, in interval arithmetic.
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,7 +18,8 @@ from statmech_jax.bounds.intervals import RULES, Interval, NoRule, Value, enclos
 from statmech_jax.core.refinement import AVERAGE
 
 # The operations of which narrow peaks and steps are made. Nearly every model has one of the last.
-NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan")
+# A "bell" is a power or the logarithm of a square that is lifted off zero, as a Lorentzian is.
+NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan", "bell")
 PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
 LARGEST = 64  # entries of an array that is watched
 
@@ -25,22 +27,48 @@ UNWATCHED: Any = object()
 """A value that is not followed, and nor is anything that is made of it."""
 
 
+class _Form(IntEnum):
+    """How a value depends on what varies. A `VALLEY` is a `SQUARE` plus a constant."""
+
+    CONSTANT, ANY, SQUARE, VALLEY = range(4)
+
+
+# The operations that make a bell of an operand of this form.
+_BELLS = {"log1p": _Form.SQUARE} | dict.fromkeys(
+    ("reciprocal", "rsqrt", "pow", "log"), _Form.VALLEY
+)
+
+
 def peaked_operations(program: Program, varies: list[bool]) -> set[str]:
     """Those of the `PEAKED` operations that act on what varies, outside of any average."""
-    found = set()
+    found, constant = set(), lambda _: _Form.CONSTANT
 
-    def step(eqn: JaxprEqn, operands: list[bool]) -> list[bool]:
+    def step(eqn: JaxprEqn, operands: list[_Form]) -> list[_Form]:
         name = label(eqn)
         if name not in RULES and (name == "scan" or is_call(eqn)):
             (body,) = subprograms(eqn).values()
-            return body.interpret(step, operands, lambda _: False)
+            return body.interpret(step, operands, constant)
         if (name == "div" and operands[1]) or eqn.params.get("y", 0) < 0:
-            name = "reciprocal"
+            name, operands = "reciprocal", operands[-1:]
+        if name in _BELLS and operands[0] >= _BELLS[name]:
+            name = "bell"
         found.update({name} if any(operands) and name in PEAKED else ())
-        return [any(operands)] * len(eqn.outvars)
+        return [_form_of(name, operands)] * len(eqn.outvars)
 
-    program.interpret(step, varies, lambda _: False)
+    program.interpret(step, [_Form(flag) for flag in varies], constant)
     return found
+
+
+def _form_of(name: str, operands: list[_Form]) -> _Form:
+    if not any(operands):
+        return _Form.CONSTANT
+    if name in (*PEAKED, "log", AVERAGE):
+        return _Form.ANY
+    is_product = name in ("mul", "dot_general") and all(operands)
+    if is_product or name in ("square", "abs", "integer_pow"):
+        return max(_Form.SQUARE, *operands)
+    is_lifted = name in ("add", "sub") and not all(operands) and _Form.SQUARE in operands
+    return _Form.VALLEY if is_lifted else max(operands)
 
 
 def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from statmech_jax._jax.programs import simplified, trace_program
@@ -137,7 +136,7 @@ class _Jump:
             value, slope = jax.jvp(crossed, (t, blocks[0], point), tangents)
             return value, slope - delay * self._after(lower, t, value, params)
 
-        value, slopes = jax.vmap(along, out_axes=(None, 0))(blocks[1:], np.eye(len(point)))
+        value, slopes = jax.vmap(along, out_axes=(None, 0))(blocks[1:], jnp.eye(len(point)))
         return jnp.concatenate([value, slopes.reshape(-1, rows.shape[1])])
 
     def _before(self, flow: Flow, t: Array, rows: Rows, params: Values) -> Rows:

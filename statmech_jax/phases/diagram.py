@@ -18,9 +18,9 @@ from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inex
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.levels import levels
 from statmech_jax.phases.branches.network import Network
-from statmech_jax.phases.branches.scan import scan
-from statmech_jax.phases.branches.seeds import Seed, search_at
-from statmech_jax.phases.branches.unbounded import Onset, Unbounded, stretches
+from statmech_jax.phases.branches.scan import grow_from_scan, scan, spaced
+from statmech_jax.phases.branches.seeds import Overview, Seed, search_at
+from statmech_jax.phases.branches.unbounded import Onset, Unbounded, stretches, with_windows
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.request import as_resolution, is_dear, open_potential
 from statmech_jax.phases.transition import Transition, takeover, transition
@@ -122,7 +122,11 @@ def branches(
         unbounded = stretches(potential, survey.rows[:, 0], survey.is_unbounded)
         control = potential.names[0]
         resolution = resolution or RESOLUTIONS[is_dear(potential.problem)]
-        equilibrium = explore(potential, survey.seeds, unbounded=unbounded, resolution=resolution)
+        fine = spaced(potential.box.limits[:, 0], resolution)
+        scanned = scan(potential, [v for v in fine if not any(s.covers(v) for s in unbounded)])
+        if scanned.is_unbounded.any():
+            unbounded = with_windows(potential, survey, scanned)
+        equilibrium = explore(potential, survey.seeds, unbounded=unbounded, scanned=scanned)
         events = equilibrium.events()
         curves = join(equilibrium, events)
         values = audit(equilibrium, events, curves)
@@ -160,13 +164,13 @@ def explore(
     seeds: list[Seed],
     unstable: bool = True,
     unbounded: Sequence[Unbounded] = (),
-    resolution: float | None = None,
+    scanned: Overview | None = None,
 ) -> Equilibrium:
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
     network = Network(potential, unbounded)
     network.grow(seeds)
-    if resolution:
-        scan(network, resolution)
+    if scanned:
+        grow_from_scan(network, scanned)
     inner = sorted({seed.index for seed in seeds if seed.controls[0] not in potential.box.limits})
     for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from statmech_jax.core.model import Model
 from statmech_jax.core.options import Options, with_defaults
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.retracing import trace
-from statmech_jax.phases.branches.seeds import Seed, fit_potential, pressed_matrices, search
+from statmech_jax.phases.branches.seeds import Overview, fit_potential, pressed_matrices, search
 from statmech_jax.phases.continuation.coordinates import Coordinates
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.inputs import arguments_of, split
@@ -26,14 +26,6 @@ OFFSET = 0.43217  # of the grid, in cells
 COARSEST = 0.25  # a resolution
 DEAR, DEAR_SIZE = 100, 12  # nodes of an average at a time, and scalars
 WIDE = 20  # a ratio of the limits from which every other point is spaced geometrically
-
-
-class Overview(NamedTuple):
-    """The states at some `rows` of the controls, and at which of those f is unbounded."""
-
-    seeds: list[Seed]
-    rows: np.ndarray
-    is_unbounded: np.ndarray
 
 
 def open_potential(
@@ -68,7 +60,7 @@ def open_potential(
     count = grid_size(coordinates) if len(limits) == 1 else PLANE_POINTS
     axes = np.meshgrid(*(grid(*ends, count) for ends in limits.values()))
     rows = np.stack([a.ravel() for a in axes], 1)
-    seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
+    seeds, _, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
     if not seeds:
         where = " and ".join(f"{name} in {ends}" for name, ends in limits.items())
         where += ", where f is UNBOUNDED" * bool(is_unbounded.any())
@@ -79,7 +71,7 @@ def open_potential(
     potential = fit_potential(coordinates, params, limits, options, seeds)
     if folded := pressed_matrices(potential, seeds):
         coordinates = Coordinates.of(problem.folding(folded))
-        seeds, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
+        seeds, _, is_unbounded = search(coordinates, params, tuple(limits), rows, options)
         potential = fit_potential(coordinates, params, limits, options, seeds)
     return potential, Overview(seeds, rows, is_unbounded)
 

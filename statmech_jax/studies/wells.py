@@ -73,7 +73,7 @@ def find_wells(
         return select_rows(scores[1] > scores[0], above, below), half
 
     cells, half = fori_loop(0, size * HALVINGS * is_suspect.any(), halved, (cells, half))
-    exist = (shares(cells, 0 * half) > FAR_BEYOND).any(0)
+    exist = xp.any(shares(cells, 0 * half) > FAR_BEYOND, 0)
     order = xp.argsort(~exist, 1, stable=True)[:, :MOST_WELLS]
     return Wells(cells.u[point, order], exist[point, order], exist.sum(1) > MOST_WELLS)
 

@@ -85,3 +85,20 @@ def test_phase_diagram_finds_a_closed_phase(model, kind, x, y, radius):
     assert plane.resolution == 0.02 and line.kind == kind and line.complete
     assert_allclose(np.hypot(line["T"] - x, line["p"] - y), radius, rtol=1e-7)
     assert np.ptp(line["T"]) > 1.95 * radius and np.ptp(line["p"]) > 1.95 * radius
+
+
+@sm.model(x=sm.Min())
+def dented(x, a, b=0.0, radius=0.003):
+    return x**2 / 2 + ((a - 0.3071) ** 2 + b**2 - radius**2) * x**4
+
+
+def test_a_narrow_window_in_which_f_has_no_bound_is_found():
+    with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED"):
+        found = sm.branches(dented, "a", (0, 1))
+    assert_allclose(crossings(found), [0.3041, 0.3101], atol=1e-4)
+    assert (found.branches[-1].free_energy == -np.inf).all()
+
+
+def test_so_is_a_small_island_of_the_plane():
+    with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED in a part"):
+        sm.phase_diagram(dented, {"a": (0, 1), "b": (-0.4, 0.6)}, radius=0.015)

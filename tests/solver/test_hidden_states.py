@@ -72,6 +72,18 @@ def test_it_is_beside_an_average_too(call):
     assert_allclose(solution["x"], np.vectorize(bottom)(c, 1e-3), rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "bell",
+    [lambda u: 1 / (1 + u**2), lambda u: (1 + u * u) ** -1.5, lambda u: 1 / jnp.sqrt(u**4 + 1)],
+)
+def test_so_is_a_well_with_the_tails_of_a_power(bell):
+    model = sm.model(x=sm.Min())(lambda x, c: sm.expect(jnp.square, x) / 2 - bell((x - c) / 1e-3))
+    c = np.linspace(0.3, 1.2, 4)
+    solution = sm.solve(model, c=c)
+    assert_array_equal(solution.status, sm.Status.OK)
+    assert_allclose(solution["x"], c, atol=1e-3)
+
+
 def test_bounds_settle_a_landscape_with_more_wells_than_starts_could_count():
     griewank = sm.model(x=sm.Min(-600, 500, shape=2))(
         lambda x: 1 + x @ x / 4000 - jnp.cos(x[0]) * jnp.cos(x[1] / 2**0.5)

@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from statmech_jax.core.problem import Problem
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.network import Network
-from statmech_jax.phases.branches.seeds import Seed, position, search_at
+from statmech_jax.phases.branches.seeds import Overview, Seed, overview, position, search_at
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.search.all_states import all_states, some_states
 from statmech_jax.solver.search.enclosure import FEW, bounds_of
@@ -50,13 +50,15 @@ def spaced(limits: np.ndarray, resolution: float) -> np.ndarray:
     return lower + (upper - lower) * (np.arange(count) + 1 / math.e) / count
 
 
-def scan(network: Network, resolution: float) -> None:
-    """Grow the network from the middle of each window whose states it does not explain."""
-    potential = network.potential
-    values = spaced(potential.box.limits[:, 0], resolution)
-    values = values[[not network.is_unbounded(value) for value in values]]
+def scan(potential: Potential, values: list[float]) -> Overview:
+    """What a rough search finds at some values of the control."""
     is_light = _is_costly(potential.problem) or _has_wide_basins(potential)
-    seeds = search_at(roughly(potential), values, some_states if is_light else all_states)
+    return overview(roughly(potential), values, some_states if is_light else all_states)
+
+
+def grow_from_scan(network: Network, scanned: Overview) -> None:
+    """Grow the network from the middle of each window whose states it does not explain."""
+    potential, (seeds, values, _) = network.potential, scanned
     for _ in range(MOST_PASSES):
         seeds = [
             s for s, is_known in zip(seeds, _are_known(network, seeds), strict=True) if not is_known

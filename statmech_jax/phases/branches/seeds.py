@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +55,14 @@ class Seed:
     ambiguous: bool
 
 
+class Overview(NamedTuple):
+    """The states at some `rows` of the controls, and at which of those f is unbounded."""
+
+    seeds: list[Seed]
+    rows: np.ndarray
+    is_unbounded: np.ndarray
+
+
 def search(
     coordinates: Coordinates,
     params: Values,
@@ -61,8 +70,8 @@ def search(
     rows: np.ndarray,
     options: Options,
     method: Callable[..., States] = all_states,
-) -> tuple[list[Seed], np.ndarray]:
-    """The distinct states at each row of the controls `names`, and where f is unbounded."""
+) -> Overview:
+    """The distinct states at each row of the controls `names`."""
     found = method(coordinates.problem, options, params | dict(zip(names, rows.T, strict=True)))
     seeds, is_unbounded = [], found.status == Status.UNBOUNDED
     for i in np.flatnonzero(~is_unbounded):
@@ -79,18 +88,23 @@ def search(
             ambiguous=bool(found.status[i] == Status.AMBIGUOUS),
         )
         seeds.append(seed)
-    return seeds, np.isin(np.arange(len(rows)), found.point[is_unbounded])
+    return Overview(seeds, rows, np.isin(np.arange(len(rows)), found.point[is_unbounded]))
 
 
-def search_at(
+def overview(
     potential: Potential, controls: ArrayLike, method: Callable[..., States] = all_states
-) -> list[Seed]:
-    """The seeds at some values of the controls of a potential, or at none."""
+) -> Overview:
+    """That at some values of the controls of a potential, or at none."""
     rows = np.reshape(controls, (-1, len(potential.names)))
     if not rows.size:
-        return []
+        return Overview([], rows, np.zeros(0, bool))
     given = potential.coordinates, potential.params, potential.names
-    return search(*given, rows, potential.options, method)[0]
+    return search(*given, rows, potential.options, method)
+
+
+def search_at(potential: Potential, controls: ArrayLike) -> list[Seed]:
+    """The seeds at some values of the controls of a potential."""
+    return overview(potential, controls).seeds
 
 
 def position(potential: Potential, seed: Seed) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from statmech_jax.core.solution import Solution, Status
+from statmech_jax.phases.branches.seeds import Overview
 from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.solver.inputs import prepare
 from statmech_jax.solver.solve import solve_quietly
@@ -60,6 +61,14 @@ def stretches(potential: Potential, grid: np.ndarray, is_unbounded: np.ndarray) 
             error = ONSET_ERROR * float(np.ptp(grid))
             found.append(Unbounded(values, [Onset(min(b), max(b), error) for b in brackets]))
     return found
+
+
+def with_windows(potential: Potential, coarse: Overview, fine: Overview) -> list[Unbounded]:
+    """The stretches that either grid has met. The `fine` one is rough, so it only shows where."""
+    near = np.convolve(fine.is_unbounded, np.ones(3))[1:-1] > 0
+    grid = np.union1d(coarse.rows, fine.rows[near])
+    is_unbounded = np.asarray(solution_at(potential, grid).status) == Status.UNBOUNDED
+    return stretches(potential, grid, is_unbounded)
 
 
 def solution_at(potential: Potential, values: ArrayLike) -> Solution:

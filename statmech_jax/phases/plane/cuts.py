@@ -60,7 +60,7 @@ class LineFinder:
         caveats: Sentences on what could not be followed.
     """
 
-    def __init__(self, potential: Potential, resolution: float) -> None:
+    def __init__(self, potential: Potential, scan: PlaneScan) -> None:
         self.potential = potential
         self.curves: list[Curve] = []
         self.pieces: list[Piece] = []
@@ -76,7 +76,7 @@ class LineFinder:
                 self._slice(fixed, value, limits[:, 1 - fixed])
         visited: list[np.ndarray] = []
         self._surround_ends(visited)
-        self._scan(PlaneScan(potential, resolution))
+        self._scan(scan)
         self._surround_ends(visited)
         self._meet()
 

@@ -17,6 +17,7 @@ from statmech_jax.phases.continuation.potential import Potential
 from statmech_jax.phases.diagram import warn
 from statmech_jax.phases.plane.cuts import LineFinder, Piece
 from statmech_jax.phases.plane.junctions import Junction, PointKind
+from statmech_jax.phases.plane.scan import PlaneScan
 from statmech_jax.phases.request import as_resolution, is_dear, open_potential
 
 RESOLUTIONS, FINEST = (0.02, 0.2), 1e-3  # by default, and for a model that is dear
@@ -148,7 +149,8 @@ def phase_diagram(
         resolution, controls = as_resolution(model, resolution, controls, FINEST)
         potential, survey = open_potential("phase_diagram", model, plane, options, controls)
         resolution = resolution or RESOLUTIONS[is_dear(potential.problem)]
-        finder = LineFinder(potential, resolution)
+        scan = PlaneScan(potential, resolution)
+        finder = LineFinder(potential, scan)
     pieces = sorted(finder.pieces, key=lambda p: p.kind == "spinodal")
     lines = [_line(potential, piece) for piece in pieces]
     points = [_point(potential, junction) for junction in _visible(finder)]
@@ -164,7 +166,7 @@ def phase_diagram(
             for e, a in zip(line.error.values(), allowed, strict=True)
         ):
             caveats.append(f"quadrature or rounding leaves an error of {worst:.1g} in {line!r}")
-    if survey.is_unbounded.any():
+    if survey.is_unbounded.any() or scan.is_unbounded:
         caveats.append("f is UNBOUNDED in a part of the plane, where all lines are metastable")
     warn(potential, caveats + finder.caveats[:3])
     limits = {

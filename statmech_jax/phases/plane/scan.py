@@ -35,10 +35,14 @@ class Suspect(NamedTuple):
 
 
 class PlaneScan:
-    """The grid, which has a point in every disc that is wider than `resolution` of each range."""
+    """The grid, which has a point in every disc that is wider than `resolution` of each range.
+
+    Attributes:
+        is_unbounded: Whether f has been so at any place that was solved.
+    """
 
     def __init__(self, potential: Potential, resolution: float) -> None:
-        self.potential = roughly(potential)
+        self.potential, self.is_unbounded = roughly(potential), False
         axes = [spaced(ends, resolution / math.sqrt(2)) for ends in potential.box.limits.T]
         self.cell = np.array([axis[1] - axis[0] for axis in axes])
         self.places = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
@@ -89,6 +93,7 @@ class PlaneScan:
         )
         solution = solve_quietly(prepare(problem, potential.options, controls))
         status = np.asarray(solution.status)[:, None]
+        self.is_unbounded |= Status.UNBOUNDED in status
         rows = lambda name: np.reshape(solution[name], (len(status), -1)) / problem.unit(name, {})
         values = np.where(status <= Status.BOUNDARY, np.hstack([*map(rows, problem.state)]), np.nan)
         several = (status == Status.AMBIGUOUS) & (not problem.is_ranked)

@@ -77,7 +77,7 @@ def some_states(
     """Those that one round of starts reaches on the cheapest rule. None is checked or ranked."""
     call = prepare(problem, options, controls)
     table = run_now(_run_starts, call.problem, call.request, call.starts, False, lambda t: t)
-    point, start = np.nonzero(table.status < Status.FAILED)
+    point, start = np.nonzero(has_values(table.status))
     table, none = StateTable(table.rows[point, start]), np.zeros(len(point), bool)
     return _distinct(call.problem, call.request, point, table, 0 * point, none, none)
 
