@@ -14,8 +14,8 @@ from statmech_jax.phases.branches.crossings import LEAST_SLOPE
 from statmech_jax.phases.branches.equilibrium import Equilibrium, Event
 from statmech_jax.phases.branches.graph import Arc, Node
 from statmech_jax.phases.branches.network import Network, outward
-from statmech_jax.phases.branches.starts import cosine
 from statmech_jax.phases.branches.unbounded import Unbounded, solution_at
+from statmech_jax.phases.continuation.arclength import cosine
 from statmech_jax.phases.continuation.potential import Point, Potential
 from statmech_jax.solver.states import SURELY
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from statmech_jax.phases.branches.graph import Arc, Node
 from statmech_jax.phases.branches.seeds import Seed, position, settle, unstable_states
-from statmech_jax.phases.branches.starts import cosine
 from statmech_jax.phases.branches.tracing import AHEAD, NEAR_LIMIT, Tracer
 from statmech_jax.phases.branches.unbounded import Unbounded
+from statmech_jax.phases.continuation.arclength import cosine
 from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Point, Potential
 from statmech_jax.phases.continuation.stability import signature
 from statmech_jax.phases.continuation.stationary import assess

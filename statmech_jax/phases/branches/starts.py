@@ -6,6 +6,7 @@ import numpy as np
 
 from statmech_jax.core.precision import EPS
 from statmech_jax.phases.branches.asymptotes import from_end, from_infinity
+from statmech_jax.phases.continuation.arclength import cosine
 from statmech_jax.phases.continuation.box import LEAST_SCALE
 from statmech_jax.phases.continuation.conditions import Condition
 from statmech_jax.phases.continuation.corrector import axis
@@ -26,17 +27,6 @@ MOST_AXES = 8  # coordinates along which symmetric states are tried
 FINITE_DROP = 1e-6  # the share of f by which it may still fall between a bound and its end
 OUTSIDE = 1e-9  # how far beyond its bound the eigenvalue of a matrix is no longer noise
 FORCE_ROUNDING = 1e-14  # of a gradient, over its curvature times its size
-
-
-def cosine(a: np.ndarray, b: np.ndarray, width: np.ndarray) -> float:
-    """The cosine of the angle between two steps, in the metric."""
-    a, b = a / width, b / width
-    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) or 1.0))
-
-
-def angle(a: np.ndarray, b: np.ndarray, width: np.ndarray) -> float:
-    """The angle between two steps, for small ones."""
-    return float(np.sqrt(max(0.0, 2 - 2 * cosine(a, b, width))))
 
 
 def is_state(potential: Potential, point: Point) -> bool:

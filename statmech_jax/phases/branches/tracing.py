@@ -8,26 +8,18 @@ import numpy as np
 from statmech_jax.core.precision import EPS
 from statmech_jax.phases.branches.ends import bound_node, meet_bound, meet_infinity
 from statmech_jax.phases.branches.graph import SHORTEST, Node, root_between
-from statmech_jax.phases.branches.starts import (
-    angle,
-    cosine,
-    is_state,
-    leave_branch_point,
-)
+from statmech_jax.phases.branches.starts import is_state, leave_branch_point
+from statmech_jax.phases.continuation.arclength import cosine, growth, predict
 from statmech_jax.phases.continuation.conditions import Condition, pair_sums, singular
 from statmech_jax.phases.continuation.corrector import axis
-from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Point, Potential
+from statmech_jax.phases.continuation.potential import ON_LIMIT, Point, Potential
 from statmech_jax.phases.continuation.stability import blocks, ratios, signature
 from statmech_jax.phases.continuation.stationary import assess, correct
 from statmech_jax.phases.continuation.system import System, is_perfect, polish
 
 # Lengths are in the metric of the box.
 LONGEST, MOST_STEPS = 0.03, 3000
-MAX_CORRECTION = 0.15  # corrector distance over step length; beyond it the curve may have been left
-MAX_TURN = 0.25  # of the tangent in one step, in radians
-AIMED_STRAIN, MOST_GROWTH = 0.4, 2.5
 AT_LIMIT, LAST_STEP, NEAR_LIMIT = 1e-13, 1e-8, 1e-6  # a limit is reached, in reach, or as good as
-LAST_STRETCH = 1.001  # a step that would end this close to a limit goes all the way
 SINGULAR_LIMIT = 100  # an error that grows so much in the last step shows that f is singular there
 AMPLE = 1e-3  # an error, in tolerances, at which a cheaper rule is worth a try
 CORNER_STEP, MOST_CORNERS = 5e-7, 8
@@ -44,11 +36,6 @@ AHEAD, STRAIGHT = 0.9, 0.99  # cosines
 APPROACH = 0.6  # the share of the way to a branch point in one step
 TOUCH_SPACING = 2e-6  # of the samples around a curvature that touches zero
 NEAR_BOUND = 1e-5  # scales from a singular end, where a curvature is no guide
-
-
-def growth(strain: float) -> float:
-    """The next step over the last, which used the share `strain` of what a step may bend."""
-    return MOST_GROWTH if strain * MOST_GROWTH < AIMED_STRAIN else AIMED_STRAIN / strain
 
 
 class Tracer:
@@ -83,7 +70,7 @@ class Tracer:
             if self.length < SHORTEST or self.length < left < LAST_STEP:
                 # A model need not be finite on the limit itself, as at zero temperature.
                 return Node("limit" if left < NEAR_LIMIT else "lost", here)
-            if node := self._look_ahead(here) or self._step(here, heading):
+            if node := self._look_ahead(here) or self._step(here):
                 return node
         return Node("lost", self.points[-1])
 
@@ -135,43 +122,34 @@ class Tracer:
         is_flat = abs(here.tangent[-1]) < UNCHANGED * width[-1] and not self._near_bound(here).any()
         return self._touch(here, null) if room < TOUCH_SPACING / 4 and is_flat else None
 
-    def _step(self, here: Point, heading: float) -> Node | None:
+    def _step(self, here: Point) -> Node | None:
         """Try one step, and shorten the next if it fails."""
-        potential, box, length = self.potential, self.box, self.length
-        width = box.width(here.z)
-        normal = here.tangent / width**2
-        last = abs(heading - here.value) <= LAST_STRETCH * length * abs(here.tangent[-1])
-        if last:
-            length = (heading - here.value) / here.tangent[-1]
-            normal = np.sign(here.tangent[-1]) * axis(width.size, -1)
-        guess = box.move(here.z, length * here.tangent)
-        guess[-1] = heading if last else guess[-1]
-        reaches = (box.on_bound(guess) != 0) & (box.on_bound(here.z) == 0)
+        potential, box = self.potential, self.box
+        step = predict(box, here.z, here.tangent, self.length)
+        length = step.length
+        reaches = (box.on_bound(step.guess) != 0) & (box.on_bound(here.z) == 0)
         if reaches.any() and (node := meet_bound(potential, here, length)):
             return node
         # A cheaper rule gets one try: if it misses a feature of f, no shorter step will help.
         is_due, self.tried_from = len(self.points) % 4 == 0 and self.tried_from is not here, here
         cheaper = is_due and potential.may_coarsen(here) and potential.excess(here) < AMPLE
-        point = correct(potential, guess, self.active, here.level - cheaper, normal)
+        point = correct(potential, step.guess, self.active, here.level - cheaper, step.normal)
         self.length = length / 2
-        if point is None:
-            return meet_bound(potential, here, length)
-        uncertainty = CLEARLY * float(np.linalg.norm((here.error + point.error) / width))
-        miss = max(0.0, box.distance(guess, point.z) - uncertainty) / length
-        turn = angle(here.tangent, point.tangent, width)
-        if miss > MAX_CORRECTION or turn > MAX_TURN or not box.contains(point.z):
+        strain = step.strain(point.z, point.tangent, here.error + point.error) if point else np.inf
+        if point is None or strain > 1 or not box.contains(point.z):
             return meet_bound(potential, here, length)
         point = assess(potential, point)
-        if last and potential.excess(point) > max(1.0, SINGULAR_LIMIT * potential.excess(here)):
+        excess = potential.excess
+        if step.is_last and excess(point) > max(1.0, SINGULAR_LIMIT * excess(here)):
             return None
-        slopes = np.array([here.tangent[-1], point.tangent[-1]]) / width[-1]
+        slopes = np.array([here.tangent[-1], point.tangent[-1]]) / box.width(here.z)[-1]
         reverses = bool(slopes.prod() < 0 and np.abs(slopes).min() > SIGNED_SLOPE)
         if signature(potential, point) != self.signature or not is_state(potential, point):
             return self._event(here, point, reverses)
         if reverses and length > TWO_EVENTS:
             return None
         self.points.append(point)
-        self.length = min(LONGEST, length * growth(max(turn / MAX_TURN, miss / MAX_CORRECTION)))
+        self.length = min(LONGEST, length * growth(strain))
         tail, node = meet_infinity(potential, point) or ([], None)
         self.points += tail
         return node

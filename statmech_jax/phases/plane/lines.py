@@ -6,8 +6,14 @@ from typing import Literal
 import numpy as np
 
 from statmech_jax.phases.branches.equilibrium import Event
-from statmech_jax.phases.branches.starts import angle, cosine, is_strictly_active
-from statmech_jax.phases.branches.tracing import MAX_CORRECTION, MAX_TURN, growth
+from statmech_jax.phases.branches.starts import is_strictly_active
+from statmech_jax.phases.continuation.arclength import (
+    Prediction,
+    cosine,
+    growth,
+    limits_ahead,
+    predict,
+)
 from statmech_jax.phases.continuation.corrector import axis
 from statmech_jax.phases.continuation.potential import CLEARLY, ON_LIMIT, Potential
 from statmech_jax.phases.continuation.stability import count_growing, signature
@@ -101,10 +107,9 @@ def _march(start: CurvePoint) -> tuple[list[CurvePoint], Ending]:
         here = samples[-1]
         if junction and apart(potential, here.controls, junction.sample.controls) < CROWDED:
             break
-        width, slope = here.system.box.width(here.root.u), here.root.tangent[-2:]
-        limit = np.where(slope > 0, *potential.box.limits[::-1])
-        time = np.divide(limit - here.controls, slope, out=np.full(2, np.inf), where=slope != 0)
-        if time.min() < ON_LIMIT:
+        box, u, tangent = here.system.box, here.root.u, here.root.tangent
+        width, slope = box.width(u), tangent[-2:]
+        if limits_ahead(box, u, tangent)[1].min() < ON_LIMIT:
             return samples, "limit"
         if len(here.root.points) == 2:
             # Coexisting states merge at a critical point, where their equations are singular.
@@ -113,9 +118,8 @@ def _march(start: CurvePoint) -> tuple[list[CurvePoint], Ending]:
             if closing and not junction and here.separation < min(MERGING, searched / 3):
                 searched = here.separation
                 junction = _ahead(here, 3 * searched)
-        edge = int(time.argmin()) if time.min() <= length else None
-        length = min(length, time.min())
-        there, strain = _step(here, length, edge, limit)
+        step = predict(box, u, tangent, length)
+        length, (there, strain) = step.length, _corrected(here, step)
         # In the plane a line turns back on itself at a cusp, or into its mirror image.
         turns_back = there and cosine(slope, there.root.tangent[-2:], width[-2:]) < 0
         if (turns_back and not bisecting) or (there is None and length < STUCK < searched):
@@ -156,29 +160,17 @@ def _ahead(here: CurvePoint, radius: float) -> Junction | None:
     return junction if inside else None
 
 
-def _step(
-    here: CurvePoint, length: float, edge: int | None, limit: np.ndarray
-) -> tuple[CurvePoint | None, float]:
-    """The next sample, on the limit of control `edge` if given, and how hard the step was."""
-    potential, root = here.system.potential, here.root
-    system = replace(here.system, across=normal_to(here))
-    width = system.box.width(root.u)
-    guess, normal = (
-        system.box.move(root.u, length * root.tangent),
-        root.tangent / width**2,
-    )
-    if edge is not None:
-        guess[edge - 2], normal = (
-            limit[edge],
-            np.sign(root.tangent[edge - 2]) * axis(guess.size, edge - 2),
-        )
+def _corrected(here: CurvePoint, step: Prediction) -> tuple[CurvePoint | None, float]:
+    """The next sample, if the step stands, and its strain."""
+    potential, root, normal = here.system.potential, here.root, step.normal
     level = root.points[0].level
     if all(map(potential.may_coarsen, root.points)):
         level -= int(_uncertainty(here) < AMPLE * potential.tolerance)
-    system = _holding(system, guess, root, length)
-    found = system.solve(guess, level, normal, 3 * length + LEAST_RADIUS)
+    system = _holding(replace(here.system, across=normal_to(here)), step)
+    radius = 3 * step.length + LEAST_RADIUS
+    found = system.solve(step.guess, level, normal, radius)
     if found and (released := _releasing(system, found)) is not system:
-        system, found = released, released.solve(found.u, level, normal, 3 * length + LEAST_RADIUS)
+        system, found = released, released.solve(found.u, level, normal, radius)
     if found is None:
         return None, np.inf
     found = system.refine(found, normal)
@@ -186,20 +178,16 @@ def _step(
         return None, np.inf
     # Where a state meets or leaves a bound, only the line in the plane is smooth.
     part = slice(None) if system.conditions == here.system.conditions else slice(-2, None)
-    miss = np.linalg.norm(
-        (np.maximum(np.abs(found.u - guess) - CLEARLY * found.error, 0) / width)[part]
-    ) / max(length, SHORTEST)
-    turn = angle(root.tangent[part], found.tangent[part], width[part])
-    strain = float(max(miss / MAX_CORRECTION, turn / MAX_TURN))
+    strain = step.strain(found.u, found.tangent, found.error, part)
     inside = potential.box.contains(found.points[0].z, ON_LIMIT)
     return (CurvePoint(system, found) if strain < 1 and inside else None), strain
 
 
-def _holding(system: System, guess: np.ndarray, root: Root, length: float) -> System:
+def _holding(system: System, step: Prediction) -> System:
     """`system` with the coordinates held that a step has driven onto a bound."""
     box, conditions = system.potential.box, []
     for condition, z, tangent in zip(
-        system.conditions, system.split(guess), system.split(root.tangent), strict=True
+        system.conditions, system.split(step.guess), system.split(step.tangent), strict=True
     ):
         side = box.on_bound(z)
         driven = side * tangent[: box.n] > DRIVEN * box.size(z)[: box.n]
