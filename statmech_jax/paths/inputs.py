@@ -11,6 +11,7 @@ import numpy as np
 from statmech_jax._jax.arrays import Array, is_traced, namespace, without_derivatives
 from statmech_jax._jax.blocks import take_rows
 from statmech_jax.core.alignment.align import align
+from statmech_jax.core.complex_parts import in_parts, wholes
 from statmech_jax.core.controls import every_control, grid_shape, why_invalid
 from statmech_jax.core.labels import Argument, Labels
 from statmech_jax.core.matrices import ASYMMETRY, asymmetry
@@ -175,7 +176,8 @@ def _initial(problem: Problem, initial: Any) -> dict[str, Argument]:
     if not isinstance(initial, Mapping):
         example = ", ".join(f"{name!r}: ..." for name in names)
         raise TypeError(f"initial = {initial!r} must map names to values, as in {{{example}}}.")
-    given = respelt(initial, names)
+    complex_names = wholes(names)
+    given = respelt(in_parts(respelt(initial, complex_names), complex_names), names)
     for name in given:
         if name not in names:
             raise TypeError(

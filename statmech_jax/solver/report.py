@@ -52,9 +52,9 @@ def warn_unconverged(
         Status.INEXACT: "quadrature or rounding exceeds the tolerance, by what .error says. Use a "
         "finer rule, a form of f that cancels fewer digits, or a larger tolerance",
         Status.AMBIGUOUS: "the values are those of a state that may not be the equilibrium. "
-        "The search kept finding new states, or nothing in the model ranks those that it found, or "
-        "the optimum of a min–max lies where two inner extrema cross. sm.states lists the states "
-        "at a point",
+        "The search kept finding new states, or met a better f that is no state, or nothing in the "
+        "model ranks the states, or the optimum of a min–max lies where two inner extrema cross. "
+        "sm.states lists the states at a point",
         Status.UNBOUNDED: "f improves without limit toward an end of a domain, so it is infinite, "
         "and the other values are their limits there. If that is not what you meant, check the "
         "domains and the order of Min and Max. sm.states lists the metastable states",

@@ -54,3 +54,17 @@ def test_chaos_is_inexact_and_leaving_the_domain_is_failed():
     assert path.status[1].tolist() == [sm.Status.OK] + [sm.Status.FAILED] * 80
     exact = np.array(iterates(parabola, 12, Fraction(0.3), r=4), float)
     assert (abs(path["x"][0, :13] - exact) <= path.error[0, :13]).all()
+
+
+@pytest.mark.parametrize("start", [1j, 0.5, np.array([1j, 0.3 + 2j])])
+def test_a_complex_unknown_takes_a_complex_initial_value(start):
+    @sm.equations(g=sm.Unknown(imag=(-np.inf, np.inf)))
+    def turning(g, a):
+        return {"g": (a + 0.5j) * g}
+
+    n, t = np.arange(4), np.array([0.0, 1.0, 2.0])
+    steps = sm.iterate(turning, 3, {"g": start}, a=0.2)
+    np.testing.assert_allclose(steps["g"], np.multiply.outer(start, (0.2 + 0.5j) ** n), rtol=1e-14)
+    path = sm.evolve(turning, t, {"g": start}, a=0.2)
+    exact = np.multiply.outer(start, np.exp((0.5j - 0.8) * t))
+    np.testing.assert_allclose(path["g"], exact, rtol=1e-8)

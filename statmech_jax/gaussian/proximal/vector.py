@@ -35,9 +35,7 @@ _MOST_STEPS = 500  # with those of the line search; down an exponential, a step 
 _ARMIJO, _SHRINK = 1e-4, 0.3
 _SHORT = 1e-7  # a step, over the size of z, after which Newton's next one is near rounding
 _NOISE = 1e-14  # of the derivatives of a loss in which terms of order 1 cancel, as in cross-entropy
-_CONCAVE = (
-    1e-9  # a negative curvature, over the largest and that of the penalty, that is no rounding
-)
+_CONCAVE = 1e-9  # a negative curvature, over the largest and the penalty's, that is no rounding
 
 
 def minimise_vectors(loss: Callable[[Array], Any], x: Any, step: Any) -> Minimum:

@@ -28,9 +28,8 @@ def respond_iteratively(
             settings = {"restart": MOST_VECTORS, "maxiter": cycles, "solve_method": "incremental"}
             found = gmres(matrix, right, tol=TOLERANCE, **settings)[0]
         else:
-            found = cg(matrix, right, tol=TOLERANCE, maxiter=MOST_PRODUCTS, M=lambda v: v / sizes)[
-                0
-            ]
+            jacobi = lambda v: v / sizes
+            found = cg(matrix, right, tol=TOLERANCE, maxiter=MOST_PRODUCTS, M=jacobi)[0]
         left = jnp.linalg.norm(matrix(found) - right)
         return jnp.where(left <= UNSOLVED * jnp.linalg.norm(right), found, jnp.nan)
 

@@ -13,7 +13,7 @@ from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.problem import Problem, Values, nesting
 from statmech_jax.solver.chart import Frame
 from statmech_jax.solver.local.elimination import Matrix, Vector, eliminate, substitute
-from statmech_jax.solver.local.pivoted import among, solve_pivoted
+from statmech_jax.solver.local.pivoted import free_block, solve_pivoted
 from statmech_jax.solver.states import Constraint, State, is_free
 
 DIFFERENTIABLE = (1e-40, 1e40)  # positions at which the derivatives of a logarithm are finite
@@ -63,11 +63,11 @@ def respond(
     xp = namespace(hessian, force)
     kinds = xp.asarray(constraint)
     free, singular = is_free(kinds), kinds == Constraint.CRITICAL
-    linked = among(free | singular, hessian) != 0
+    linked = free_block(free | singular, hessian) != 0
     for _ in range(min(len(free) - 1, LONGEST_CHAIN)):
         singular |= free & (linked & singular).any(1)
     free &= ~singular
-    force, matrix = xp.where(free, xp.asarray(force), 0), among(free, hessian)
+    force, matrix = xp.where(free, xp.asarray(force), 0), free_block(free, hessian)
     if is_nested and (xp is np or isinstance(hessian, list)):
         return -solve_pivoted(matrix, xp.asarray(force)), singular
     if xp is np:

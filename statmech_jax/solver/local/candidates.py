@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from jax.typing import ArrayLike
 
@@ -10,28 +9,13 @@ from statmech_jax._jax.arrays import if_any, namespace, select
 from statmech_jax.core.problem import Problem
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame
-from statmech_jax.solver.local.ends import best_at_limit, beyond_limit, unresolved
+from statmech_jax.solver.local.ends import Outcome, best_at_limit, beyond_limit, unresolved
 from statmech_jax.solver.local.error import ALLOWED_ULPS
 from statmech_jax.solver.local.reading import Reading
 from statmech_jax.solver.local.records import Flags, LaneFlags
 from statmech_jax.solver.local.stages import Stage, StartState
 from statmech_jax.solver.local.unbounded import confirmed, running_away, suspect
 from statmech_jax.solver.states import RESOLVED, State
-
-
-class Outcome(NamedTuple):
-    """The best state, and what is left to look into.
-
-    Attributes:
-        inward: The pinned variables whose gradient points back into the domain.
-        undetermined: Those of them on which f has ceased to depend.
-        may_diverge: Whether a free variable still moves as the held ones near their ends.
-    """
-
-    best: State
-    inward: Flags
-    undetermined: Flags
-    may_diverge: LaneFlags
 
 
 def weigh(
@@ -49,7 +33,8 @@ def weigh(
     # PINNED: the same end, with the other variables at their limits.
     evidence = info, frame, seen.verdict, seen.approach, seen.state, seen.is_admissible
     at_limit = partial(best_at_limit, problem, start, *evidence)
-    limit, inward, undetermined, follow = if_any(pinned, at_limit, (best, held, held, pinned))
+    nothing = Outcome(best, held, held, pinned)
+    limit, inward, undetermined, follow = if_any(pinned, at_limit, nothing)
     best = select(found & pinned, limit, best)
 
     # RELEASED: a state between the two bounds replaces the end, if floats resolve it.

@@ -9,11 +9,11 @@ A variable can also be at an end without being on a bound: see `plateau` and `di
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Bool
 
 from statmech_jax._jax.arrays import Array, namespace, select
 from statmech_jax.core.options import TOLERANCE
@@ -22,15 +22,9 @@ from statmech_jax.core.solution import Status
 from statmech_jax.solver.chart import Frame, PerScalar
 from statmech_jax.solver.factors import are_unidentifiable, in_matrices
 from statmech_jax.solver.local.divergence import extrapolated, follows, placed_for_derivatives
-from statmech_jax.solver.local.error import (
-    Verdict,
-)
+from statmech_jax.solver.local.error import Verdict
 from statmech_jax.solver.local.nested import NEAR_END, flat_curvature, is_flat_at_end
-from statmech_jax.solver.local.records import (
-    Flags,
-    Iterate,
-    NewtonInfo,
-)
+from statmech_jax.solver.local.records import Flags, Iterate, LaneFlags, NewtonInfo
 from statmech_jax.solver.local.roots import PAST_END, PAST_ROOT
 from statmech_jax.solver.local.stages import EndRecord, Stage, StartState
 from statmech_jax.solver.states import SURELY, Constraint, State, status_of
@@ -136,6 +130,21 @@ def _with_status(state: State, verdict: Verdict) -> State:
     return replace(state, status=status.astype(float))
 
 
+class Outcome(NamedTuple):
+    """The best state, and what is left to look into.
+
+    Attributes:
+        inward: The pinned variables whose gradient points back into the domain.
+        undetermined: Those of them on which f has ceased to depend.
+        may_diverge: Whether a free variable still moves as the held ones near their ends.
+    """
+
+    best: State
+    inward: Flags
+    undetermined: Flags
+    may_diverge: LaneFlags
+
+
 def best_at_limit(
     problem: Problem,
     start: StartState,
@@ -145,20 +154,17 @@ def best_at_limit(
     approach: Approach,
     new: State,
     admissible: ArrayLike,
-) -> tuple[State, Flags, Flags, Bool[Array, " lanes"]]:
-    """The best state once the pinned stage has found `new`.
+) -> Outcome:
+    """What follows once the pinned stage has found `new` at the limit bounds.
 
-    Also returns the variables that want to go back inside, those of them that f leaves
-    undetermined, and whether free variables are still following the pinned ones.
+    It replaces the state at the search bounds if their free energies agree. Neither stands if f
+    falls further than was extrapolated, or if the end repels the variable after all.
     """
     xp, old, then, now = namespace(start), start.best, start.at_search_bound, approach.record
     # At a corner, the push may have come only from the other variables' distance to their ends.
     fades = (start.pinned != 0) & (frame.end_distance < NEAR_END) & (now.force < FADED * then.force)
-    steady = xp.abs(now.stiffness - then.stiffness) < then.stiffness / 2
-    constraint = xp.where(fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint)
-    is_fine = (new.constraint == Constraint.FREE) & _has_new_curvature(problem, start, approach)
-    new = replace(new, constraint=xp.where(is_fine, Constraint.FREE_IN_PLACE, constraint))
-    new = _with_status(new, verdict)
+    new = _with_status(_with_free_ends(problem, start, approach, new, fades), verdict)
+
     # Far beyond the search bound f can be all rounding, or fall without limit after all.
     agrees = xp.abs(new.f - old.f) <= 4 * then.drop + SURELY * (old.f_error + new.f_error)
     agrees |= problem.is_equations  # whose f is not stationary
@@ -167,23 +173,18 @@ def best_at_limit(
     still_move = (still_move & ~are_unidentifiable(problem, start.pinned)).any(0)
     is_no_worse = agrees & (still_move | (new.status <= old.status))
     better = admissible & xp.where(old.exists, is_no_worse, approach.levels_off.all(0))
-    # At a coarse end f may still be far from its limit, as the square root of a distance is.
-    is_smooth = approach.levels_off.all(0) & (now.drop < then.drop)
-    rest = xp.where(is_smooth, SECOND_ORDER * xp.abs(now.f - then.f) * now.drop / then.drop, np.inf)
-    rest = xp.fmin(xp.fmin(rest, 2 * now.drop), then.drop)
-    limit = replace(new, f=xp.where(is_smooth, now.f, new.f), f_error=new.f_error + rest)
-    best = select(better, limit, old)
+    best = select(better, _with_limit_of_f(new, then, approach), old)
+
     # A fall that matters was only extrapolated, so it must show above the rounding at the limit.
     unconfirmed = (new.f_error > then.drop) & (then.drop > MATTERS * xp.maximum(1, xp.abs(old.f)))
-
     undetermined = fades & (now.stiffness <= 0) & (then.stiffness <= 0)
+    is_inexact = undetermined.any(0) | unconfirmed
     best = replace(
         best,
         error=xp.where(undetermined, 1 / frame.end_distance, best.error),
-        status=xp.where(
-            undetermined.any(0) | unconfirmed, xp.maximum(best.status, Status.INEXACT), best.status
-        ),
+        status=xp.where(is_inexact, xp.maximum(best.status, Status.INEXACT), best.status),
     )
+
     inward = info.slope * start.pinned > 0
     runs_away = (~approach.levels_off & (info.slope * info.active < 0)).any(0) & ~agrees
     repels = (inward & (xp.abs(info.slope) > then.drop + SURELY * old.f_error)).any(0)
@@ -191,17 +192,39 @@ def best_at_limit(
     if problem.factorised:
         # Beyond its search bound, a pivot beside larger ones is within the tolerance of its matrix.
         stays = inward & in_matrices(problem) & (frame.ulp > COARSE_ULP) & old.exists
-        reach = xp.maximum(then.r / best.r, best.r / then.r)
-        # A state that is kept from the search bound still feels that distance.
-        shift = xp.where((best.end == 0) & in_matrices(problem), abs(new.r / best.r - 1), 0)
-        best = replace(best, error=xp.where(stays, reach, best.error + shift))
-        inward &= ~stays
-    return (
-        best,
-        inward | undetermined,
-        undetermined,
-        still_move & better & best.exists & ~unconfirmed,
-    )
+        best, inward = _with_matrix_errors(problem, best, new, then, stays), inward & ~stays
+    may_diverge = still_move & better & best.exists & ~unconfirmed
+    return Outcome(best, inward | undetermined, undetermined, may_diverge)
+
+
+def _with_free_ends(
+    problem: Problem, start: StartState, approach: Approach, new: State, fades: Flags
+) -> State:
+    """`new`, in which a variable counts as free if its force `fades` and its curvature does not."""
+    xp, then, now = namespace(start), start.at_search_bound, approach.record
+    steady = xp.abs(now.stiffness - then.stiffness) < then.stiffness / 2
+    constraint = xp.where(fades & steady & ~in_matrices(problem), Constraint.FREE, new.constraint)
+    is_fine = (new.constraint == Constraint.FREE) & _has_new_curvature(problem, start, approach)
+    return replace(new, constraint=xp.where(is_fine, Constraint.FREE_IN_PLACE, constraint))
+
+
+def _with_limit_of_f(new: State, then: EndRecord, approach: Approach) -> State:
+    """`new`, with f extrapolated to the end. At a coarse end it may still be far from there."""
+    xp, now = namespace(new), approach.record
+    is_smooth = approach.levels_off.all(0) & (now.drop < then.drop)
+    rest = xp.where(is_smooth, SECOND_ORDER * xp.abs(now.f - then.f) * now.drop / then.drop, np.inf)
+    rest = xp.fmin(xp.fmin(rest, 2 * now.drop), then.drop)
+    return replace(new, f=xp.where(is_smooth, now.f, new.f), f_error=new.f_error + rest)
+
+
+def _with_matrix_errors(
+    problem: Problem, best: State, new: State, then: EndRecord, stays: Flags
+) -> State:
+    """`best`, whose factors may lie anywhere between their values at the two bounds."""
+    xp = namespace(best)
+    reach = xp.maximum(then.r / best.r, best.r / then.r)
+    shift = xp.where((best.end == 0) & in_matrices(problem), abs(new.r / best.r - 1), 0)
+    return replace(best, error=xp.where(stays, reach, best.error + shift))
 
 
 def _has_new_curvature(problem: Problem, start: StartState, approach: Approach) -> Flags:

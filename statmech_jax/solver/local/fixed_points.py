@@ -16,7 +16,14 @@ from statmech_jax.solver.local.caps import LONGEST, Site, doubled, halved
 from statmech_jax.solver.local.iteration import DISTURBANCE, follow_iteration
 from statmech_jax.solver.local.krylov import Product
 from statmech_jax.solver.local.pivoted import product
-from statmech_jax.solver.local.records import Flags, Mode, Move, NewtonConfig, NewtonState
+from statmech_jax.solver.local.records import (
+    Flags,
+    LaneFlags,
+    Mode,
+    Move,
+    NewtonConfig,
+    NewtonState,
+)
 from statmech_jax.solver.local.roots import Roots, are_frozen, pressing
 
 
@@ -101,7 +108,12 @@ def iteration_move(
     expansion: Expansion,
     jacobian: Jacobian,
 ) -> Move:
-    """The move of the unknowns. `is_given` says whose start it is."""
+    """A step of the linearised iteration, cut to a trust radius. `is_given` says whose start it is.
+
+    An unknown that the iteration presses against a bound is held, and the others go on without it.
+    The residual at the last position shows the nonlinear terms. Their size over what is allowed is
+    the *strain*: it sets the next radius, and above 1 the last step is taken back.
+    """
     xp, r, distance = namespace(state), state.r, frame.end_distance
     residual = xp.asarray(expansion.gradient)
     care = FAITHFUL if is_given else SEARCHING
@@ -120,7 +132,6 @@ def iteration_move(
     active = pressing(whole.limit, site.side, config.pinned)
     held = active != 0
     back = step_between(r, state.accepted, frame.skew)
-    # The residual at the last position shows what the linear model leaves out.
     mismatch = residual + jacobian.times(back) - xp.asarray(state.residual) / frame.unit
     read = lambda course: (course.step, course.limit, abs(course.response(mismatch)))
     others = lambda: read(course_without(held | are_unidentifiable(problem, active)))
@@ -142,10 +153,8 @@ def iteration_move(
     allowed = care.nonlinear * (TURNING_AXES if problem.factorised else 1) * length
     strain = xp.where((step != 0) & is_limited & (length > UNCHECKED), error / allowed, 0).max(0)
 
-    half = halved(xp.abs(state.taken).max(0))
-    overshot = ((taken * state.taken).sum(0) < 0) & (xp.abs(taken).max(0) > half)
-    grown = xp.where(config.polishing | (strain > 1 / 2), cap, doubled(cap))
-    after = state._replace(cap=xp.where(overshot, half, grown), taken=taken)
+    after = _with_next_cap(state, cap, taken, may_grow=~(config.polishing | (strain > 1 / 2)))
+
     rounding = ROUNDING_ULPS * xp.maximum(frame.ulp, EPS / distance)
     is_near = roots.are_near(frame, (held | (xp.abs(residual) <= rounding)).all(0))
     # An unknown that runs away ends where its step is lost in rounding.
@@ -160,3 +169,14 @@ def iteration_move(
         is_root=is_near & ~has_faded.any(0) & (config.to_limit | ~roots.are_outside(frame)),
         is_loose=roots.are_loose(problem, frame, whole.spread(jacobian.sizes(abs(active)))),
     )
+
+
+def _with_next_cap(
+    state: NewtonState, cap: PerScalar, taken: PerScalar, may_grow: LaneFlags
+) -> NewtonState:
+    """The radius halves if the step that is `taken` turns round, and may else double."""
+    xp = namespace(state)
+    half = halved(xp.abs(state.taken).max(0))
+    overshot = ((taken * state.taken).sum(0) < 0) & (xp.abs(taken).max(0) > half)
+    grown = xp.where(may_grow, doubled(cap), cap)
+    return state._replace(cap=xp.where(overshot, half, grown), taken=taken)

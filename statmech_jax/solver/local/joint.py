@@ -23,11 +23,12 @@ from statmech_jax.solver.local.iteration import is_attracting
 from statmech_jax.solver.local.nested import NEAR_END
 from statmech_jax.solver.local.pivoted import (
     Square,
-    among,
+    as_square,
+    free_block,
     has_declared_curvature,
     solve_pivoted,
 )
-from statmech_jax.solver.local.records import FIRST_CAP
+from statmech_jax.solver.local.records import FIRST_CAP, Flags, LaneFlags
 from statmech_jax.solver.local.roots import PAST_END
 from statmech_jax.solver.local.step import CONVERGED, PROBE_ULPS
 from statmech_jax.solver.states import Constraint, State, status_of
@@ -111,6 +112,23 @@ class JointState(NamedTuple):
         return state, has_declared_curvature(problem.sense, in_domain)
 
 
+class _Proposal(NamedTuple):
+    """Newton's step with an active set.
+
+    Attributes:
+        moved: Where it leads.
+        held: The active set there.
+        converged: Whether the step is negligible, and the set has not changed.
+        is_past: Where a variable's own equation has its root beyond an end.
+    """
+
+    moved: PerScalar
+    held: PerScalar
+    converged: LaneFlags
+    is_finite: LaneFlags
+    is_past: Flags
+
+
 def joint_step(
     sense: np.ndarray, now: JointState, leaps: Array, frame: Frame, expansion: Expansion
 ) -> JointState:
@@ -119,54 +137,25 @@ def joint_step(
     In a lane that `leaps`, a variable beside its end may go all the way there in one step.
     """
     xp, free, stepping = namespace(now), now.held == 0, now.probes == 0
-    gradient, is_extremum = xp.asarray(expansion.gradient), sense[:, None] != 0
-    hessian = among(free, expansion.hessian, np.where(sense, sense, 1))
-    force, may_block = xp.where(free, gradient, 0), ~leaps & is_extremum
-    step, blocked = _step_to_first_end(sense, hessian, force, frame, may_block)
-    finite = xp.isfinite(expansion.f) & xp.isfinite(step).all(0)
+    hessian = free_block(free, expansion.hessian, np.where(sense, sense, 1))
+    new = _propose(sense, now, leaps, frame, expansion._replace(hessian=hessian))
+    accepted = xp.where(stepping & new.is_finite, new.moved, now.accepted)
+    probes = now.probes + (new.converged | ~stepping)
 
-    # A variable that rounding alone takes past its end stays there, but its equation still counts.
-    side = _on_limit(now.r, frame)
-    past = free & (step * side > 0)
-    small = (past | (xp.abs(step) < CONVERGED + PROBE_ULPS * frame.ulp)).all(0)
-    allowed = xp.where(small, NEGLIGIBLE + PROBE_ULPS * frame.ulp * frame.end_distance, PASSING)
-    stopped = past & stepping & (xp.abs(step) * frame.end_distance > allowed)
-    cap = xp.maximum(FIRST_CAP, xp.where(may_block, 0, BESIDE_END / frame.end_distance))
-    moved = stretched(now.r, to_stretch(step, frame.skew, cap))
-    moved = xp.where(stopped.any(0), now.r, xp.clip(moved, frame.limit_low, frame.limit_high))
-    stopped |= blocked & stepping
-    side = xp.where(blocked, xp.sign(step), side)
-    moved = xp.where(
-        blocked & stepping, xp.where(step < 0, frame.limit_low, frame.limit_high), moved
-    )
-    released = stepping & small & (sense[:, None] * gradient * now.held > 0)
-    converged = stepping & finite & small & ~(stopped | released).any(0)
-
-    accepted = xp.where(stepping & finite, moved, now.accepted)
-    probes = now.probes + (converged | ~stepping)
-    is_odd = (np.arange(len(step)) % 2 == 1)[:, None]
-    sign = xp.where((probes % 2 == 0) ^ (is_odd & (probes > 2)), -1, 1)
-    offset = xp.where(probes == 1, FAR_OFFSET, OFFSET * (1 + probes / PROBES))
-    offset = sign * xp.maximum(offset, PROBE_ULPS * frame.ulp)
-    # The others must not depend on how close to its end such a variable happens to stop.
-    end = _on_limit(accepted, frame)
-    inward = xp.where(free & (probes == 1), xp.where(end < 0, INWARD, 1 / INWARD), 1)
-    probe = accepted * xp.where(end == 0, 1 + offset, inward)
-    hopeless = (stepping & ~converged & (now.steps_left <= 1)) | ~finite
+    hopeless = (stepping & ~new.converged & (now.steps_left <= 1)) | ~new.is_finite
     # No end holds a variable that only an equation determines.
-    is_past = stopped | (past & converged & (xp.abs(step) > PAST_END))
-    hopeless |= (is_past & ~is_extremum).any(0)
+    hopeless |= (new.is_past & (sense[:, None] == 0)).any(0)
     if not sense.any():  # so far out, the iteration itself finds any fixed point
-        is_beyond = (moved < frame.search_low) | (moved > frame.search_high)
-        hopeless |= (is_beyond & frame.is_far_out(moved)).any(0)
-    miss = xp.where(end == 0, xp.abs(moved / accepted - 1), 0)
+        is_beyond = (new.moved < frame.search_low) | (new.moved > frame.search_high)
+        hopeless |= (is_beyond & frame.is_far_out(new.moved)).any(0)
+    miss = xp.where(_on_limit(accepted, frame) == 0, xp.abs(new.moved / accepted - 1), 0)
     # Beside an end a variable may be the exponential of another, and far from linear in it.
     is_off = (miss > FAR_MISS + ALLOWED_ULPS * frame.ulp) & (frame.end_distance > BESIDE_END)
     hopeless |= (now.probes == 1) & is_off.any(0)
     after = JointState(
-        r=xp.where(probes > 0, probe, accepted),
+        r=xp.where(probes > 0, _probe(probes, accepted, free, frame), accepted),
         accepted=accepted,
-        held=xp.where(stopped, side, xp.where(released, 0, now.held)),
+        held=new.held,
         steps_left=now.steps_left - 1,
         probes=xp.where(hopeless, GIVEN_UP, probes),
         miss=xp.where(now.probes > 1, xp.maximum(now.miss, miss), 0),
@@ -174,6 +163,51 @@ def joint_step(
         hessian=xp.where(stepping, hessian, now.hessian),
     )
     return select(now.is_busy, after, now)
+
+
+def _propose(
+    sense: np.ndarray, now: JointState, leaps: Array, frame: Frame, expansion: Expansion
+) -> _Proposal:
+    """A variable is held once a step takes it past an end, and released if f then points inward."""
+    xp, free, stepping = namespace(now), now.held == 0, now.probes == 0
+    gradient, may_block = xp.asarray(expansion.gradient), ~leaps & (sense[:, None] != 0)
+    force, hessian = xp.where(free, gradient, 0), as_square(expansion.hessian)
+    step, blocked = _step_to_first_end(sense, hessian, force, frame, may_block)
+    is_finite, blocks = xp.isfinite(expansion.f) & xp.isfinite(step).all(0), blocked & stepping
+
+    # A variable that rounding alone takes past its end stays there, but its equation still counts.
+    side = _on_limit(now.r, frame)
+    past = free & (step * side > 0)
+    small = (past | (xp.abs(step) < CONVERGED + PROBE_ULPS * frame.ulp)).all(0)
+    allowed = xp.where(small, NEGLIGIBLE + PROBE_ULPS * frame.ulp * frame.end_distance, PASSING)
+    stopped = past & stepping & (xp.abs(step) * frame.end_distance > allowed)
+
+    cap = xp.maximum(FIRST_CAP, xp.where(may_block, 0, BESIDE_END / frame.end_distance))
+    moved = stretched(now.r, to_stretch(step, frame.skew, cap))
+    moved = xp.where(stopped.any(0), now.r, xp.clip(moved, frame.limit_low, frame.limit_high))
+    moved = xp.where(blocks, xp.where(step < 0, frame.limit_low, frame.limit_high), moved)
+    stopped, side = stopped | blocks, xp.where(blocked, xp.sign(step), side)
+    released = stepping & small & (sense[:, None] * gradient * now.held > 0)
+    converged = stepping & is_finite & small & ~(stopped | released).any(0)
+    return _Proposal(
+        moved=moved,
+        held=xp.where(stopped, side, xp.where(released, 0, now.held)),
+        converged=converged,
+        is_finite=is_finite,
+        is_past=stopped | (past & converged & (xp.abs(step) > PAST_END)),
+    )
+
+
+def _probe(number: PerLane, r: PerScalar, free: Flags, frame: Frame) -> PerScalar:
+    """A perturbation of the state at `r`. The first is far; the others differ in their signs."""
+    xp, is_odd = namespace(r), (np.arange(len(r)) % 2 == 1)[:, None]
+    sign = xp.where((number % 2 == 0) ^ (is_odd & (number > 2)), -1, 1)
+    offset = xp.where(number == 1, FAR_OFFSET, OFFSET * (1 + number / PROBES))
+    offset = sign * xp.maximum(offset, PROBE_ULPS * frame.ulp)
+    # The others must not depend on how close to its end a free variable happens to stop.
+    end = _on_limit(r, frame)
+    inward = xp.where(free & (number == 1), xp.where(end < 0, INWARD, 1 / INWARD), 1)
+    return r * xp.where(end == 0, 1 + offset, inward)
 
 
 def _step_to_first_end(

@@ -15,7 +15,7 @@ from statmech_jax.solver.landscape import Expansion
 from statmech_jax.solver.local.caps import LONGEST, Site, own_steps
 from statmech_jax.solver.local.convex import convexified
 from statmech_jax.solver.local.elimination import eliminate, substitute
-from statmech_jax.solver.local.pivoted import among, product
+from statmech_jax.solver.local.pivoted import as_square, product
 from statmech_jax.solver.local.records import (
     FIRST_CAP,
     Flags,
@@ -117,7 +117,7 @@ def has_leapt(expansion: Expansion, r: PerScalar, last_r: PerScalar, last_f: Per
     """
     xp, back = namespace(expansion, r), 2 * (last_r - r) / (last_r + r)
     slope = (xp.asarray(expansion.gradient) * back).sum(0)
-    times = expansion.operator or partial(product, among(r > 0, expansion.hessian))
+    times = expansion.operator or partial(product, as_square(expansion.hessian))
     curvature = (times(back) * back).sum(0)
     allowed = LEAP * abs(last_f - expansion.f) + SAME_F * xp.maximum(1, abs(last_f))
     return abs(slope) + abs(curvature) / 2 > allowed

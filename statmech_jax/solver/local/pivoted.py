@@ -20,16 +20,22 @@ REGULAR, NEGLIGIBLE = 1e-13, 1e-10
 PERTURBATION, TINY = 4 * EPS, 1e-250  # of a diagonal entry: relative, and in an empty row
 
 
-def among(
+def as_square(hessian: Matrix) -> Square:
+    """A Hessian as one array, if it was kept as the entries of its lower triangle."""
+    xp, n = namespace(hessian), len(hessian)
+    if not isinstance(hessian, list):
+        return hessian
+    row = lambda i: xp.stack([hessian[max(i, j)][min(i, j)] for j in range(n)])
+    return xp.stack([row(i) for i in range(n)])
+
+
+def free_block(
     free: Bool[Array, "scalars *lanes"], hessian: Matrix, diagonal: Array | float = 1.0
 ) -> Square:
-    """The Hessian of the free variables as one array, with `diagonal` for the others."""
+    """The Hessian of the free variables. The others are uncoupled, with only a `diagonal`."""
     xp, n = namespace(free, hessian), len(free)
-    if isinstance(hessian, list):
-        row = lambda i: xp.stack([hessian[max(i, j)][min(i, j)] for j in range(n)])
-        hessian = xp.stack([row(i) for i in range(n)])
     identity = (np.eye(n) * diagonal).reshape(n, n, *[1] * (free.ndim - 1))
-    return xp.where(free[:, None] & free, hessian, identity)
+    return xp.where(free[:, None] & free, as_square(hessian), identity)
 
 
 def solve_pivoted(matrix: Square, right: PerScalar) -> PerScalar:

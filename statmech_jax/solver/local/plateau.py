@@ -92,7 +92,14 @@ def stalled(now: Iterate, frame: Frame, probes: ErrorProbeState) -> Flags:
 def try_plateau(
     before: PlateauProbeState, now: Iterate, frame: Frame, suspects: Flags
 ) -> PlateauTest:
-    """Open a trial of `suspects`, or read its probe."""
+    """Open a trial of `suspects`, or read its probe.
+
+    | probe   | lies         | and the trial goes on if                                      |
+    |---------|--------------|---------------------------------------------------------------|
+    | 1       | at the stall | slope and curvature are negligible; they become the reference |
+    | 2       | beyond it    | f does not rise there, and no other variable feels the move   |
+    | 3, 4, … | ever inward  | the slope is still lost; one that shows must point outward    |
+    """
     xp, info, mode = namespace(now), now.info, now.state.mode
     opens = (before.probes == 0) & suspects.any(0)
     reads = before.is_probing & (mode == Mode.PROBED)

@@ -23,9 +23,9 @@ from jax.typing import ArrayLike
 from statmech_jax._jax.arrays import Array, if_any, namespace, select
 from statmech_jax.core.problem import Problem
 from statmech_jax.solver.chart import Frame, PerLane
-from statmech_jax.solver.local.candidates import Outcome, weigh
+from statmech_jax.solver.local.candidates import weigh
 from statmech_jax.solver.local.divergence import FINE_MOVE
-from statmech_jax.solver.local.ends import COARSE_ULP
+from statmech_jax.solver.local.ends import COARSE_ULP, Outcome
 from statmech_jax.solver.local.error import ErrorProbeState, next_probe
 from statmech_jax.solver.local.plateau import PlateauTest
 from statmech_jax.solver.local.reading import Reading, read

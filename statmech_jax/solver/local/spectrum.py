@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from statmech_jax._jax.arrays import Array, namespace
 from statmech_jax.core.precision import EPS
 from statmech_jax.solver.landscape import Expansion
-from statmech_jax.solver.local.pivoted import among
+from statmech_jax.solver.local.pivoted import as_square
 
 NEGLIGIBLE = 1e-18  # a curvature, relative to the largest, that belongs to a variable at an end
 ROUNDING = 4 * EPS  # of an eigenvalue, relative to the largest
@@ -21,7 +21,7 @@ def with_absolute_eigenvalues(
 ) -> Expansion:
     """In some lanes, with the declared sign in the `coupled` scalars, as the inner ones follow."""
     xp, own = namespace(expansion), np.flatnonzero(coupled)
-    whole = among(xp.ones((len(sense), len(lanes)), bool), expansion.hessian)
+    whole = as_square(expansion.hessian)
     whole = xp.moveaxis(xp.where(xp.isfinite(whole), whole, 0), -1, 0)
     block, inner = whole[:, own[:, None], own], slice(own[-1] + 1, None)
     if own[-1] + 1 < len(sense):

@@ -18,7 +18,7 @@ from statmech_jax.solver.chart import Frame, PerLane, PerScalar, to_local
 from statmech_jax.solver.landscape import UNROLLED, Expansion
 from statmech_jax.solver.local.caps import Site, root_steps
 from statmech_jax.solver.local.nested import INNER_SETTLED, nested_move
-from statmech_jax.solver.local.pivoted import Square, among, inverse_of, product
+from statmech_jax.solver.local.pivoted import Square, as_square, inverse_of, product
 from statmech_jax.solver.local.records import Flags, Mode, Move, NewtonConfig, NewtonState
 from statmech_jax.solver.local.roots import NOISY_STEP, Roots, are_frozen, pressing
 
@@ -136,7 +136,7 @@ def _eliminated(
     `before` is the gradient at the last position.
     """
     xp, n = namespace(expansion), np.count_nonzero(sense)
-    gradient, hessian = xp.asarray(expansion.gradient), among(is_frozen | True, expansion.hessian)
+    gradient, hessian = xp.asarray(expansion.gradient), as_square(expansion.hessian)
     identity = np.eye(len(sense), dtype=bool)[..., None]
     hessian = xp.where((is_frozen | is_frozen[:, None]) & ~identity, 0, hessian)
     block, coupling, sizes = hessian[n:, n:], hessian[n:, :n], xp.abs(hessian).sum(1)

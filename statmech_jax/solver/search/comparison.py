@@ -14,7 +14,7 @@ from statmech_jax._jax.blocks import take_rows
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.core.solution import Status
 from statmech_jax.solver.implicit.response import respond
-from statmech_jax.solver.local.pivoted import among
+from statmech_jax.solver.local.pivoted import as_square
 from statmech_jax.solver.search.search import Search
 from statmech_jax.solver.states import StateTable
 
@@ -36,7 +36,7 @@ def stepped(
     found = search.landscape(controls, quadrature).expansion(state.r)
     step = np.asarray(respond(sense, found.hessian, found.gradient, state.constraint)[0])
 
-    hessian = among(np.ones(step.shape, bool), found.hessian).T
+    hessian = as_square(found.hessian).T
     scale = abs(np.diagonal(hessian, axis1=1, axis2=2))[..., None] ** -0.5
     curvatures = np.linalg.eigvalsh(
         np.nan_to_num(scale * hessian * scale.swapaxes(1, 2), posinf=0, neginf=0)
