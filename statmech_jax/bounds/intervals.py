@@ -215,7 +215,8 @@ def _product(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
     return [Interval(reduce(jnp.minimum, values), reduce(jnp.maximum, values))]
 
 
-def _inverse(a: Interval) -> Interval:
+def reciprocal(a: Interval) -> Interval:
+    """That of 1/a."""
     low = jnp.where((a.low < 0) & (a.high >= 0), -jnp.inf, 1 / a.high)
     return Interval(low, jnp.where((a.low <= 0) & (a.high > 0), jnp.inf, 1 / a.low))
 
@@ -223,7 +224,7 @@ def _inverse(a: Interval) -> Interval:
 def _quotient(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
     if not _is_float(a.low):
         raise NoRule("a quotient of integers")
-    return _corners(eqn, a, b) if b.low is b.high else _product(eqn, a, _inverse(b))
+    return _corners(eqn, a, b) if b.low is b.high else _product(eqn, a, reciprocal(b))
 
 
 def _remainder(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
@@ -238,7 +239,7 @@ def _remainder(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
 
 def _integer_power(eqn: JaxprEqn, a: Interval) -> list[Interval]:
     exponent = eqn.params["y"]
-    a = _inverse(a if exponent % 2 else a.modulus) if exponent < 0 else a
+    a = reciprocal(a if exponent % 2 else a.modulus) if exponent < 0 else a
     return [Interval(*(end ** abs(exponent) for end in (a if exponent % 2 else a.modulus)))]
 
 

@@ -27,7 +27,8 @@ from statmech_jax.gaussian.rows import Rows
 
 _RUNGS = 44  # from a few hundred floats beside an end of order 1 to most of the range
 _FLOATS = 64  # the lowest rung, over the nearest place at which the formula has a value
-_NEAREST, _BLIND = 1e-23, 1e-5  # the range in which that place is sought
+_DEEPEST, _NEAREST, _BLIND = 1e-83, 1e-23, 1e-5  # where that place is sought: from the second
+_SINKING, _AS_A_POWER = 1e-10, 0.02  # a step down, and the bend in logarithms that asks for one
 _CHANGE = 1e-13  # of the integrand, that is no rounding
 _AS_A_LINE = 12.0  # the growth of a change over 16 times the distance
 _SLOWEST = 30.0  # what a tail holds, over t times its height: the 1/(p - 1) of a power t^-p
@@ -87,24 +88,38 @@ def _on_ray(
     return moments_of(last, _SLOWEST * rest, rows, rays, rays.sd, quadrature), front.finest
 
 
+class _Foot(NamedTuple):
+    """The search for the place at which the integrand shows how it behaves toward t = 0."""
+
+    t: Array
+    is_steep: Array
+    has_risen: Array
+    is_found: Array
+
+
 def _foot(f: Integrand, rays: FlatRays) -> tuple[Array, Array]:
     """Whether the integrand is steeper than a line at t = 0, and the lowest rung of its ladder.
 
-    That lies where the formula has values: those of 1/(exp(t) - 1) begin at 1e-16.
+    That lies where the formula has values: those of 1/(exp(t) - 1) begin at 1e-16. And it lies
+    where they follow a power, below every scale that the integrand has in its units.
     """
-    nearest = jnp.maximum(4 * rays.grain, _NEAREST) * rays.side
+    lowest = jnp.maximum(4 * rays.grain, _DEEPEST) * rays.side
 
-    def outward(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        t = 4 * state[0]
-        places = t * np.array([[1.0], [16.0], [256.0]])
+    def look(now: _Foot) -> _Foot:
+        places = now.t * np.array([[1.0], [16.0], [256.0]])
         first, second, third = jax.vmap(lambda t: in_lanes(f.function, t, rays.closed))(places)
         near, far = abs(second - first), abs(third - second)
         is_steep = (near > _CHANGE * abs(first)) & (far < _AS_A_LINE * near)
-        return t, is_steep.any(0) | (t > nearest), jnp.isfinite(near + far).all(0)
+        is_power = abs(first / second * (third / second) - 1) < _AS_A_POWER
+        has_scale = (~is_power & (first != 0)).any(0) | (first == 0).all(0)
+        has_value = jnp.isfinite(near + far).all(0)
+        sinks = has_value & has_scale & ~now.has_risen & (now.t > lowest)
+        t = jnp.where(sinks, jnp.maximum(_SINKING * now.t, lowest), now.t * (4 - 3 * has_value))
+        return _Foot(t, is_steep.any(0), now.has_risen | ~has_value, has_value & ~sinks)
 
-    goes_on = lambda state: ~state[2] & (state[0] < _BLIND)
-    t, is_singular, has_value = while_any(goes_on, outward, (nearest / 4, nearest < 0, nearest < 0))
-    return is_singular & has_value & (t < _BLIND) & (rays.end > 0), _FLOATS * t
+    first = _Foot(jnp.maximum(lowest, _NEAREST), *(3 * [lowest < 0]))
+    last = while_any(lambda now: ~now.is_found & (now.t < _BLIND), look, first)
+    return (last.is_steep | last.has_risen) & last.is_found & (rays.end > 0), _FLOATS * last.t
 
 
 def _climbed(rows: Rows, rays: FlatRays, accuracy: Accuracy, moves: Array) -> March:

@@ -23,6 +23,9 @@ from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.paths.course import Order, Readings
 from statmech_jax.paths.driver import compiled, follow
 from statmech_jax.paths.flow import Flow
+from statmech_jax.paths.jumps import JUST_BEFORE
+
+ERRORS_EARLIER, EARLIER = 10.0, (1e-11, 1e-7)  # than a passage; the least and most of its time
 
 
 def readings_of(flow: Flow, orders: Order, shared: Values) -> Readings:
@@ -90,9 +93,8 @@ def _contracted(
     found, slopes = wide._replace(rows=blocks[:, :, 0]), blocks[:, :, 1:]
     d_rows = _along(slopes, direction[:, None])
     if dt is not None:
-        d_rows += _along(
-            at_each(flow, flow.motions, found, params, shared)[:, :, None], dt[..., None]
-        )
+        rates = lambda t, *rest: flow.motions(JUST_BEFORE * t, *rest)
+        d_rows += _along(at_each(flow, rates, found, params, shared)[:, :, None], dt[..., None])
     return found, d_rows
 
 
@@ -107,27 +109,31 @@ def _along(slopes: Array, direction: Array) -> Array:
 
 @partial(_at_passage.defjvp, symbolic_zeros=True)
 def _(flow: Flow, primals: tuple[Order, Values], tangents: tuple) -> tuple[Readings, Readings]:
-    """The gap stays 0, so the time makes up for its change at a fixed time."""
+    """The gap stays 0, so the time makes up for its change at a fixed time.
+
+    That time is a little earlier, since the rates often jump at the very event.
+    """
     orders, shared = primals
     found = _at_passage(flow, orders, shared)
-    is_found = ~jnp.isnan(found.excess)
-    there = orders._replace(times=jnp.where(is_found, found.t, 0))
+    is_found, t = ~jnp.isnan(found.excess), jax.lax.stop_gradient(found.t)
+    earlier = jnp.clip(ERRORS_EARLIER * found.time_error, EARLIER[0] * t, EARLIER[1] * t)
+    there = orders._replace(times=jnp.where(is_found, found.t - earlier, 0))
     moving = _moving(tangents[0].params), _moving(tangents[1])
 
-    def rows_and_gap(own: Values, common: Values) -> tuple[Array, Array]:
+    def rows_and_gap(own: Values, common: Values) -> tuple[tuple[Array, Array], Readings]:
         params, others = orders.params | own, shared | common
         now = _at_times(replace(flow, until=None), there._replace(params=params), others)
-        return now.rows, _gaps(flow, now._replace(t=there.times), params, others)
+        now = now._replace(t=there.times)
+        return (now.rows, _gaps(flow, now, params, others)), now
 
     given = (
         {n: part[n] for n in names}
         for part, names in zip((orders.params, shared), moving, strict=True)
     )
-    d_rows, d_gap = jax.jvp(rows_and_gap, tuple(given), moving)[1]
-    rates, speed = _speeds(flow, found, orders.params, shared)
-    dt = _along((-1 / speed)[..., None, None, None], jnp.where(is_found, d_gap, 0)[..., None])[
-        ..., 0, 0
-    ]
+    _, (d_rows, d_gap), now = jax.jvp(rows_and_gap, tuple(given), moving, has_aux=True)
+    rates, speed = _speeds(flow, now._replace(excess=found.excess), orders.params, shared)
+    slowness = jnp.where(is_found, -1 / speed, np.nan)[..., None, None, None]
+    dt = _along(slowness, jnp.where(is_found, d_gap, 0)[..., None])[..., 0, 0]
     d_found = jax.tree.map(partial(zero_from_primal, symbolic_zeros=True), found)
     return found, d_found._replace(t=dt, rows=d_rows + _along(rates[:, :, None], dt[..., None]))
 

@@ -24,8 +24,9 @@ from statmech_jax.paths import methods
 from statmech_jax.paths.course import Order, Phase, Position
 from statmech_jax.paths.drift import NONLINEAR, drift_motion, slack
 from statmech_jax.paths.flow import TARGET, Flow, Rows, Vector
-from statmech_jax.paths.jumps import hides_a_pulse, saltation
+from statmech_jax.paths.jumps import saltation
 from statmech_jax.paths.passage import first_passage
+from statmech_jax.paths.pulses import hides_a_pulse
 
 LOCAL, TIGHTER = 0.05, 100.0  # a step's error over the tolerance, and how each attempt lowers it
 FINEST = 1e-14  # the least relative error that is asked of a step
@@ -154,8 +155,9 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
         times, rule = t0 + dt * np.linspace(0, 1, SAMPLES + 1), order.rule(flow)
         if flow.problem.model._depends_on_time:
             strains.append((inside.sum() / MOST_TIMES) ** power)
-            strains.append(4.0**power * hides_a_pulse(flow, times, rows[0], self.params, rule))
         path, negligible = lambda t: curve.evaluate(t).rows, allowed[0] / order.times[-1]
+        samples = times, jax.vmap(path)(times)[:, 0]
+        strains.append(4.0**power * hides_a_pulse(flow, *samples, allowed[0], self.params, rule))
         rows += saltation(flow, path, (t0, t1), self.params, rule, negligible)
 
         phase, stiff_steps = jnp.full_like(now.phase, int(self.phase)), now.stiff_steps

@@ -18,7 +18,7 @@ from statmech_jax.phases.branches.equilibrium import Equilibrium, Event, is_inex
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.levels import levels
 from statmech_jax.phases.branches.network import Network
-from statmech_jax.phases.branches.scan import grow_from_scan, scan, spaced
+from statmech_jax.phases.branches.scan import grow_from_scan, scan, spaced, stepped_over
 from statmech_jax.phases.branches.seeds import Overview, Seed, search_at
 from statmech_jax.phases.branches.unbounded import Onset, Unbounded, stretches, with_windows
 from statmech_jax.phases.continuation.potential import Potential
@@ -167,10 +167,17 @@ def explore(
     scanned: Overview | None = None,
 ) -> Equilibrium:
     """Trace everything from `seeds`, and search again in the windows that their grid missed."""
-    network = Network(potential, unbounded)
-    network.grow(seeds)
-    if scanned:
-        grow_from_scan(network, scanned)
+
+    def grown(stops: Sequence[float]) -> Network:
+        network = Network(potential, unbounded, stops)
+        network.grow(seeds)
+        if scanned:
+            grow_from_scan(network, scanned)
+        return network
+
+    network = grown(())
+    if scanned and (stops := stepped_over(network, scanned)):
+        network = grown(stops)
     inner = sorted({seed.index for seed in seeds if seed.controls[0] not in potential.box.limits})
     for index in {inner[0], inner[len(inner) // 2], inner[-1]} if unstable and inner else ():
         network.add_unstable([seed for seed in seeds if seed.index == index])

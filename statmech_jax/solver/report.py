@@ -13,9 +13,18 @@ from statmech_jax.core.retracing import trace
 from statmech_jax.core.solution import ConvergenceWarning, Solution, Status
 from statmech_jax.solver.diagnosis import why_nan
 
+_DOUBT = (
+    "the values are those of a state that may not be the equilibrium. The search kept finding new "
+    "states, or met a better f that is no state, or nothing in the model ranks the states, or the "
+    "optimum of a min–max lies where two inner extrema cross. sm.states lists the states at a point"
+)
 
-def report(model: Model, solution: Solution) -> None:
-    """Refuse a solution with no valid point, and warn of points that did not converge."""
+
+def report(model: Model, solution: Solution, doubt: str = _DOUBT, depth: int = 0) -> None:
+    """Refuse a solution with no valid point, and warn of points that did not converge.
+
+    The warning names the caller of a public function, which has called this through `depth` others.
+    """
     if is_traced(solution.status):
         return
     status = np.asarray(solution.status)
@@ -25,7 +34,7 @@ def report(model: Model, solution: Solution) -> None:
         raise ValueError(why_invalid(model, _first(model, solution, Status.INVALID)))
     counts = np.bincount(status.ravel(), minlength=len(Status))
     failed = _first(model, solution, Status.FAILED) if counts[Status.FAILED] else None
-    warn_unconverged(model, counts, failed, stacklevel=4)
+    warn_unconverged(model, counts, failed, stacklevel=4 + depth, doubt=doubt)
 
 
 def _first(model: Model, solution: Solution, status: Status) -> Values:
@@ -35,7 +44,11 @@ def _first(model: Model, solution: Solution, status: Status) -> Values:
 
 
 def warn_unconverged(
-    model: Model, counts: Any, failed: Values | None = None, stacklevel: int = 3
+    model: Model,
+    counts: Any,
+    failed: Values | None = None,
+    stacklevel: int = 3,
+    doubt: str = _DOUBT,
 ) -> None:
     """Warn once, if any point did not converge.
 
@@ -44,6 +57,7 @@ def warn_unconverged(
         counts: `counts[status]` is the number of points.
         failed: The controls at a `FAILED` point, whose cause is looked for.
         stacklevel: As for `warnings.warn`.
+        doubt: What `AMBIGUOUS` means.
     """
     total = sum(int(counts[status]) for status in Status)
     advice = {
@@ -51,10 +65,7 @@ def warn_unconverged(
         "the order of Min and Max, or give Options more starts, more max_steps or an initial state",
         Status.INEXACT: "quadrature or rounding exceeds the tolerance, by what .error says. Use a "
         "finer rule, a form of f that cancels fewer digits, or a larger tolerance",
-        Status.AMBIGUOUS: "the values are those of a state that may not be the equilibrium. "
-        "The search kept finding new states, or met a better f that is no state, or nothing in the "
-        "model ranks the states, or the optimum of a min–max lies where two inner extrema cross. "
-        "sm.states lists the states at a point",
+        Status.AMBIGUOUS: doubt,
         Status.UNBOUNDED: "f improves without limit toward an end of a domain, so it is infinite, "
         "and the other values are their limits there. If that is not what you meant, check the "
         "domains and the order of Min and Max. sm.states lists the metastable states",

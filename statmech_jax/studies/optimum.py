@@ -105,6 +105,7 @@ def minimise(objective: Objective, xp: ModuleType) -> Optimum:
     is_lost = (ends.value == np.inf) | (ends.steps > _MOST_STEPS)
     is_doubtful |= (exists & is_lost.reshape(count, -1)).any(1) | wells.are_many
     slack = ROUGH * (spread + abs(best.value))
+    is_doubtful |= _zigzags(values.reshape(count, *(nodes,) * size), slack)
     is_doubtful |= xp.minimum(values.min(1), hope) < best.value - slack
     return _verdict(objective, best, spread, is_doubtful)
 
@@ -149,6 +150,18 @@ def _minima(values: Array) -> tuple[Array, Array, Array, Array]:
     starts = xp.stack([xp.take_along_axis(place, followed, 1) for place in places], -1)
     exists = xp.take_along_axis(is_minimum.reshape(count, -1), followed, 1)
     return starts.reshape(count, -1, size), followed, exists, hopes.min(1, initial=np.inf)
+
+
+def _zigzags(values: Array, noise: Array) -> Array:
+    """Where three nodes in a row are extrema, so that the lattice does not resolve the result."""
+    xp, found = namespace(values), noise < 0
+    for axis in range(1, values.ndim):
+        rises = xp.diff(xp.moveaxis(values, axis, -1)).reshape(len(values), -1, values.shape[1] - 1)
+        counts = (abs(rises) > noise[:, None, None]) & xp.isfinite(rises)
+        signs = xp.where(counts, xp.sign(rises), 0)
+        turns = signs[..., 1:] * signs[..., :-1] < 0
+        found |= xp.any(turns[..., 2:] & turns[..., 1:-1] & turns[..., :-2], (1, 2))
+    return found
 
 
 def _advance(objective: Objective, point: Array, now: _Descent) -> _Descent:

@@ -34,6 +34,10 @@ from statmech_jax.studies.objective import Objective, Places, in_each_lane, slop
 from statmech_jax.studies.optimum import NODES, Optimum, minimise
 
 _ENDS = "the ends"  # beside the controls, the nearer end of each range
+_DOUBT = (
+    "the optimum may lie elsewhere. The result jumps, or has more wells than could be followed, or "
+    "the model failed or was itself ambiguous inside the ranges. Plot it, and narrow the ranges"
+)
 
 
 def tune(
@@ -172,7 +176,7 @@ def _solution(
     solution = assemble(
         replace(call, request=request, controls=call.controls | shaped(tuned)), found
     )
-    report(problem.model, solution)  # which needs the controls of a point that has failed
+    report(problem.model, solution, _DOUBT, depth=1)  # it needs the controls of a failed point
     errors = shaped(blank(abs(scale) * best.error))
     return replace(
         solution,

@@ -170,3 +170,14 @@ def test_a_density_that_is_hidden_and_not_normalised_gives_nan():
     with pytest.warns(sm.ConvergenceWarning):
         found = np.asarray(jax.vmap(mean)(jnp.array([2, 2.1])))
     assert_allclose(found, [2 / 3, np.nan], rtol=1e-13)
+
+
+def test_derivatives_that_rounding_swamps_as_the_gap_of_a_spectrum_closes_are_nan():
+    resolvent = lambda r: sm.average(lambda x: 1 / (x + 0.1), sm.laws.MarchenkoPastur(r))
+    exact = lambda r: (jnp.sqrt((1.1 - r) ** 2 + 0.4 * r) - (1.1 - r)) / (0.2 * r)
+    ratios = jnp.array([1 - 1e-6, 1, np.nextafter(1, 2), 1 + 1e-6])
+    slope, bend = jax.jvp(jax.vmap(jax.grad(resolvent)), (ratios,), (jnp.ones(4),))
+    np.testing.assert_allclose(slope, jax.vmap(jax.grad(exact))(ratios), rtol=1e-9)
+    np.testing.assert_allclose(bend[::3], jax.vmap(jax.hessian(exact))(ratios[::3]), rtol=1e-7)
+    assert np.isnan(bend[1:3]).all()
+    assert np.isnan(jax.grad(lambda r: sm.average(jnp.log, sm.laws.MarchenkoPastur(r)))(1.0))

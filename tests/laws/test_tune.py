@@ -137,3 +137,14 @@ def test_a_well_that_a_control_digs_is_found():
     sol = sm.tune(pitted, "in_a_plane", {"a": (-3, 3), "b": (-3, 3)}, c=c, w=w)
     assert sol.converged.all()
     assert_allclose([sol["a"], -sol["b"]], [c * (1 - w**2 / 9)] * 2, atol=1e-9)
+
+
+@pytest.mark.parametrize("centre", [60, 80])
+def test_more_maxima_than_the_lattice_resolves_are_ambiguous(centre):
+    @sm.equations(x=sm.Unknown())
+    def fringes(x, w):
+        return {"x": jnp.sin(w) ** 2 * jnp.exp(-(((w - centre) / 30) ** 2))}
+
+    with pytest.warns(sm.ConvergenceWarning, match="optimum may lie elsewhere") as caught:
+        best = sm.tune(fringes, "x", {"w": (1, 100)}, maximize=True)
+    assert best.status == sm.Status.AMBIGUOUS and caught[0].filename == __file__

@@ -1,4 +1,4 @@
-"""Rates that change abruptly: short pulses, and the derivatives through a jump."""
+"""Rates that change abruptly: short pulses, barriers, and the derivatives through a jump."""
 
 import jax
 import jax.numpy as jnp
@@ -56,3 +56,82 @@ def test_the_second_derivative_follows_a_kink_that_moves():
     ramp = sm.dynamics(x=sm.Unknown())(lambda x, t, on: {"x": jnp.maximum(t - on, 0)})
     height = lambda on: sm.evolve(ramp, 3.0, {"x": 0.0}, on=on)["x"]
     assert_allclose(jax.hessian(height)(1.3), 1, rtol=1e-7)
+
+
+OBSTACLES = {
+    "bell": lambda x: 4 * x * jnp.exp(-(x**2)),
+    "Lorentzian": lambda x: 32 * x / (1 + x**2) ** 5,
+    "soft sphere": lambda x: 4 * jnp.sign(x) * jnp.maximum(1 - abs(x), 0),
+    "table": lambda x: jnp.interp(x, np.arange(-2.0, 3), np.array([0.0, -2, 0, 2, 0])),
+}
+
+
+@pytest.mark.parametrize("force", OBSTACLES.values(), ids=OBSTACLES)
+def test_a_particle_from_afar_is_thrown_back_by_a_barrier(force):
+    model = sm.dynamics(x=sm.Unknown(), v=sm.Unknown())(lambda x, v: {"x": v, "v": force(x)})
+    path = sm.evolve(model, 900, {"x": -np.geomspace(50, 400, 8), "v": 1})
+    assert path.converged.all()
+    assert_allclose(path["v"], -1, rtol=1e-7)
+
+
+def test_a_narrow_stretch_of_another_speed_counts():
+    model = sm.dynamics(x=sm.Unknown())(lambda x, a: {"x": 1 - ((x > a) & (x < a + 0.2)) / 2})
+    assert_allclose(sm.evolve(model, 10, {"x": 0}, a=[2, 3, 5])["x"], 9.8, rtol=1e-8)
+
+
+def test_units_that_move_in_step_do_not_shorten_the_steps():
+    @sm.dynamics(x=sm.Unknown(), y=sm.Unknown())
+    def locked(x, y):
+        return {"x": 1 + jnp.tanh(1e6 * (y - x)) / 1e7, "y": 1.0}
+
+    path = sm.evolve(locked, 100, {"x": 0, "y": 0}, options=sm.Options(max_steps=300))
+    assert path.converged and abs(path["x"] - 100) < 1e-8
+
+
+def test_a_short_pulse_in_a_table_is_found():
+    @sm.dynamics(x=sm.Unknown(shape=2))
+    def fed(x, t, at):
+        triangle = jnp.interp(t, at + np.array([-0.1, 0, 0.1]), np.array([0.0, 10, 0]))
+        return {"x": jnp.stack([triangle, jnp.eye(500)[377, (t / 2).astype(int)]])}
+
+    path = sm.evolve(fed, 999, {"x": 0}, at=np.linspace(100, 900, 8))
+    assert_allclose(path["x"], np.tile([1, 2], (8, 1)), rtol=1e-7)
+
+
+def test_jumps_that_coincide_have_each_their_own_derivative():
+    @sm.dynamics(x=sm.Unknown())
+    def treated(x, t, a, b):
+        return {"x": (1 - 0.3 * (t > a) - 0.5 * (t > b)) * x}
+
+    slopes = jax.grad(lambda p: jnp.log(sm.evolve(treated, 3, {"x": 1}, a=p[0], b=p[1])["x"]))
+    for later in (0, 1e-10, 1e-3):
+        assert_allclose(slopes(jnp.array([1.0, 1 + later])), [0.3, 0.5], rtol=1e-7)
+
+
+def test_so_have_units_that_are_alike_and_a_third_delay_is_nan():
+    @sm.dynamics(x=sm.Unknown(shape=3))
+    def units(x, spread):
+        return {"x": jnp.where(x < 1 + spread * np.arange(3), 1.0, 0.5)}
+
+    final = lambda x, spread: sm.evolve(units, 2, {"x": x}, spread=spread)["x"]
+    in_x, in_spread = jax.jacfwd(final, (0, 1))(jnp.zeros(3), 0.0)
+    assert_allclose(in_x, np.eye(3) / 2, atol=1e-8)
+    assert np.isnan(in_spread).all()
+
+
+@pytest.mark.parametrize("beyond", [0.1, 3.0])
+def test_an_event_at_a_jump_has_the_derivative_of_the_path_before_it(beyond):
+    @sm.dynamics(v=sm.Unknown())
+    def neuron(v, drive):
+        return {"v": jnp.where(v < 1, 1, beyond) * (drive - v)}
+
+    drive = jnp.linspace(1.5, 4, 6)
+    times = lambda shift: sm.evolve(neuron, 20, {"v": 0}, drive=drive + shift, until={"v": 1})["t"]
+    assert_allclose(jax.jacfwd(times)(0.0), -1 / (drive * (drive - 1)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_on", [jnp.less, jnp.less_equal, lambda t, end: end > t])
+def test_so_has_a_protocol_that_is_followed_to_its_end(is_on):
+    model = sm.dynamics(x=sm.Unknown())(lambda x, t, end: {"x": is_on(t, end) - x})
+    slope = jax.grad(lambda end: sm.evolve(model, end, {"x": 0}, end=end)["x"])(1.0)
+    assert_allclose(slope, np.exp(-1), rtol=1e-7)

@@ -102,3 +102,37 @@ def test_a_narrow_window_in_which_f_has_no_bound_is_found():
 def test_so_is_a_small_island_of_the_plane():
     with pytest.warns(sm.ConvergenceWarning, match="UNBOUNDED in a part"):
         sm.phase_diagram(dented, {"a": (0, 1), "b": (-0.4, 0.6)}, radius=0.015)
+
+
+def test_a_narrow_window_of_oscillations_is_found():
+    @sm.dynamics(x=sm.Unknown(0), y=sm.Unknown(0))
+    def selkov(x, y, a, b):
+        return {"x": -x + a * y + x * x * y, "y": b - a * y - x * x * y}
+
+    a = 0.1249
+    with pytest.warns(sm.ConvergenceWarning, match="no admissible state"):
+        found = sm.branches(selkov, "b", (0.05, 3), a=a)
+    exact = np.sqrt((1 - 2 * a + np.array([-1, 1]) * np.sqrt(1 - 8 * a)) / 2)
+    assert_allclose([t.value for t in found.transitions], exact, rtol=1e-9)
+
+
+def test_so_is_a_small_island_of_them():
+    @sm.dynamics(x=sm.Unknown(), y=sm.Unknown())
+    def focus(x, y, a, b):
+        growth = 1 - ((a - 0.25) ** 2 + (b - 0.5) ** 2) / 0.06**2
+        return {"x": growth * x - y, "y": x + growth * y}
+
+    with pytest.warns(sm.ConvergenceWarning, match="no admissible state"):
+        (line,) = sm.phase_diagram(focus, {"a": (0, 1), "b": (0, 1)}, resolution=0.1).lines
+    assert_allclose(np.hypot(line["a"] - 0.25, line["b"] - 0.5), 0.06, rtol=1e-8)
+
+
+def test_an_ordered_phase_that_comes_with_no_warning_sign_is_continuous():
+    @sm.model(m=sm.Min())
+    def reentrant(m, x):
+        return (1 - 1.1 * jnp.exp(-(((x - 1.37) / 0.05) ** 2))) * m**2 + m**4
+
+    found = sm.branches(reentrant, "x", (0, 3)).transitions
+    assert [(t.kind, t.converged) for t in found] == [("continuous", True)] * 2
+    half = 0.05 * np.log(1.1) ** 0.5
+    assert_allclose([t.value for t in found], [1.37 - half, 1.37 + half], rtol=1e-10)

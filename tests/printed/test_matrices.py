@@ -56,7 +56,7 @@ def test_so_it_is_where_the_formula_ends_at_the_bound():
     @sm.model(Q=sm.Min(0, matrix=2))
     def landau(Q, t):
         a, b, c = Q[0, 0] + Q[0, 1], Q[1, 1] - Q[0, 1], Q[0, 0] - Q[1, 1]
-        f = (a - t) ** 2 + (1.1 - t) * b**2 / 2 + b**3 / 3 + c**2
+        f = (a - t) ** 2 + (1.1 - t) * b**2 / 2 + b**3 / 3 + b**4 + c**2
         return f * jnp.where(Q[0, 0] * Q[1, 1] - Q[0, 1] ** 2 < -1e-15, jnp.nan, 1)
 
     (transition,) = sm.branches(landau, "t", (0.8, 1.3)).transitions

@@ -21,8 +21,8 @@ def four_wells(x, tilt=0.0):
 
 @sm.model(x=sm.Min(-1, 1))
 def washboard(x, k, centre=0.1):
-    """It has k/pi wells, each with its own depth. The remainder has no bounds to settle it."""
-    return (x - centre) ** 2 / 2 - jnp.cos(jnp.fmod(k * x, 2 * np.pi)) / 10
+    """It has k/pi wells, each with its own depth. The angle has no bounds to settle it."""
+    return (x - centre) ** 2 / 2 - jnp.cos(jnp.arctan2(jnp.sin(k * x), jnp.cos(k * x))) / 10
 
 
 @pytest.fixture

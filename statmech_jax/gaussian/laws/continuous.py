@@ -11,12 +11,14 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import is_traced
+from statmech_jax._jax.derivatives import nan_tangent
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.flat import Extent
 from statmech_jax.gaussian.integrate import over_range, over_ray, scaled
 from statmech_jax.gaussian.laws.law import Function, Law, parameter, required, weighted_sum
 
 _REAL = "(-inf, inf)"
+_CLOSED = 1e-7  # a distance of a ratio from 1, within which second derivatives keep few digits
 _AS_NORMAL = 1e30  # degrees of freedom
 _BY_SERIES = 50.0  # from so many on, the difference of two log-gammas would lose digits
 
@@ -130,8 +132,22 @@ class MarchenkoPastur(Law):
         if not is_traced(ratio) and ratio <= 1:
             return band
         weight = 1 - 1 / jnp.maximum(ratio, 1)
-        atom = weighted_sum(weight[None], jax.vmap(fn)(jnp.where(ratio < 1, 1.0, 0.0)[None]))
-        return jax.tree.map(jnp.add, band, atom)
+        at_zero = jax.vmap(fn)(jnp.where(ratio < 1, 1.0, 0.0)[None])
+        total = jax.tree.map(jnp.add, band, weighted_sum(weight[None], at_zero))
+        if not is_traced(ratio):
+            return total
+        lost = lambda value: nan_tangent((ratio == 1) & ~jnp.isfinite(value[0]), ratio)
+        marked = lambda total, value: total + lost(value) + _without_curvature(ratio)
+        return jax.tree.map(marked, total, at_zero)
+
+
+@jax.custom_jvp
+def _without_curvature(ratio: Array) -> Array:
+    """Zero, with a second derivative of NaN where the gap closes: there its terms cancel."""
+    return jnp.zeros_like(ratio)
+
+
+_without_curvature.defjvps(lambda change, _, r: nan_tangent(abs(r - 1) < _CLOSED, r) * change)
 
 
 def _symmetric(fn: Function, scale: Any, shape: Function) -> Any:

@@ -61,12 +61,15 @@ class Network:
 
     Attributes:
         unbounded: The stretches on which none of them is the equilibrium.
+        stops: Values of the control that no step may pass.
         seeds: All that it has grown from.
         missed: Values of the control at which a state exists but no arc could be started.
     """
 
-    def __init__(self, potential: Potential, unbounded: Sequence[Unbounded] = ()) -> None:
-        self.potential, self.unbounded = potential, unbounded
+    def __init__(
+        self, potential: Potential, unbounded: Sequence[Unbounded] = (), stops: Sequence[float] = ()
+    ) -> None:
+        self.potential, self.unbounded, self.stops = potential, unbounded, stops
         self.arcs: list[Arc] = []
         self.nodes: list[Node] = []
         self.seeds: list[Seed] = []
@@ -168,7 +171,7 @@ class Network:
         )
 
     def _trace(self, start: Point, length: float) -> tuple[list[Point], Node]:
-        tracer = Tracer(self.potential, start, length, self._branch_points)
+        tracer = Tracer(self.potential, start, length, self._branch_points, self.stops)
         end = tracer.run()
         if end.point is not tracer.points[-1]:
             tracer.points.append(_joined(self.potential, end.point, tracer.points[-1]))

@@ -14,7 +14,11 @@ from statmech_jax.core.problem import Problem
 from statmech_jax.phases.branches.graph import Arc
 from statmech_jax.phases.branches.network import Network
 from statmech_jax.phases.branches.seeds import Overview, Seed, overview, position, search_at
+from statmech_jax.phases.branches.starts import is_state
+from statmech_jax.phases.continuation.corrector import axis
 from statmech_jax.phases.continuation.potential import Potential
+from statmech_jax.phases.continuation.stability import signature
+from statmech_jax.phases.continuation.stationary import correct
 from statmech_jax.solver.search.all_states import all_states, some_states
 from statmech_jax.solver.search.enclosure import FEW, bounds_of
 
@@ -70,26 +74,51 @@ def grow_from_scan(network: Network, scanned: Overview) -> None:
 def _middles(seeds: list[Seed]) -> Iterator[int]:
     """The index in the middle of each run of seeds, and of each run of those that are the best."""
     for some in (seeds, [seed for seed in seeds if seed.best]):
-        indices = np.unique([seed.index for seed in some])
-        for run in np.split(indices, 1 + np.flatnonzero(np.diff(indices) > 1)):
-            yield from run[len(run) // 2 :][:1].tolist()
+        yield from _middles_of(np.unique([seed.index for seed in some]))
+
+
+def _middles_of(indices: np.ndarray) -> Iterator[int]:
+    for run in np.split(indices, 1 + np.flatnonzero(np.diff(indices) > 1)):
+        yield from run[len(run) // 2 :][:1].tolist()
+
+
+def stepped_over(network: Network, scanned: Overview) -> list[float]:
+    """Values at which a stable arc is not stable, in windows that lie between two of its points.
+
+    They are sought in the middle of each run of values at which the scan has not met the arc.
+    """
+    potential, (seeds, rows, _), found = network.potential, scanned, []
+    indices, values = np.array([seed.index for seed in seeds], int), rows[:, 0]
+    for arc in (arc for arc in network.arcs if arc.stable):
+        is_unseen = (arc.values[0] < values) & (values < arc.values[-1])
+        is_unseen[indices[_lie_on(arc, seeds)]] = False
+        for value in values[[*_middles_of(np.flatnonzero(is_unseen))]].tolist():
+            z, level = arc.guess(value), arc.segment(value)[0].level
+            point = correct(potential, z, arc.active, level, axis(z.size, -1))
+            if point and not (signature(potential, point).stable and is_state(potential, point)):
+                found.append(value)
+    return found
 
 
 def _are_known(network: Network, seeds: list[Seed]) -> Bool[np.ndarray, " seeds"]:
     """Which lie on a stable arc or, with the same f, on its image under a symmetry."""
-    potential, is_known = network.potential, np.zeros(len(seeds), bool)
-    zs = np.reshape([position(potential, seed) for seed in seeds], (-1, potential.n + 1))
-    f, values = np.array([seed.f for seed in seeds]), zs[:, -1]
+    is_known = np.zeros(len(seeds), bool)
+    f, values = np.array([(seed.f, seed.controls[0]) for seed in seeds]).reshape(-1, 2).T
     for arc in (arc for arc in network.arcs if arc.stable):
-        along = np.array([(p.z, potential.box.width(p.z)) for p in arc.points])
-        z, width = np.apply_along_axis(
-            lambda a, arc=arc: np.interp(values, arc.values, a), 0, along
-        ).swapaxes(0, 1)
-        is_alike = (abs(zs - z) < ON_ARC * width).all(1)
-        if potential.problem.is_ranked:
+        is_alike = _lie_on(arc, seeds)
+        if network.potential.problem.is_ranked:
             is_alike |= abs(f - _free_energy(arc, values)) < SAME_F * np.maximum(1, abs(f))
         is_known |= is_alike & (arc.values[0] <= values) & (values <= arc.values[-1])
     return is_known
+
+
+def _lie_on(arc: Arc, seeds: list[Seed]) -> Bool[np.ndarray, " seeds"]:
+    """Which lie close to its chords."""
+    potential = arc.potential
+    zs = np.reshape([position(potential, seed) for seed in seeds], (-1, potential.n + 1))
+    along = np.array([(p.z, potential.box.width(p.z)) for p in arc.points])
+    at_seeds = np.apply_along_axis(lambda a: np.interp(zs[:, -1], arc.values, a), 0, along)
+    return (abs(zs - at_seeds[:, 0]) < ON_ARC * at_seeds[:, 1]).all(1)
 
 
 def _free_energy(arc: Arc, values: np.ndarray) -> np.ndarray:

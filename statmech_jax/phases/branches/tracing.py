@@ -1,6 +1,6 @@
 """Pseudo-arclength continuation of one arc, up to its first special point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,13 +46,19 @@ class Tracer:
 
     Args:
         known: The branch points found so far. New ones are added.
+        stops: Values of the control at which a step must end.
     """
 
     def __init__(
-        self, potential: Potential, start: Point, length: float, known: list[Node]
+        self,
+        potential: Potential,
+        start: Point,
+        length: float,
+        known: list[Node],
+        stops: Sequence[float],
     ) -> None:
         self.potential, self.box, self.known = potential, potential.box, known
-        self.points, self.length = [start], length
+        self.points, self.length, self.stops = [start], length, np.array(stops)
         self.active, self.signature = start.active, signature(potential, start)
         self.searched, self.corners = np.inf, 0
         self.tried_from: Point | None = None
@@ -125,7 +131,9 @@ class Tracer:
     def _step(self, here: Point) -> Node | None:
         """Try one step, and shorten the next if it fails."""
         potential, box = self.potential, self.box
-        step = predict(box, here.z, here.tangent, self.length)
+        ahead = (self.stops - here.value) / (here.tangent[-1] or np.nan)
+        length = float(ahead.min(where=ahead > ADJACENT, initial=self.length))
+        step = predict(box, here.z, here.tangent, length)
         length = step.length
         reaches = (box.on_bound(step.guess) != 0) & (box.on_bound(here.z) == 0)
         if reaches.any() and (node := meet_bound(potential, here, length)):

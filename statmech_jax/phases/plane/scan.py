@@ -85,7 +85,7 @@ class PlaneScan:
     def _results(self, places: Places) -> Float[np.ndarray, "*places results"]:
         """The order parameters, and NaN where they are not sharp.
 
-        Where nothing ranks the states, it is one more result whether there are several.
+        It is one more result whether equations have no stable state, or several that nothing ranks.
         """
         potential, problem = self.potential, self.potential.problem
         controls = potential.params | dict(
@@ -97,9 +97,9 @@ class PlaneScan:
         rows = lambda name: np.reshape(solution[name], (len(status), -1)) / problem.unit(name, {})
         values = np.where(status <= Status.BOUNDARY, np.hstack([*map(rows, problem.state)]), np.nan)
         several = (status == Status.AMBIGUOUS) & (not problem.is_ranked)
-        return np.hstack([np.arcsinh(values.clip(-1e100, 1e100)), several]).reshape(
-            *places.shape[:-1], -1
-        )
+        none = (status == Status.FAILED) & problem.is_equations
+        results = np.hstack([np.arcsinh(values.clip(-1e100, 1e100)), several, none])
+        return results.reshape(*places.shape[:-1], -1)
 
 
 def _roughness(values: Float[np.ndarray, "rows places results"]) -> Float[np.ndarray, "rows runs"]:
