@@ -28,7 +28,7 @@ from statmech_jax.gaussian.rows import Rows
 _RUNGS = 44  # from a few hundred floats beside an end of order 1 to most of the range
 _FLOATS = 64  # the lowest rung, over the nearest place at which the formula has a value
 _DEEPEST, _NEAREST, _BLIND = 1e-83, 1e-23, 1e-5  # where that place is sought: from the second
-_SINKING, _AS_A_POWER = 1e-10, 0.02  # a step down, and the bend in logarithms that asks for one
+_SINKING, _AS_A_POWER = 1e-10, 0.1  # a step down, and the bend in logarithms that asks for one
 _CHANGE = 1e-13  # of the integrand, that is no rounding
 _AS_A_LINE = 12.0  # the growth of a change over 16 times the distance
 _SLOWEST = 30.0  # what a tail holds, over t times its height: the 1/(p - 1) of a power t^-p
@@ -92,39 +92,46 @@ class _Foot(NamedTuple):
     """The search for the place at which the integrand shows how it behaves toward t = 0."""
 
     t: Array
+    is_zero: Array
     is_steep: Array
     has_risen: Array
     is_found: Array
 
 
-def _foot(f: Integrand, rays: FlatRays) -> tuple[Array, Array]:
-    """Whether the integrand is steeper than a line at t = 0, and the lowest rung of its ladder.
+def _foot(f: Integrand, rays: FlatRays) -> tuple[Array, Array, Array]:
+    """Whether the integrand is steeper than a line at t = 0, its ladder's lowest rung, and a unit.
 
-    That lies where the formula has values: those of 1/(exp(t) - 1) begin at 1e-16. And it lies
-    where they follow a power, below every scale that the integrand has in its units.
+    The rung lies where the formula has values: those of 1/(exp(t) - 1) begin at 1e-16. And it lies
+    where they follow an integrable power, below every scale that the integrand has in its units.
     """
     lowest = jnp.maximum(4 * rays.grain, _DEEPEST) * rays.side
+    at = lambda t: in_lanes(f.function, t, rays.closed)
 
     def look(now: _Foot) -> _Foot:
-        places = now.t * np.array([[1.0], [16.0], [256.0]])
-        first, second, third = jax.vmap(lambda t: in_lanes(f.function, t, rays.closed))(places)
+        places = now.t * np.array([[1.0], [16.0], [256.0], [256.0**2]])
+        first, second, third, last = jax.vmap(at)(places)
         near, far = abs(second - first), abs(third - second)
         is_steep = (near > _CHANGE * abs(first)) & (far < _AS_A_LINE * near)
-        is_power = abs(first / second * (third / second) - 1) < _AS_A_POWER
-        has_scale = (~is_power & (first != 0)).any(0) | (first == 0).all(0)
-        has_value = jnp.isfinite(near + far).all(0)
+        is_power = abs(first / third * (last / third) - 1) < _AS_A_POWER
+        is_zero, has_value = (first == 0).all(0), jnp.isfinite(near + far).all(0)
+        diverges = abs(first) > 16 * abs(second)
+        has_scale = is_zero | ((~is_power | diverges) & (first != 0)).any(0)
         sinks = has_value & has_scale & ~now.has_risen & (now.t > lowest)
         t = jnp.where(sinks, jnp.maximum(_SINKING * now.t, lowest), now.t * (4 - 3 * has_value))
-        return _Foot(t, is_steep.any(0), now.has_risen | ~has_value, has_value & ~sinks)
+        return _Foot(t, is_zero, is_steep.any(0), now.has_risen | ~has_value, has_value & ~sinks)
 
-    first = _Foot(jnp.maximum(lowest, _NEAREST), *(3 * [lowest < 0]))
+    first = _Foot(jnp.maximum(lowest, _NEAREST), *(4 * [lowest < 0]))
     last = while_any(lambda now: ~now.is_found & (now.t < _BLIND), look, first)
-    return (last.is_steep | last.has_risen) & last.is_found & (rays.end > 0), _FLOATS * last.t
+    is_singular = (last.is_steep | last.has_risen) & last.is_found & (rays.end > 0)
+    return is_singular, _FLOATS * last.t, jnp.where(last.is_zero, 1, last.t / _NEAREST).clip(max=1)
 
 
 def _climbed(rows: Rows, rays: FlatRays, accuracy: Accuracy, moves: Array) -> March:
     """The march to the end. The sums on a ladder are kept apart until they are extrapolated."""
-    start, (is_singular, lowest) = March.first(rows, accuracy, len(rays.side)), _foot(rows.f, rays)
+    is_singular, lowest, unit = _foot(rows.f, rays)
+    start, rays = March.first(rows, accuracy, len(rays.side)), replace(rays, unit=unit)
+    start = start._replace(front=start.front._replace(width=unit * start.front.width))
+    accuracy = accuracy._replace(floor=unit * accuracy.floor)
 
     def climb(now: _Climb) -> _Climb:
         mark, front = lowest * 2.0 ** (now.rung + 1), now.march.front

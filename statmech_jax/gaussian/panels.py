@@ -148,7 +148,7 @@ def next_panel(
         found = _judge(f, judged, accuracy, t, width, mass + _TRUSTED * front.seen, share)
         is_owed = owes.breaks & (front.behind.margin > 0) & (t < rays.underflow)
         may_pass = in_tail & ~(is_owed | (owes.panel & (t == began)))
-        least = accuracy.tolerance * (t + accuracy.tolerance) / 100 + 8 * rays.resolution(t)
+        least = rays.narrowest(t, accuracy.tolerance)
         is_forced = (width <= least) | is_spent | (~in_tail & ~found.has_value)
         gives_up, merges, passes, stops, takes, narrows = _first_of(
             in_tail & is_spent,

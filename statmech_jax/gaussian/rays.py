@@ -57,6 +57,10 @@ class Rays:
         """The spacing in t of the floats near x."""
         return EPS * t + (EPS * abs(self.mean) / self.sd + _NEAREST)
 
+    def narrowest(self, t: Array, tolerance: Array | float) -> Array:
+        """The width below which a panel holds too little to be worth narrowing."""
+        return tolerance * (t + tolerance) / 100 + 8 * self.resolution(t)
+
     def from_lanes(self, tree: Tree) -> Tree:
         """From the lanes to their rays."""
         return _on_both_sides(tree)
@@ -119,14 +123,19 @@ class FlatRays(Rays):
 
     Attributes:
         grain: The spacing in t of the floats that the integrand makes of t = 0.
+        unit: That of t, where the integrand has a scale far below 1.
     """
 
     end: Array
     grain: Array
+    unit: Array | float = 1.0
     is_flat: ClassVar[bool] = True
 
     def resolution(self, t: Array) -> Array:
-        return EPS * t + (self.grain + _NEAREST)
+        return EPS * t + (self.grain + _NEAREST * self.unit)
+
+    def narrowest(self, t: Array, tolerance: Array | float) -> Array:
+        return tolerance * (t + tolerance * self.unit) / 100 + 8 * self.resolution(t)
 
     def from_lanes(self, tree: Tree) -> Tree:
         return tree

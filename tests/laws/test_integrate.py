@@ -111,11 +111,12 @@ def test_bad_input_is_named(arguments, message):
     [
         (lambda u: jnp.exp(-u * u), pi**0.5 / 2),
         (lambda u: jnp.exp(-u), 1.0),
+        (lambda u: 1 / (1 + u * u), pi / 2),
         (lambda u: jnp.exp(-u) / jnp.sqrt(u), pi**0.5),
         (lambda u: jnp.sqrt(u) / jnp.expm1(u), special.zeta(1.5) * pi**0.5 / 2),
     ],
 )
 def test_the_unit_of_an_endless_range_does_not_matter(shape, exact):
-    units = np.append(10.0 ** np.arange(-34, -14), [1.65e-23, 4.14e-21, 1, 1e20])
+    units = np.append(10.0 ** np.arange(-34, -14), [1e-60, 1.65e-23, 4.14e-21, 1, 1e20])
     found = jax.vmap(lambda unit: sm.integrate(lambda x: shape(x / unit), 0, inf))(units)
     assert_allclose(found / units, exact, rtol=1e-10)

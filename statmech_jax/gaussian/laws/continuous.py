@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from statmech_jax._jax.arrays import is_traced
-from statmech_jax._jax.derivatives import nan_tangent
+from statmech_jax._jax.derivatives import batch_like, nan_tangent
 from statmech_jax.gaussian.expect import expect
 from statmech_jax.gaussian.flat import Extent
 from statmech_jax.gaussian.integrate import over_range, over_ray, scaled
@@ -144,7 +144,7 @@ class MarchenkoPastur(Law):
 @jax.custom_jvp
 def _without_curvature(ratio: Array) -> Array:
     """Zero, with a second derivative of NaN where the gap closes: there its terms cancel."""
-    return jnp.zeros_like(ratio)
+    return batch_like(jnp.zeros(()), ratio)
 
 
 _without_curvature.defjvps(lambda change, _, r: nan_tangent(abs(r - 1) < _CLOSED, r) * change)
