@@ -35,7 +35,7 @@ class _Crossed(NamedTuple):
     t: Array
     signs: Bool[Array, " switches"]
     added: Rows
-    count: Array
+    jumps: Array
 
 
 def saltation(
@@ -77,9 +77,9 @@ def saltation(
         least = LEAST_JUMP * jnp.maximum(abs(before), abs(after)) + negligible
         added = jump.across(flow, t, rows, params) - rows
         added = jnp.where((abs(after - before) > least).any(), added, 0)
-        return _Crossed(later, now.signs ^ flipped, now.added + added, now.count + 1)
+        return _Crossed(later, now.signs ^ flipped, now.added + added, now.jumps + 1)
 
-    goes_on = lambda now: (now.signs != at_end).any() & (now.t < t1) & (now.count < MOST_JUMPS)
+    goes_on = lambda now: (now.signs != at_end).any() & (now.t < t1) & (now.jumps < MOST_JUMPS)
     first = _Crossed(t0, at_start, jnp.zeros_like(curve(t0)), jnp.zeros((), int))
     return jax.lax.while_loop(goes_on, cross, first).added
 
@@ -145,7 +145,7 @@ class _Jump:
                 x = rows[0] + dt * before[0] + size * d_rows[0]
                 return flow.motion(t + dt, x, moved(point + size * d_point), self.rule)
 
-            behind, ahead = jax.vmap(between)(np.array([1.0, -1.0]))
+            behind, ahead = jax.vmap(between)(jnp.array([1.0, -1.0]))
             their_jump = (behind - after + before - ahead) / 2
             return value, jnp.where(are_two, slope + lag * their_jump, np.nan)
 

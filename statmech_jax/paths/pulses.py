@@ -40,7 +40,7 @@ def hides_a_pulse(
     allowed: Vector,
     params: Values,
     rule: QuadratureLevel,
-) -> Array | bool:
+) -> Array:
     """Whether the rates may go far beyond their values at even `times` and their states `xs`."""
 
     def rates(x: Vector, t: Array) -> Values:
@@ -50,7 +50,7 @@ def hides_a_pulse(
     # To watch the state takes about as long as a step, and nearly all rates hold a quotient.
     is_watched = not flow.problem.matrices and peaked_operations(program, [True, False], ABRUPT)
     if not (is_watched or flow.problem.model._depends_on_time):
-        return False
+        return jnp.array(False)
     xs = jnp.where(jnp.ptp(xs, 0) > MOVED * allowed, xs, xs[0])
     first, last = (_table_indices(program, [xs[i], times[i]]) for i in (0, -1))
     skips = (abs(last - first) > 1).any() & (times[-1] - times[0] > TOGETHER * times[-1])

@@ -18,6 +18,7 @@ from statmech_jax.bounds.intervals import Interval
 from statmech_jax.bounds.peaks import inner_ranges, overshoot
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
+from statmech_jax.core.sketch import sketch_of
 from statmech_jax.solver.landscape import Landscape, lanes_last
 from statmech_jax.studies.objective import Objective
 
@@ -99,7 +100,8 @@ def _ranges(objective: Objective, cells: _Cells, half: Array) -> Interval:
         x = (cells.x + side * spread).reshape(len(point), -1)
         return x.T, dict(zip(objective.names, controls.T, strict=True))
 
-    problem, varying = objective.call.problem, lanes_last(request.points.controls)
+    problem = sketch_of(objective.call.problem) or objective.call.problem
+    varying = lanes_last(request.points.controls)
     landscape = Landscape(problem, varying, problem.constants | request.shared, CHEAPEST)
     found = landscape.take(point).map(_inner_ranges, corner(-1), corner(1))
     return Interval(*(end.reshape(-1, count, boxes) for end in found))

@@ -139,6 +139,26 @@ def test_a_well_that_a_control_digs_is_found():
     assert_allclose([sol["a"], -sol["b"]], [c * (1 - w**2 / 9)] * 2, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda fn: sm.expect(fn),
+        pytest.param(lambda fn: sm.integrate(fn, 0, 3 ** (1 / 3)), marks=pytest.mark.slow),
+    ],
+)
+def test_a_well_inside_an_average_is_found(mean):
+    @sm.model(x=sm.Min())
+    def dug(x, a, c):
+        return x**2 / 2 - x * mean(
+            lambda z: a**2 / 9 - z**2 * jnp.exp(-(((a - c) / 0.01) ** 2)) * 9
+        )
+
+    c = np.array([-1.23, 0.41])
+    sol = sm.tune(dug, "x", {"a": (-3, 3)}, c=c, options=sm.Options(starts=1))
+    assert sol.converged.all()
+    assert_allclose(sol["a"], c, atol=1e-5)
+
+
 @pytest.mark.parametrize("centre", [60, 80])
 def test_more_maxima_than_the_lattice_resolves_are_ambiguous(centre):
     @sm.equations(x=sm.Unknown())

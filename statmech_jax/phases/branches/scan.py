@@ -118,7 +118,7 @@ def _lie_on(arc: Arc, seeds: list[Seed]) -> Bool[np.ndarray, " seeds"]:
     zs = np.reshape([position(potential, seed) for seed in seeds], (-1, potential.n + 1))
     along = np.array([(p.z, potential.box.width(p.z)) for p in arc.points])
     at_seeds = np.apply_along_axis(lambda a: np.interp(zs[:, -1], arc.values, a), 0, along)
-    return (abs(zs - at_seeds[:, 0]) < ON_ARC * at_seeds[:, 1]).all(1)
+    return np.all(abs(zs - at_seeds[:, 0]) < ON_ARC * at_seeds[:, 1], axis=1)
 
 
 def _free_energy(arc: Arc, values: np.ndarray) -> np.ndarray:

@@ -21,15 +21,12 @@ from statmech_jax._jax.graph import Graph, Operation, flatten
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import AVERAGE, CHEAPEST
-from statmech_jax.core.rescaling import rescaled
-from statmech_jax.core.retracing import trace
-from statmech_jax.core.tracing import trace_afresh
+from statmech_jax.core.sketch import sketch_of
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.inputs import Call
 from statmech_jax.solver.search.starts import declared_start
 
 BLOCK, NUMBERS = 2**13, 2**16  # the most points in one call, and the most numbers in an array
-FIELDS = (-1.9, 0.7, 2.3)  # in standard deviations: where an integrand is watched
 FIRST_POSITION, POSITION_STEP = 1.2, 1 / 7  # where no symmetry of a model makes a term vanish
 BREAK = 1.0  # a change that no cell may hold
 UNEVEN = 0.5  # the share by which one step of a smooth value may differ from the next
@@ -59,7 +56,7 @@ def drift(call: Call, axis: int) -> Float[np.ndarray, "lines length"] | None:
     every nonlinear operation. The first kind must also move evenly, or else the points between
     two others need not resemble them. It is None if the formula hides some values, as in a loop.
     """
-    if (problem := call.problem.cached(_sketch, partial(_sketch, call.problem))) is None:
+    if (problem := sketch_of(call.problem)) is None:
         return None
     order = np.moveaxis(np.arange(call.request.count).reshape(call.shape), axis, -1).ravel()
     order, points = np.pad(order, 1, mode="edge"), call.request.points
@@ -82,16 +79,6 @@ def drift(call: Call, axis: int) -> Float[np.ndarray, "lines length"] | None:
         return None
     steps[:, -1] = BREAK
     return steps
-
-
-def _sketch(problem: Problem) -> Problem | None:
-    """The problem with its integrands written out, if the model is still the one it came from."""
-    if not problem.averages.present:
-        return problem
-    current, closed = trace(problem.model)
-    if closed or rescaled(current, problem.units) is not problem:
-        return None
-    return rescaled(trace_afresh(problem.model, sketched=FIELDS)[0], problem.units)
 
 
 def _changes(
