@@ -275,6 +275,8 @@ def _wave(crest: float) -> Rule:
 
 def _equal(eqn: JaxprEqn, a: Interval, b: Interval) -> list[Interval]:
     surely, may = (a.low == b.high) & (a.high == b.low), (a.low <= b.high) & (b.low <= a.high)
+    if a is b:  # the test for NaN
+        surely = may
     return [Interval(surely, may) if eqn.primitive.name == "eq" else Interval(~may, ~surely)]
 
 

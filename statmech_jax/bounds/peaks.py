@@ -31,7 +31,7 @@ NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "
 PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
 LARGEST = 64  # entries of an array that is watched
 _LINEAR = (*MOVES, "add", "sub", "neg", "reduce_sum", "cumsum")
-_COMPARISONS = ("lt", "le", "gt", "ge")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 UNWATCHED: Any = object()
 """A value that is not followed, and nor is anything that is made of it."""

@@ -79,6 +79,15 @@ def test_a_narrow_stretch_of_another_speed_counts():
     assert_allclose(sm.evolve(model, 10, {"x": 0}, a=[2, 3, 5])["x"], 9.8, rtol=1e-8)
 
 
+def test_a_guard_against_nan_or_a_zero_is_no_pulse():
+    @sm.dynamics(x=sm.Unknown())
+    def guarded(x, t):
+        return {"x": jnp.where(t == 1, 1, jnp.nan_to_num(t / 2 - x) + 0.5)}
+
+    path = sm.evolve(guarded, 3, {"x": 0}, options=sm.Options(max_steps=300))
+    assert path.converged and abs(path["x"] - 1.5) < 1e-8
+
+
 def test_units_that_move_in_step_do_not_shorten_the_steps():
     @sm.dynamics(x=sm.Unknown(), y=sm.Unknown())
     def locked(x, y):
