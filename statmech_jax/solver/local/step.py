@@ -21,7 +21,7 @@ from statmech_jax.solver.local.stationary import stationary_move
 from statmech_jax.solver.states import SAME_F, SAME_POSITION
 
 CONVERGED = 2e-9  # a step whose square is rounding, even where f curves sharply
-WANDERING = 1e-7  # a last step that may be the noise of f: the probe then tells the error
+WANDERING = 20  # resolutions: a soft variable's last step that may be noise, as the probe will tell
 PROBE_ULPS = 4  # the least distance of a probe
 
 
@@ -67,9 +67,10 @@ def newton_step(
     good = finite & ~move.is_mistaken
     if is_given and problem.is_plain_extremum and not problem.factorised:
         good &= ~has_leapt(expansion, state.r, state.accepted, state.f) | config.to_limit
-    least = xp.where(config.polishing, NOISE, max(CONVERGED, problem.resolution))
     spent = state.steps_left <= 1
-    small = xp.abs(stretch) < xp.where(spent, WANDERING, least) + 2 * frame.ulp
+    resolution = problem.resolution * xp.where(spent, WANDERING, 1)
+    least = xp.where(config.polishing, NOISE, xp.maximum(CONVERGED, resolution))
+    small = xp.abs(stretch) < least + 2 * frame.ulp
     stopped = good & (small.all(0) | (spent & config.polishing))
     converged = stopped & move.is_root
     failed = ~converged & (stopped | spent | (~finite & xp.isnan(state.f)))
