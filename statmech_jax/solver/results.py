@@ -15,9 +15,9 @@ from statmech_jax._jax.programs import simplified
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import QuadratureLevel
-from statmech_jax.solver.chart import PerLane, PerScalar, place, split
+from statmech_jax.solver.chart import PerLane, PerScalar, on_bound, place, split
 from statmech_jax.solver.landscape import Landscape
-from statmech_jax.solver.states import State
+from statmech_jax.solver.states import RESOLVED, State
 
 # A single probe may come close by chance, so a small error is reported as this many times larger.
 CAUTION, MOST_CAUTION = 8, 1e-11
@@ -54,10 +54,11 @@ def outputs(
 def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -> Results:
     """The results of a state in each lane, with its variables exactly on their ends."""
     xp, at_end = namespace(state), wanted & (state.end != 0).any(0)
+    ends = _with_corners(landscape, state)
 
     # A second turn of a loop, not a second copy of the model to compile.
     def turn(on_ends: Index, near: Results) -> Results:
-        new = measure_at(landscape, state, state.end * on_ends)
+        new = measure_at(landscape, state, ends * on_ends)
         # A formula may be 0 / 0 at an end, or worse, finite and wrong.
         agrees = (xp.abs(new.f - state.f) <= state.margin) & ~state.is_unbounded
         values = jax.tree.map(lambda a, b: xp.where(xp.isnan(a), b, a), new.values, near.values)
@@ -67,6 +68,21 @@ def measure(landscape: Landscape, state: State, wanted: Bool[Array, " lanes"]) -
         return select(on_ends > 0, select(at_end, exact, near), new)
 
     return fori_loop(0, 1 + at_end.any(), turn, no_results(landscape.problem, state.f))
+
+
+def _with_corners(landscape: Landscape, state: State) -> PerScalar:
+    """The ends of a state, and those to which a constraint ties the variables beside them.
+
+    No force holds such a variable, so it stays unresolved on its search bound. The constraint
+    would break if only the others were put on their ends.
+    """
+    sense = landscape.problem.sense
+    if sense.all() or not sense.any():
+        return state.end
+    frame = landscape.frame(state.r)
+    side = on_bound(state.r, frame.search_low, frame.search_high)
+    is_tied = (state.end == 0) & (state.error > RESOLVED) & frame.has_finite_end(side)
+    return namespace(state).where(is_tied, side, state.end)
 
 
 def _change(new: Array, old: Array) -> PerLane:

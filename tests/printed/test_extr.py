@@ -102,6 +102,7 @@ def test_a_minimum_in_a_corner_leaves_its_multiplier_open():
 
     sol = sm.solve(cornered, a=[0.5, 0.6, 0.8])
     assert (sol.status == sm.Status.CRITICAL).all() and (sol["x"] == 1).all()
+    np.testing.assert_allclose(sol["y"], 0, atol=1e-14)
     np.testing.assert_allclose(sol.free_energy, 0.49 - sol["a"], rtol=1e-10)
 
 
