@@ -15,6 +15,11 @@ _AGREED = 10.0  # errors, between two estimates
 _FALL = 0.99  # of the integral over four rungs, from the next four: a power above -0.996
 
 
+def grows(terms: Array) -> Array:
+    """Whether the integral over some rungs grows without bound as more are added below."""
+    return abs(terms[:4]).sum(0) > _FALL * abs(terms[4:8]).sum(0)
+
+
 def to_the_end(terms: Array, errors: Array, finite_part: Array) -> tuple[Array, Array]:
     """The integral from the end to the top of a ladder, and its error. It is NaN if it diverges.
 
@@ -24,7 +29,7 @@ def to_the_end(terms: Array, errors: Array, finite_part: Array) -> tuple[Array, 
         finite_part: Where to give Hadamard's finite part instead. That is linear in the integrand,
             so it is right for divergent parts of a sum that converges.
     """
-    rises = abs(terms[:4]).sum(0) > _FALL * abs(terms[4:8]).sum(0)
+    rises = grows(terms)
     from_top = lambda a: jnp.where(jnp.isnan(a), a, lax.cumsum(jnp.nan_to_num(a), reverse=True))
 
     def limit_of(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from statmech_jax._jax.batches import count_lanes, in_lanes, while_any
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.refinement import QuadratureLevel
 from statmech_jax.gaussian.accuracy import TINY, Accuracy
-from statmech_jax.gaussian.extrapolation import to_the_end
+from statmech_jax.gaussian.extrapolation import grows, to_the_end
 from statmech_jax.gaussian.integrand import Closed, Integrand
 from statmech_jax.gaussian.line import moments_of
 from statmech_jax.gaussian.march import March, march
@@ -28,6 +28,7 @@ from statmech_jax.gaussian.rows import Rows
 _RUNGS = 44  # from a few hundred floats beside an end of order 1 to most of the range
 _FLOATS = 64  # the lowest rung, over the nearest place at which the formula has a value
 _DEEPEST, _NEAREST, _BLIND = 1e-83, 1e-23, 1e-5  # where that place is sought: from the second
+_BENEATH = 10.0 ** -np.arange(30, 301, 30)  # where a scale would show that no panel resolves
 _SINKING, _AS_A_POWER = 1e-10, 0.1  # a step down, and the bend in logarithms that asks for one
 _CHANGE = 1e-13  # of the integrand, that is no rounding
 _AS_A_LINE = 12.0  # the growth of a change over 16 times the distance
@@ -71,7 +72,7 @@ def _on_ray(
     """A `Quadrature`. An integral that diverges is NaN."""
     (extent, quadrature), lanes = settings, count_lanes((mean, cov, closed, settings))
     rays = FlatRays(jnp.zeros(1), jnp.ones(1), closed, jnp.ones(lanes), extent.end, extent.grain)
-    rows, accuracy = Rows(f, wanted), Accuracy.of(quadrature)
+    rows, accuracy = Rows(f, wanted, is_flat=True), Accuracy.of(quadrature)
     last = _climbed(rows, rays, accuracy, extent.moves)
 
     front, is_endless = last.front, rays.end == jnp.inf
@@ -126,6 +127,25 @@ def _foot(f: Integrand, rays: FlatRays) -> tuple[Array, Array, Array]:
     return is_singular, _FLOATS * last.t, jnp.where(last.is_zero, 1, last.t / _NEAREST).clip(max=1)
 
 
+def _unresolved(f: Integrand, rays: FlatRays, lowest: Array) -> Array:
+    """The weight that each output may have beneath this place, beyond what its value there says."""
+    places = jnp.concatenate([lowest[None], jnp.clip(_BENEATH[:, None], 4 * rays.grain, lowest)])
+    values = jax.vmap(lambda t: in_lanes(f.function, t, rays.closed))(places)
+    excess = jnp.nan_to_num(abs(values) - 2 * abs(values[0]), posinf=0).max(0)
+    return jnp.where(rays.end > 0, lowest * excess.clip(0), 0)
+
+
+def _may_cancel(rows: Rows, terms: Array) -> Array:
+    """The rows whose divergence may be cancelled by another's.
+
+    Where a singularity moves with the end, the derivative in each of the two alone diverges.
+    """
+    divergent, depths = grows(terms), rows.depths[:, 0]
+    at = lambda depth: divergent[depths == depth].reshape(rows.f.outputs, -1, terms.shape[-1])
+    is_alone = jnp.stack([at(depth).sum(1) == 1 for depth in np.unique(depths)]).any(0)
+    return ~rows.of_outputs(is_alone) & (rows.depths > 0)
+
+
 def _climbed(rows: Rows, rays: FlatRays, accuracy: Accuracy, moves: Array) -> March:
     """The march to the end. The sums on a ladder are kept apart until they are extrapolated."""
     is_singular, lowest, unit = _foot(rows.f, rays)
@@ -157,10 +177,11 @@ def _climbed(rows: Rows, rays: FlatRays, accuracy: Accuracy, moves: Array) -> Ma
     top = lax.while_loop(
         lambda now: now.rung >= 0, climb, _Climb(jnp.array(0), first, table, table)
     )
-    # Where a singularity moves with the end, the derivative in each alone diverges.
-    extrapolated = lambda: to_the_end(top.terms, top.errors, moves & (rows.depths > 0))
+    extrapolated = lambda: to_the_end(top.terms, top.errors, _may_cancel(rows, top.terms) & moves)
     found = lax.cond(is_singular.any(), extrapolated, lambda: (start.doubt, start.doubt))
+    beneath = rows.of_outputs(_unresolved(rows.f, rays, lowest)) * (rows.depths == 0)
     ladder, error = (jnp.where(is_singular, a, 0) for a in found)
+    error += jnp.where(is_singular & (lowest > _FLOATS * _DEEPEST), 0, beneath)
     sums = top.march.sums
     sums = sums._replace(by_parts=[sums.by_parts[0] + ladder], mass=sums.mass + abs(ladder))
     return top.march._replace(sums=sums, doubt=top.march.doubt + error)

@@ -18,6 +18,7 @@ from jax import Array
 
 from statmech_jax._jax.batches import in_lanes, total
 from statmech_jax._jax.programs import simplified
+from statmech_jax._jax.quotients import with_far_quotients
 from statmech_jax.gaussian import normal
 from statmech_jax.gaussian.breaks import Break, displacement
 from statmech_jax.gaussian.damping import Damped, damped
@@ -45,10 +46,11 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Those of the moments that are `wanted`."""
+    """Those of the moments that are `wanted`. A ray that `is_flat` may reach a heavy tail."""
 
     f: Integrand
     wanted: Wanted
+    is_flat: bool = False
 
     @property
     def top(self) -> int:
@@ -138,11 +140,12 @@ class Rows:
     @cached_property
     def _towers(self) -> Callable[[Array, Array, Closed], _ByOrder]:
         """The outputs times exp(-damping), and their derivatives in x."""
+        plain = partial(with_far_quotients, self.f.program) if self.is_flat else self.f.program
 
         def tower(order: int, x: Array, damping: Array, closed: Closed) -> _ByOrder:
             if not order:
                 given = [*closed, x]
-                return [self.damped(given, damping) if self.damped else self.f.program(*given)]
+                return [self.damped(given, damping) if self.damped else plain(*given)]
             lower = lambda x: tower(order - 1, x, damping, closed)
             values, slopes = jax.jvp(lower, (x,), (jnp.ones_like(x),))
             return [*values, slopes[-1]]

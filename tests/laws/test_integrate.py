@@ -87,6 +87,12 @@ def test_a_singularity_may_move_with_its_end(integral, exact):
     assert_allclose(jax.grad(integral)(1.3), exact, rtol=1e-8)
 
 
+def test_an_end_that_moves_onto_a_singularity_has_no_derivative():
+    slope = jax.jit(jax.grad(lambda b: sm.integrate(lambda x: x**-0.5, b, 1)))
+    assert np.isnan(slope(0.0))
+    assert_allclose(slope(0.25), -2, rtol=1e-12)
+
+
 @slow
 def test_integrals_nest_with_an_end_that_is_the_outer_variable():
     triangle = sm.integrate(lambda y: sm.integrate(lambda x: jnp.exp(x * y), 0, y) * y, 0, 1)
@@ -120,3 +126,21 @@ def test_the_unit_of_an_endless_range_does_not_matter(shape, exact):
     units = np.append(10.0 ** np.arange(-34, -14), [1e-60, 1.65e-23, 4.14e-21, 1, 1e20])
     found = jax.vmap(lambda unit: sm.integrate(lambda x: shape(x / unit), 0, inf))(units)
     assert_allclose(found / units, exact, rtol=1e-10)
+
+
+def test_a_scale_that_the_panels_cannot_reach_is_not_converged():
+    @sm.model(m=sm.Min())
+    def decay(m, broad, unit):
+        both = lambda x: broad * jnp.exp(-x) + jnp.exp(-x / unit) / unit
+        return (m - sm.integrate(both, 0, inf)) ** 2
+
+    units, broad = 10.0 ** -np.arange(0, 300, 2.5), np.array([[0], [1.0]])
+    with pytest.warns(sm.ConvergenceWarning):
+        sol = sm.solve(decay, broad=broad, unit=units, options=sm.Options(starts=1))
+    assert_allclose((sol["m"] - broad)[sol.converged], 1, rtol=1e-9)
+    assert sol.converged[0, units > 1e-80].all() and sol.converged[1, units > 1e-25].all()
+
+
+def test_a_derivative_keeps_a_tail_whose_denominator_has_no_finite_square():
+    slope = jax.grad(lambda a: sm.integrate(lambda x: x * (1 / x ** (a + 1)), 1, inf))
+    assert_allclose(slope(1.12), -1 / 0.12**2, rtol=1e-12)
