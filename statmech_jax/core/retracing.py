@@ -39,6 +39,11 @@ def trace(model: Model) -> tuple[Problem, Values]:
     return problem, closed
 
 
+def is_current(problem: Problem) -> bool:
+    """Whether its model is still the one that it came from, and closes over no traced value."""
+    return not problem._closed and rescaled(trace(problem.model)[0], problem.units) is problem
+
+
 def _restored(
     model: Model, digest: bytes, folded: tuple[str, ...] = (), units: Values | None = None
 ) -> Problem:

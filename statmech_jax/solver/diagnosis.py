@@ -15,6 +15,7 @@ from statmech_jax._jax.programs import is_users, subprograms
 from statmech_jax.core import tracing
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import AVERAGE, CHEAPEST
+from statmech_jax.core.sketch import sketch_of
 from statmech_jax.solver.chart import PerScalar, split
 from statmech_jax.solver.landscape import Landscape, expand
 from statmech_jax.solver.search.starts import moderate_positions
@@ -53,8 +54,7 @@ def why_nan(problem: Problem, closed: Values, controls: Values) -> str | None:
     is_hidden = chain and (chain[-1].name == AVERAGE or subprograms(chain[-1].equation))
     if is_hidden and problem.averages.present and not closed:
         # The loops of an average hide its integrand, which a sketch writes out.
-        sketch = tracing.trace_afresh(problem.model, sketched=FIELDS)[0]
-        chain = _chain(sketch, params, here) or chain
+        chain = _chain(sketch_of(problem, FIELDS)[0], params, here) or chain
     found = f"the model or its derivatives are NaN at {is_nan.sum()} of {POSITIONS} trial states"
     is_meant = chain and chain[-1].name == "select_n"  # as in where(is_valid, value, nan)
     return f"{found}: {_blame(chain)}" if chain and not is_meant else found

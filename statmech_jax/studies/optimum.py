@@ -84,7 +84,7 @@ def minimise(objective: Objective, xp: ModuleType) -> Optimum:
     median = xp.sort(values, 1)[np.arange(count), (values < np.inf).sum(1) // 2]
     spread = xp.nan_to_num(median - values.min(1), posinf=0)
 
-    wells = find_wells(objective, lattice, scan.x.reshape(count, len(lattice), -1))
+    wells = find_wells(objective, lattice, scan.x.reshape(count, len(lattice), scan.x.shape[1]))
     nearest = xp.round(wells.u * (nodes - 1)).astype(int) @ nodes ** np.arange(size)[::-1]
     radius = np.repeat([1 / (nodes - 1), _FIRST_IN_A_WELL], [node.shape[1], nearest.shape[1]])
     pairs = (starts, wells.u), (node, nearest), (exists, wells.exist)

@@ -6,6 +6,7 @@ that place. A bound that was merely loose fades on the way, and that of a peak i
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jaxtyping import Bool, Float
 from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select_rows
 from statmech_jax._jax.programs import trace_program
 from statmech_jax.bounds.intervals import Interval
-from statmech_jax.bounds.peaks import inner_ranges, overshoot
+from statmech_jax.bounds.peaks import UNWATCHED, inner_ranges, overshoot
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.core.sketch import sketch_of
@@ -49,20 +50,20 @@ def find_wells(
 ) -> Wells:
     """Those at each point, from its states `x` at the places of the `lattice`."""
     xp, (count, size) = namespace(x), objective.lower.shape
-    if not x.shape[-1]:
-        none = xp.zeros((count, 0), bool)
-        return Wells(xp.zeros((count, 0, size)), none, none.any(1))
     u, point = xp.broadcast_to(lattice, (count, *lattice.shape)), np.arange(count)[:, None]
-    nodes = _ranges(objective, _Cells(u, x, x[:, :, None]), np.zeros(1))
+    request, (sketch, own) = objective.call.request, sketch_of(objective.call.problem)
+    varying = lanes_last(request.points.controls)
+    ranges = partial(_ranges, objective, Landscape(sketch, varying, request.shared | own, CHEAPEST))
+    nodes = ranges(_Cells(u, x, x[:, :, None]), np.zeros(1))
     least = lambda ends: xp.where(xp.isnan(ends), np.inf, ends).min(-1, keepdims=True)
     seen = Interval(least(nodes.low), -least(-nodes.high))
 
     cells, half = _cells(lattice, x)
-    first = overshoot(_ranges(objective, cells, half), seen)
+    first = overshoot(ranges(cells, half), seen)
     is_suspect = (first > FAR_BEYOND * (seen.high - seen.low)) & (first < np.inf)
 
     def shares(cells: _Cells, half: Array) -> Float[Array, "values points cells"]:
-        share = overshoot(_ranges(objective, cells, half), seen) / first
+        share = overshoot(ranges(cells, half), seen) / first
         return xp.where(is_suspect & (share > 0), share, 0)
 
     def halved(k: Index, now: tuple[_Cells, Array]) -> tuple[_Cells, Array]:
@@ -90,19 +91,16 @@ def _cells(lattice: np.ndarray, x: Float[Array, "points nodes scalars"]) -> tupl
     return _Cells(u, x[:, corners].mean(2), slopes), xp.full(size, width / 2)
 
 
-def _ranges(objective: Objective, cells: _Cells, half: Array) -> Interval:
+def _ranges(objective: Objective, landscape: Landscape, cells: _Cells, half: Array) -> Interval:
     """Those of the model's values, along a first axis, on boxes with these half-widths."""
-    request, (count, boxes, size) = objective.call.request, cells.u.shape
+    count, boxes, size = cells.u.shape
     point, spread = np.arange(count).repeat(boxes), half @ abs(cells.slopes)
 
     def corner(side: int) -> tuple[Array, Values]:
         controls = objective.controls(point, (cells.u + side * half).reshape(-1, size))[0]
-        x = (cells.x + side * spread).reshape(len(point), -1)
+        x = (cells.x + side * spread).reshape(len(point), cells.x.shape[-1])
         return x.T, dict(zip(objective.names, controls.T, strict=True))
 
-    problem = sketch_of(objective.call.problem) or objective.call.problem
-    varying = lanes_last(request.points.controls)
-    landscape = Landscape(problem, varying, problem.constants | request.shared, CHEAPEST)
     found = landscape.take(point).map(_inner_ranges, corner(-1), corner(1))
     return Interval(*(end.reshape(-1, count, boxes) for end in found))
 
@@ -110,12 +108,14 @@ def _ranges(objective: Objective, cells: _Cells, half: Array) -> Interval:
 def _inner_ranges(
     problem: Problem, params: Values, _: QuadratureLevel, *corners: tuple[Array, Values]
 ) -> Interval:
+    (low, least), (high, most) = corners
+    sizes = [math.prod(variable.dims) for variable in problem.variables.values()]
+
     def model(x: Array, tuned: Values) -> tuple[Array, Values]:
-        sizes = np.cumsum([math.prod(variable.dims) for variable in problem.variables.values()])
-        parts = zip(problem.variables.items(), jnp.split(x, sizes[:-1]), strict=True)
+        parts = zip(problem.variables.items(), jnp.split(x, np.cumsum(sizes)[:-1]), strict=True)
         named = {name: part.reshape(variable.dims) for (name, variable), part in parts}
         return problem.evaluate(named, params | tuned, CHEAPEST)
 
-    (low, least), (high, most) = corners
-    box = [Interval(low, high), *(Interval(least[name], most[name]) for name in sorted(least))]
-    return inner_ranges(trace_program(model, low, least)[0], box)
+    state = Interval(low, high) if low.size else UNWATCHED  # working variables may jump
+    box = [state, *(Interval(least[name], most[name]) for name in sorted(least))]
+    return inner_ranges(trace_program(model, np.zeros(sum(sizes)), least)[0], box)

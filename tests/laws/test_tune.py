@@ -159,6 +159,27 @@ def test_a_well_inside_an_average_is_found(mean):
     assert_allclose(sol["a"], c, atol=1e-5)
 
 
+def test_it_is_if_the_model_closes_over_a_traced_value():
+    def best(c):
+        dip = lambda a, z: a**2 / 9 - z**2 * jnp.exp(-(((a - c) / 0.01) ** 2)) * 9
+        dug = sm.model(x=sm.Min())(lambda x, a: x**2 / 2 - x * sm.expect(lambda z: dip(a, z)))
+        return sm.tune(dug, "x", {"a": (-3, 3)}, options=sm.Options(starts=1))["a"]
+
+    assert_allclose(jax.value_and_grad(best)(-1.23), (-1.23, 1), atol=1e-5)
+
+
+def test_a_well_in_a_model_with_working_variables_is_found():
+    @sm.extend.reparametrize(["y"])
+    @sm.model(x=sm.Min())
+    def shown(x, a, c):
+        return (x - a**2 + 9 * jnp.exp(-(((a - c) / 3e-3) ** 2))) ** 2, {"y": 2 * x}
+
+    c = np.array([-1.23, 0.41])
+    sol = sm.tune(shown, "y", {"a": (-3, 3)}, c=c)
+    assert sol.converged.all()
+    assert_allclose(sol["a"], c, atol=1e-5)
+
+
 @pytest.mark.parametrize("centre", [60, 80])
 def test_more_maxima_than_the_lattice_resolves_are_ambiguous(centre):
     @sm.equations(x=sm.Unknown())

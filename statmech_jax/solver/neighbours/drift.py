@@ -21,6 +21,7 @@ from statmech_jax._jax.graph import Graph, Operation, flatten
 from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Problem, Values
 from statmech_jax.core.refinement import AVERAGE, CHEAPEST
+from statmech_jax.core.retracing import is_current
 from statmech_jax.core.sketch import sketch_of
 from statmech_jax.solver.chart import place, split
 from statmech_jax.solver.inputs import Call
@@ -56,8 +57,9 @@ def drift(call: Call, axis: int) -> Float[np.ndarray, "lines length"] | None:
     every nonlinear operation. The first kind must also move evenly, or else the points between
     two others need not resemble them. It is None if the formula hides some values, as in a loop.
     """
-    if (problem := sketch_of(call.problem)) is None:
+    if call.problem.averages.present and not is_current(call.problem):
         return None
+    problem, own = sketch_of(call.problem)
     order = np.moveaxis(np.arange(call.request.count).reshape(call.shape), axis, -1).ravel()
     order, points = np.pad(order, 1, mode="edge"), call.request.points
     lines = lambda a: np.moveaxis(a.reshape(call.shape + a.shape[1:]), axis, 0)
@@ -67,7 +69,7 @@ def drift(call: Call, axis: int) -> Float[np.ndarray, "lines length"] | None:
         problem.kernel(_changes, moves, full=True),
         min(BLOCK, NUMBERS // problem.width + 1),
     )
-    shared = call.request.shared | problem.constants
+    shared = call.request.shared | own
 
     def run(part: slice) -> Array:
         some = pad_rows(order[part.start : part.stop + 2], block + 2)
