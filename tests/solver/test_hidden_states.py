@@ -49,7 +49,7 @@ def bottom(c, width):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_a_narrow_well_is_found(call):
-    c, width = np.meshgrid(np.linspace(0.3, 1.2, 10), [0.05, 1e-3])
+    c, width = np.meshgrid(np.linspace(0.3, 1.2, 10), [0.05, 1e-3, 1e-6, 1e-10])
     solution = call(lambda c: sm.solve(well, c=c, width=width))(c)
     assert_array_equal(solution.status, sm.Status.OK)
     assert_allclose(solution["x"], np.vectorize(bottom)(c, width), rtol=1e-10)
@@ -74,9 +74,16 @@ def test_it_is_beside_an_average_too(call):
 
 @pytest.mark.parametrize(
     "bell",
-    [lambda u: 1 / (1 + u**2), lambda u: (1 + u * u) ** -1.5, lambda u: 1 / jnp.sqrt(u**4 + 1)],
+    [
+        lambda u: 1 / (1 + u**2),
+        lambda u: (1 + u * u) ** -1.5,
+        lambda u: 1 / jnp.sqrt(u**4 + 1),
+        lambda u: sm.special.tail(u - 2) - sm.special.tail(u + 2),
+        lambda u: jnp.where(abs(u) < 0.01, (1 - 1e4 * u**2) ** 2, 0),
+        lambda u: jnp.maximum(1 - u**2, 0) ** 2,
+    ],
 )
-def test_so_is_a_well_with_the_tails_of_a_power(bell):
+def test_so_is_a_well_of_another_shape(bell):
     model = sm.model(x=sm.Min())(lambda x, c: sm.expect(jnp.square, x) / 2 - bell((x - c) / 1e-3))
     c = np.linspace(0.3, 1.2, 4)
     solution = sm.solve(model, c=c)
@@ -108,10 +115,24 @@ def test_a_needle_in_the_inner_variable_of_a_min_max_counts():
     assert_allclose(solution["y"], c / (1 + 17 / 16 * 1e-6), rtol=1e-10)
 
 
+def test_shallow_needles_do_not_crowd_a_broad_well_out_of_a_min_max():
+    centres = np.array([[1.26393, 0.66575], [-1.80162, -0.54859], [0.59963, 1.31363]])
+    widths, depths = np.array([0.001525, 0.003773, 0.234778]), np.array([0.0845, 0.1713, 0.137])
+
+    @sm.model(z=sm.Min(shape=2), y=sm.Max())
+    def saddle(z, y):
+        wells = depths @ needle(z, centres, widths[:, None]).prod(1)
+        return z @ z / 20 - wells - (y - z[0] / 2) ** 2
+
+    solution = sm.solve(saddle)
+    assert solution.converged
+    assert_allclose(solution["z"], centres[2], atol=0.06)
+
+
 def test_a_second_fixed_point_in_a_narrow_bump_is_noticed():
-    bump = sm.equations(x=sm.Unknown())(lambda x, c: {"x": (c + 1e-3) * needle(x, c, 1e-2)})
-    with pytest.warns(sm.ConvergenceWarning, match="4 of 4 points are AMBIGUOUS"):
-        sm.solve(bump, c=[0.3, 0.7, 1.2, 1.7])
+    bump = sm.equations(x=sm.Unknown())(lambda x, c, w: {"x": (c + w / 10) * needle(x, c, w)})
+    with pytest.warns(sm.ConvergenceWarning, match="116 of 116 points are AMBIGUOUS"):
+        sm.solve(bump, c=np.linspace(0.3, 1.7, 29)[:, None], w=[1e-2, 1e-3, 1e-5, 1e-7])
 
 
 def test_a_better_point_refutes_the_winner_though_it_is_no_state():

@@ -134,6 +134,15 @@ def test_a_pattern_among_many_spins_is_found():
     assert_allclose(sm.solve(model)["m"], pattern, atol=1e-7)
 
 
+def test_the_strongest_of_three_patterns_among_thousands_of_spins_is_found():
+    patterns = np.random.default_rng(0).choice([-1.0, 1.0], (3, 2000))
+    energy = lambda overlaps: -(overlaps**5) @ np.array([1, 0.9, 0.8]) / 5
+    model = sm.model(m=sm.Min(-1, 1, shape=2000))(
+        lambda m: energy(patterns @ m / 2000) - entropy(m).mean() / 10
+    )
+    assert_allclose(sm.solve(model)["m"], patterns[0], atol=1e-7)
+
+
 def test_a_model_beyond_the_limit_is_refused():
     with pytest.raises(ValueError, match=r"30,000 unknowns\. The limit is 20,000"):
         sm.solve(sm.model(x=sm.Min(shape=30_000))(lambda x: x @ x))

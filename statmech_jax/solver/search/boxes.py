@@ -9,15 +9,16 @@ a better inner extremum.
 Boxes are halved in t = tanh(ln r / 8), which is about linear in the middle of a domain.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace
+from statmech_jax._jax.arrays import Array, Index, fori_loop, namespace, select, while_loop
 from statmech_jax._jax.sharing import shared
 from statmech_jax.bounds.peaks import NARROWEST
 from statmech_jax.core.problem import nesting
@@ -30,10 +31,13 @@ BOX_LEADS, LEADS = 5, CORNERS + 2  # the boxes that become starts, and with corn
 REACH, MIDDLE, INSIDE = 0.998, 0.4, 0.99  # in t: to r = 1e12, to 30, and to 1e9
 OFFSET = 0.2  # the most by which the first box lies off the centre, so that rounds cut elsewhere
 WIDTHS = (8, 16, 24, 32, 32, 4)  # of a beam, by its number of axes
-WIDE = (8, 16, 24, 96, 160)  # beside the `NARROWEST` peaks, where bounds of f do not rank the boxes
+WIDE = (8, 16, 48, 96, 160)  # beside the `NARROWEST` peaks, where bounds of f do not rank the boxes
 NARROW = 4  # the factor by which it is narrower for a formula that builds no peaks
-HALVINGS = 16  # of each of `FEW` axes, which ends well inside a width of 1e-3
+HALVINGS = 4  # of each of `FEW` axes in one stage
+STAGES = (4, 12)  # the least, and the most, which end near the spacing of floats
+SPREADS = (1e-6, 1e-2)  # over the size of f, that ask for another: in a new box, and beside a state
 ROUGH_HALVINGS, DEPTHS = 6, (64, 256)  # of each of more axes, and the limits on them all together
+MOST = 512  # axes, beyond which few would be halved at all
 NEAR = 12  # half-widths around a state, within which bounds cannot rule out another
 STEEP = 2.0  # times the gentlest box of a beam
 DRAWS = 16  # of the offset and the order of the axes: the rounds take them in turn
@@ -88,12 +92,14 @@ class _Boxes(NamedTuple):
     """Some boxes of one size. One with an infinite `score` only holds a place.
 
     They `are_all` if none has yet been left out for lack of room.
+    Their `spread` is that of `Enclosure`, or 0 if they lie at an end.
     """
 
     t: Centres
     half_width: Float[Array, "scalars 1 points"]
     score: PerBox
     are_all: Bool[Array, " points"]
+    spread: PerBox
 
 
 def find_leads(
@@ -102,8 +108,10 @@ def find_leads(
     """Those for the round with this `number`."""
     xp, problem = namespace(best, number), landscape.problem
     count = LEADS - CORNERS if problem.size > FEW else BOX_LEADS
-    found = _Beam(landscape, bounds, best, number, first=0).leads(count)
-    rest = Leads.none(best.r).r[:, count:]
+    found = Leads.none(best.r)
+    found, rest = found._replace(r=found.r[:, :count]), found.r[:, count:]
+    if problem.size <= MOST:
+        found = _Beam(landscape, bounds, best, number, first=0).leads(count)
     if problem.size > FEW:
         rest = find_corners(landscape, bounds, number)
     elif len(levels := nesting(problem.sense)) == 2 and problem.sense.all():
@@ -131,14 +139,12 @@ class _Beam:
         """The most promising boxes at the end, unless they only surround a known state."""
         xp, problem = namespace(self.best), self.landscape.problem
         best, last = self.best, self._descend()
-        at_centre = self._enclosure(last.t, 0.0).f
-        is_kept, is_better = last.score < np.inf, self._gain(*at_centre[::-1]) > best.margin
-        known = _coordinate(best.states.T)[:, :, None].clip(-REACH, REACH)
-        is_close = abs(last.t[:, None] - known) <= NEAR * last.half_width[:, None]
-        is_new = ~is_close[self.first :].all(0).any(0)
+        is_kept = last.score < np.inf
+        at_centre = self._enclosure(last.t, 0.0, is_kept).f
+        is_better = self._gain(*at_centre[::-1]) > best.margin
         refutes = is_kept & is_better & self._may_refute
-        score = xp.where(refutes | (is_kept & is_new), last.score, np.inf)
-        t, _, score, _ = _lowest(min(count, len(score)), last._replace(score=score))
+        score = xp.where(refutes | (is_kept & self._are_new(last)), last.score, np.inf)
+        t, _, score, *_ = _lowest(min(count, len(score)), last._replace(score=score))
         r = xp.where(score < np.inf, _position(t), np.nan).T
         r = xp.pad(r, ((0, 0), (0, count - len(score)), (0, 0)), constant_values=np.nan)
         f = xp.where(refutes, -np.inf if self.first else at_centre.high, np.inf).min(0)
@@ -166,17 +172,40 @@ class _Beam:
         def halved(k: Index, now: _Boxes) -> _Boxes:
             step = xp.where(turns == k % axes, now.half_width / 2, 0)
             t, half_width = xp.concatenate([now.t + step, now.t - step], 1), now.half_width - step
-            score = self._scores(t, half_width, xp.tile(now.score < np.inf, (2, 1)))
-            return _lowest(width, _Boxes(t, half_width, score, now.are_all))
+            score, spread = self._scores(t, half_width, xp.tile(now.score < np.inf, (2, 1)))
+            return _lowest(width, _Boxes(t, half_width, score, now.are_all, spread))
 
         score = xp.where(np.arange(width)[:, None] == 0, 0 * offset[0], np.inf)
         t = xp.where(turns < 0, _coordinate(self.best.r.T)[:, None], offset) + xp.zeros_like(score)
-        whole = _Boxes(t, xp.where(turns < 0, 0.0, 1 + OFFSET), score, score[0] == 0)
-        return fori_loop(0, depth, halved if xp is np else shared(halved, 0, whole), whole)
+        whole = _Boxes(t, xp.where(turns < 0, 0.0, 1 + OFFSET), score, score[0] == 0, score)
+        halve = halved if xp is np else shared(halved, 0, whole)
+        stage = partial(fori_loop, 0, depth, halve)
+        return self._until_resolved(stage, whole) if axes <= FEW else stage(whole)
 
-    def _scores(self, t: Centres, half_width: Array, exists: Array) -> PerBox:
-        """The lower, the more promising. It is infinite for a box that is dropped."""
-        xp, problem, found = namespace(t), self.landscape.problem, self._enclosure(t, half_width)
+    def _until_resolved(self, stage: Callable[[_Boxes], _Boxes], whole: _Boxes) -> _Boxes:
+        """The boxes after enough stages that none holds a needle, or a close pair of roots."""
+        xp = namespace(whole)
+
+        def deeper(now: tuple[Array, Array, _Boxes]) -> tuple[Array, Array, _Boxes]:
+            done, goes_on, after = now[0] + 1, now[1], stage(now[2])
+            allowed = xp.where(self._are_new(after), *SPREADS) * (1 + abs(self.best.f))
+            is_rough = (after.spread > allowed).any(0) & (done < STAGES[1])
+            return done, goes_on & (is_rough | (done < STAGES[0])), select(goes_on, after, now[2])
+
+        return while_loop(lambda now: now[1].any(), deeper, (xp.asarray(0), whole.are_all, whole))[
+            2
+        ]
+
+    def _are_new(self, boxes: _Boxes) -> Bool[Array, "boxes points"]:
+        """Which lie apart from all known states."""
+        known = _coordinate(self.best.states.T)[:, :, None].clip(-REACH, REACH)
+        is_close = abs(boxes.t[:, None] - known) <= NEAR * boxes.half_width[:, None]
+        return ~namespace(boxes).any(is_close[self.first :].all(0), 0)
+
+    def _scores(self, t: Centres, half_width: Array, exists: Array) -> tuple[PerBox, PerBox]:
+        """The lower, the more promising, and infinite if a box is dropped; and `_Boxes.spread`."""
+        xp, problem = namespace(t), self.landscape.problem
+        found = self._enclosure(t, half_width, exists)
         outward = (abs(t) - half_width)[self.first :].max(0)
         is_kept = exists & (outward < REACH) & found.may_rest[self.first :].all(0)
         gain = self._gain(*found.f) if problem.is_ranked else xp.nan_to_num(found.steepness)
@@ -188,19 +217,24 @@ class _Beam:
         # Far out a bound is often so loose that it hides all else, so only one such box competes.
         is_far = outward > MIDDLE
         score += 2 * (is_far & (score > xp.where(is_kept & is_far, score, np.inf).min(0)))
-        return xp.where(is_kept, score, np.inf)
+        spread = xp.where(is_kept & (outward < INSIDE), found.spread, 0)
+        return xp.where(is_kept, score, np.inf), spread
 
     def _gain(self, low: PerBox, high: PerBox) -> PerBox:
         """The most by which an f between these bounds is better than the best state's."""
         return high - self.best.f if self.first else self.best.f - low
 
-    def _enclosure(self, t: Centres, half_width: Array | float) -> Enclosure:
+    def _enclosure(self, t: Centres, half_width: Array | float, exists: Array) -> Enclosure:
+        """That of the boxes that exist. NumPy skips the others, which most of a beam soon is."""
         xp, (size, boxes, points) = namespace(t), t.shape
-        corners = (_position(t + side * half_width).reshape(size, -1) for side in (-1, 1))
-        found = self.landscape.take(xp.arange(boxes * points) % points).map(
-            self.bounds.enclosure, *corners
-        )
-        return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], boxes, points), found)
+        lanes = place = xp.arange(boxes * points)
+        if xp is np:
+            is_wanted = exists.ravel() | (lanes == 0)
+            lanes, place = lanes[is_wanted], is_wanted.cumsum() - 1
+        some = lambda a, which: a[..., which] if xp is np else a
+        corners = (_position(some((t + s * half_width).reshape(size, -1), lanes)) for s in (-1, 1))
+        found = self.landscape.take(lanes % points).map(self.bounds.enclosure, *corners)
+        return jax.tree.map(lambda a: some(a, place).reshape(*a.shape[:-1], boxes, points), found)
 
 
 def _lowest(count: int, boxes: _Boxes) -> _Boxes:
@@ -216,7 +250,8 @@ def _lowest(count: int, boxes: _Boxes) -> _Boxes:
         order = xp.where(rank == place[:count, None], place, 0).sum(1, dtype=np.int32)
     t = xp.take_along_axis(boxes.t, order[None], 1)
     are_all = boxes.are_all & ((score < np.inf).sum(0) <= count)
-    return _Boxes(t, boxes.half_width, xp.take_along_axis(score, order, 0), are_all)
+    score, spread = (xp.take_along_axis(each, order, 0) for each in (score, boxes.spread))
+    return _Boxes(t, boxes.half_width, score, are_all, spread)
 
 
 def _position(t: Array) -> Array:

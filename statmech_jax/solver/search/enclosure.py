@@ -12,13 +12,14 @@ from jaxtyping import Bool, PyTree
 from statmech_jax._jax.arrays import Array, Scalar
 from statmech_jax._jax.programs import simplified, trace_program
 from statmech_jax.bounds.intervals import Interval, NoRule, enclose
-from statmech_jax.bounds.peaks import NARROWEST, peaked_operations
+from statmech_jax.bounds.peaks import PEAKED, peaked_operations
 from statmech_jax.core.problem import RESIDUALS, Problem, Values, shapes_of
 from statmech_jax.core.refinement import CHEAPEST, QuadratureLevel
 from statmech_jax.solver.chart import SEARCH_NEAR, PerLane, PerScalar, join, scalars_at, split
 
 FEW = 5  # scalars, up to which boxes can close in on every stationary point
-MOST = 512  # scalars, beyond which the corners take longer than the search
+BROAD = ("reciprocal", "pow", "rsqrt")  # operations that nearly all models have, and seldom a peak
+CLIPS = ("max", "min", "clamp")  # which cut a narrow well out of a steep one
 
 
 class Enclosure(NamedTuple):
@@ -28,11 +29,13 @@ class Enclosure(NamedTuple):
         f: With the sign of a minimum.
         may_rest: For each of `FEW` scalars, whether its equation may hold, or an end may hold it.
         steepness: The most that one of those may change, over the width of the box.
+        spread: The range of f, or of the residuals.
     """
 
     f: Interval
     may_rest: Bool[Array, "scalars *lanes"]
     steepness: PerLane
+    spread: PerLane
 
 
 class Bounds(NamedTuple):
@@ -40,10 +43,12 @@ class Bounds(NamedTuple):
 
     Attributes:
         enclosure: For `Landscape.map`: that of the box between two positions.
+        lean: Likewise: the rate at which its lower bound of f falls as it moves up each axis.
         peaks: The `peaked_operations` that act on its order parameters.
     """
 
     enclosure: Callable[[Problem, Values, QuadratureLevel, PerScalar, PerScalar], Enclosure]
+    lean: Callable[[Problem, Values, QuadratureLevel, PerScalar, PerScalar], PerScalar]
     peaks: set[str]
 
 
@@ -52,7 +57,7 @@ def bounds_of(problem: Problem, params: Values) -> Bounds | None:
 
     An average is dear, and has no narrow peak. Its model gets boxes for those outside of it.
     """
-    if problem.matrices or problem.model.reparametrization or problem.size > MOST:
+    if problem.matrices or problem.model.reparametrization:
         return None
     if problem.size > FEW and (problem.averages.present or not problem.is_plain_extremum):
         return None
@@ -64,15 +69,24 @@ def _trace(problem: Problem, params: Values) -> Bounds | None:
     given, r = problem.constants | shapes, np.ones(problem.size)
     x = shapes_of(problem.variables)
     program = trace_program(partial(_equations, problem), x, given)[0]
-    peaks = peaked_operations(program, [i < len(x) for i in range(len(program.invars))])
-    if problem.averages.present and not peaks & {*NARROWEST}:
+    peaks = peaked_operations(
+        program, [i < len(x) for i in range(len(program.invars))], (*PEAKED, *CLIPS)
+    )
+    if problem.averages.present and peaks <= {*BROAD}:
         return None
     try:
         function = simplified(partial(_enclosure, problem), given, r, r)
     except NoRule:
         return None
-    enclosure = lambda problem, params, _, *box: function(problem.constants | params, *box)
-    return Bounds(enclosure, peaks)
+
+    def enclosure(problem: Problem, params: Values, _: object, *box: PerScalar) -> Enclosure:
+        return function(problem.constants | params, *box)
+
+    def lean(problem: Problem, params: Values, _: object, *box: PerScalar) -> PerScalar:
+        least = lambda shift: enclosure(problem, params, _, *(r * shift for r in box)).f.low
+        return -jax.grad(least)(jnp.ones(problem.size))
+
+    return Bounds(enclosure, lean, peaks)
 
 
 def _equations(problem: Problem, x: Values, params: Values) -> tuple[Scalar, Values | None]:
@@ -88,11 +102,12 @@ def _enclosure(problem: Problem, params: Values, low: PerScalar, high: PerScalar
         problem, params, split(problem, low), split(problem, high)
     )
     if problem.size > FEW:
-        return Enclosure(_enclosed(energy, x), jnp.ones(1, bool), jnp.zeros(()))
+        return Enclosure(_enclosed(energy, x), jnp.ones(1, bool), jnp.zeros(()), jnp.zeros(()))
     f, found = _enclosed(with_residuals if problem.is_equations else jax.value_and_grad(energy), x)
     flat = lambda parts: Interval(*(join(problem, {n: parts[n][i] for n in x}) for i in (0, 1)))
     equations, extent = flat(found), flat(x)
-    steepness = (equations.high - equations.low).sum() / (extent.high - extent.low).sum()
+    change = (equations.high - equations.low).sum()
+    steepness = change / (extent.high - extent.low).sum()
     sense = problem.outer_sense * problem.sense
     if problem.has_moving_ends:  # a variable on such an end pulls at the outer ones
         on_lower = on_upper = (on_lower | on_upper).any()
@@ -101,7 +116,9 @@ def _enclosure(problem: Problem, params: Values, low: PerScalar, high: PerScalar
         equations = Interval(equations.low - margin, equations.high + margin)
     rises = (equations.low > 0) & ~jnp.where(sense > 0, on_lower, on_upper & (sense < 0))
     falls = (equations.high < 0) & ~jnp.where(sense > 0, on_upper, on_lower & (sense < 0))
-    return Enclosure(f, ~(rises | falls), steepness)
+    return Enclosure(
+        f, ~(rises | falls), steepness, change if problem.is_equations else f.high - f.low
+    )
 
 
 def _order_parameters(
