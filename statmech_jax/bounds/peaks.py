@@ -7,13 +7,13 @@ that the program computes on the way is watched, in interval arithmetic.
 import math
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
 from statmech_jax._jax.arrays import Array, namespace
-from statmech_jax._jax.programs import Program, apply, is_call, label, subprograms
+from statmech_jax._jax.programs import Program, is_call, label, subprograms
 from statmech_jax.bounds.intervals import (
     RULES,
     Interval,
@@ -22,7 +22,6 @@ from statmech_jax.bounds.intervals import (
     enclose_equation,
     reciprocal,
 )
-from statmech_jax.bounds.rules import MOVES
 from statmech_jax.core.refinement import AVERAGE
 
 # The operations of which narrow peaks and steps are made. Nearly every model has one of the last.
@@ -30,8 +29,6 @@ from statmech_jax.core.refinement import AVERAGE
 NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan", "bell")
 PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
 LARGEST = 64  # entries of an array that is watched
-_LINEAR = (*MOVES, "add", "sub", "neg", "reduce_sum", "cumsum")
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 UNWATCHED: Any = object()
 """A value that is not followed, and nor is anything that is made of it."""
@@ -83,14 +80,7 @@ def _form_of(name: str, operands: list[_Form]) -> _Form:
     return _Form.VALLEY if is_lifted else max(operands)
 
 
-class Chord(NamedTuple):
-    """A value that moves in a straight line. What is linear in it has no loose bounds."""
-
-    first: Any
-    last: Any
-
-
-def inner_ranges(program: Program, arguments: Sequence[Value | Chord]) -> Interval:
+def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
     """Those of the values on the way, in one vector. Loops and averages are too dear to follow."""
     found = [Interval(jnp.zeros(1), jnp.zeros(1))]
 
@@ -102,7 +92,7 @@ def inner_ranges(program: Program, arguments: Sequence[Value | Chord]) -> Interv
         if name in (AVERAGE, "scan") or any(a is UNWATCHED for a in operands):
             return unwatched
         try:
-            results = _along_chords(eqn, operands)
+            results = enclose_equation(eqn, operands)
         except NoRule:
             return unwatched
         intervals = [a for a in results if isinstance(a, Interval)]
@@ -116,24 +106,6 @@ def inner_ranges(program: Program, arguments: Sequence[Value | Chord]) -> Interv
     program.interpret(step, arguments)
     joined = lambda ends: jnp.concatenate([jnp.ravel(end).astype(float) for end in ends])
     return Interval(*map(joined, zip(*found, strict=True)))
-
-
-def _along_chords(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
-    """`enclose_equation`, but what is linear keeps chords, and a comparison reads their ends."""
-    name, chords = label(eqn), [isinstance(a, Chord) for a in operands]
-    is_linear = name in _LINEAR or (name in ("mul", "dot_general") and sum(chords) == 1)
-    is_linear |= name == "div" and not chords[1]
-    is_exact = any(chords) and not any(isinstance(a, Interval) for a in operands)
-    if is_exact and (is_linear or name in _COMPARISONS):
-        at = lambda i: apply(eqn, *(a[i] if isinstance(a, Chord) else a for a in operands))
-        results = [*map(Chord, at(0), at(1))]
-        return results if is_linear else [*map(_hull, results)]
-    hulls = {id(a): _hull(a) if isinstance(a, Chord) else a for a in operands}
-    return enclose_equation(eqn, [hulls[id(a)] for a in operands])
-
-
-def _hull(chord: Chord) -> Interval:
-    return Interval(jnp.minimum(*chord), jnp.maximum(*chord))
 
 
 def overshoot(ranges: Interval, seen: Interval) -> Array:

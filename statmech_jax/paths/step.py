@@ -6,6 +6,7 @@ joins the drift.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import diffrax
@@ -22,11 +23,13 @@ from statmech_jax.core.precision import EPS
 from statmech_jax.core.problem import Values
 from statmech_jax.paths import methods
 from statmech_jax.paths.course import Order, Phase, Position
+from statmech_jax.paths.crossing import crossing
 from statmech_jax.paths.drift import NONLINEAR, drift_motion, slack
 from statmech_jax.paths.flow import TARGET, Flow, Rows, Vector
 from statmech_jax.paths.jumps import saltation
 from statmech_jax.paths.passage import first_passage
 from statmech_jax.paths.pulses import hides_a_pulse
+from statmech_jax.paths.watch import SAMPLES
 
 LOCAL, TIGHTER = 0.05, 100.0  # a step's error over the tolerance, and how each attempt lowers it
 FINEST = 1e-14  # the least relative error that is asked of a step
@@ -37,7 +40,6 @@ DRIFT_STABILITY, DRIFT_ACCURACY = 0.3, 1e-4  # relative errors: see `_drift_stra
 INTERPOLANT_ULPS = 200  # its rounding, in units of the change in a step
 WITNESS = 4.0  # the error across a jump, over the method's own estimate of it
 SHORTEST = 32 * EPS  # a step, over the time, that is taken whatever its error, as across a jump
-SAMPLES = 8  # in a step, at which the domain, the target and pulses are checked
 MOST_TIMES = 16  # in a step of rates that depend on time, whose stages then miss no time's pulse
 STIFF, STIFF_STEPS = 2.0, 20  # a `stiffness` that shows it, and in how many steps
 EXPLICIT_STEPS = 2000  # cost about as much as the implicit steps of a small model
@@ -66,11 +68,12 @@ class _Trial(NamedTuple):
 
 
 class _Halves(diffrax.AbstractLocalInterpolation):
-    """The interpolants of the two halves, joined."""
+    """The interpolants of the two halves, joined. They end with the `shift` of a `Crossing`."""
 
     t0: Array  # pyright: ignore[reportIncompatibleVariableOverride]
     t1: Array  # pyright: ignore[reportIncompatibleVariableOverride]
     pieces: PyTree
+    shift: Vector
     error: Vector
     size: Vector
     kind: Callable = eqx.field(static=True)
@@ -83,7 +86,7 @@ class _Halves(diffrax.AbstractLocalInterpolation):
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Point:  # pyright: ignore[reportIncompatibleMethodOverride]
         halves = 2 * (t0 - self.t0) / (self.t1 - self.t0)
         rows = jnp.where(halves > 1, self.piece(2, halves - 1), self.piece(1, halves))
-        return Point(rows, self.error, self.size)
+        return Point(rows.at[0].add(halves / 2 * self.shift), self.error, self.size)
 
 
 class Doubled(diffrax.AbstractAdaptiveSolver):
@@ -130,29 +133,35 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
 
     def _advance(self, now: Position, t0: Array, t1: Array) -> tuple[Position, Array, dict]:
         """The position after a step, its error over the allowed, and its interpolant."""
-        flow, order, dt = self.flow, self.task, t1 - t0
+        flow, order, rule, dt = self.flow, self.task, self.task.rule(self.flow), t1 - t0
         trial, longest = self._try(now, t0, t1)
         whole, end = trial.ends[0], trial.ends[2]
         rows, change = end[:-1], (end - whole)[:-1]
         # Across a kink the two may agree by chance. The method's own estimate is a second witness.
         witness = abs(trial.estimates[1:, :-1]).sum(0)
         local = change[0] + jnp.copysign(WITNESS * witness[0], change[0])
-        has_moved = (trial.pieces["k"][:, :, 0] != 0).any((0, 1))
-        drift = now.drift.after(flow, whole[-1] + local, rows[0], has_moved)
-
-        curve = self.interpolation_cls(t0=t0, t1=t1, pieces=trial.pieces, error=None, size=None)
+        interpolant = partial(self.interpolation_cls, t0=t0, t1=t1, error=None, size=None)
+        plain = interpolant(pieces=trial.pieces, shift=None)
         between = ((0.25, 1, 0.5), (0.5, 1, 1.0), (0.75, 2, 0.5))
-        defect = jnp.stack([abs(curve.piece(0, s) - curve.piece(*h)) for s, *h in between]).max(0)
-        error = jnp.maximum(now.drift.error, drift.error) + abs(local) + defect[0] / 4
-        error += INTERPOLANT_ULPS * EPS * abs(rows[0] - now.rows[0])
+        defect = jnp.stack([abs(plain.piece(0, s) - plain.piece(*h)) for s, *h in between]).max(0)
         inside = (t0 < order.times) & (order.times < t1) & (jnp.diff(order.times, prepend=0) > 0)
         is_read = inside.any() | bool(flow.until)
         errors = jnp.maximum(abs(change) + witness, jnp.where(is_read, defect / INTERPOLATION, 0))
         errors /= (allowed := self._allowed(now, rows))
+        is_shortest = dt <= SHORTEST * t0 + np.finfo(float).tiny ** 0.5
+
+        is_accurate, states = (errors[0].max() <= 1) | is_shortest, (now.rows[0], rows[0])
+        jump = crossing(flow, (t0, t1), states, whole[-1], local, is_accurate, self.params, rule)
+        rows, curve = rows.at[0].add(jump.shift), interpolant(pieces=trial.pieces, shift=jump.shift)
+        has_moved = (trial.pieces["k"][:, :, 0] != 0).any((0, 1))
+        drift = now.drift.after(flow, whole[-1] + local + jump.drift, rows[0], has_moved)
+        error = jnp.maximum(now.drift.error, drift.error) + abs(local) + defect[0] / 4
+        error += abs(jump.shift) + INTERPOLANT_ULPS * EPS * abs(rows[0] - now.rows[0])
+
         power = self.error_order(None)
         # Derivatives that do not exist must not hold up the path.
         strains = [errors[0].max(), jnp.nan_to_num(errors).max(), (dt / longest) ** power]
-        times, rule = t0 + dt * np.linspace(0, 1, SAMPLES + 1), order.rule(flow)
+        times = t0 + dt * np.linspace(0, 1, SAMPLES)
         if flow.problem.model._depends_on_time:
             strains.append((inside.sum() / MOST_TIMES) ** power)
         path, negligible = lambda t: curve.evaluate(t).rows, allowed[0] / order.times[-1]
@@ -181,12 +190,12 @@ class Doubled(diffrax.AbstractAdaptiveSolver):
 
         peaks = jnp.fmax(now.peaks, abs(rows).max(1))
         slopes = trial.slopes[2].at[-1].set(trial.slopes[0, -1])
+        slopes = slopes.at[0].set(jnp.where(jump.shift == 0, slopes[0], jump.rates))
         new = Position(t, dt, rows, drift, slopes, peaks, phase, now.steps + 1, stiff_steps)
         strain = jnp.nan_to_num(jnp.stack(strains).max(), nan=np.inf, posinf=np.inf)
-        is_shortest = dt <= SHORTEST * t0 + np.finfo(float).tiny ** 0.5
         is_stuck = is_shortest & (strain > 1) & (drift.is_lost | (strain == np.inf))
         stuck = now._replace(phase=jnp.full_like(phase, int(Phase.ENDED)))
-        dense = {"pieces": trial.pieces, "error": error, "size": drift.size}
+        dense = {"pieces": trial.pieces, "shift": jump.shift, "error": error, "size": drift.size}
         strain = jnp.where(is_shortest, jnp.minimum(strain, 0.5), strain)
         return select(is_stuck, stuck, new), strain, dense
 

@@ -18,6 +18,7 @@ from statmech_jax.core.progress import showing_progress
 from statmech_jax.core.solution import Solution
 from statmech_jax.paths.derivatives import readings_of
 from statmech_jax.paths.inputs import Journey, checked_times, flow_of, prepare
+from statmech_jax.paths.pulses import warn_of_callbacks
 from statmech_jax.paths.results import assemble, report
 
 
@@ -55,7 +56,7 @@ def evolve(
 
     Warns:
         ConvergenceWarning: Some points are `FAILED`, because their path has blown up or left its
-            domain, or `INEXACT`. Not inside `jit`.
+            domain, or `INEXACT`. Not inside `jit`. Or the model holds a callback.
 
     Examples:
         >>> import statmech_jax as sm
@@ -73,6 +74,7 @@ def evolve(
     if until:
         t, labels = t.reshape(-1)[-1:].reshape(()), None
     journey = prepare(flow, closed, t.reshape(-1), initial, until, options, controls)
+    warn_of_callbacks(flow)
     return _travel(journey, t, labels)
 
 

@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from numpy.testing import assert_allclose
 
 import statmech_jax as sm
+from tests.paths.models import TIMES, assert_covered
 
 PULSES = {
     "bell": lambda t, w: jnp.exp(-((t / w) ** 2)) / np.pi**0.5,
@@ -72,6 +74,116 @@ def test_a_particle_from_afar_is_thrown_back_by_a_barrier(force):
     path = sm.evolve(model, 900, {"x": -np.geomspace(50, 400, 8), "v": 1})
     assert path.converged.all()
     assert_allclose(path["v"], -1, rtol=1e-7)
+
+
+bell = OBSTACLES["bell"]
+
+
+def in_turns(turn, start):
+    return lax.scan(lambda carry, row: (turn(carry, row), None), start, jnp.array([0.5, 0.5]))[0]
+
+
+HIDDEN = {
+    "in a large array": lambda x: bell(x + np.zeros(100)).mean(),
+    "in a scan": lambda x: in_turns(lambda total, w: total + w * bell(x), 0.0),
+    "in an iteration": lambda x: in_turns(lambda y, w: bell(y) / w, x),
+    "behind a scan": lambda x: 4 * x * jnp.exp(-in_turns(lambda total, w: total + w * x * x, 0.0)),
+    "in a while": lambda x: lax.while_loop(
+        lambda now: now[0] < 2, lambda now: (now[0] + 1, now[1] + now[0] * bell(x)), (0, 0.0)
+    )[1],
+    "behind a solve": lambda x: bell(jnp.linalg.solve(np.eye(2) + 1, jnp.array([2 * x, x]))[0]),
+    "in a complex pole": lambda x: 32 * x * abs((x + 1j) ** -20),
+    "made of kinks": lambda x: -4 * jnp.maximum(0, jnp.minimum(1 + x, 1 - x)),
+    "at a pole": lambda x: x**-13,
+}
+AVERAGED = {
+    "closed over": lambda x: sm.expect(lambda z: z**2 * bell(x)),
+    "in the field": lambda x: sm.expect(bell, mean=x, var=0.1, rule=sm.GaussHermite(30)),
+}
+
+
+@pytest.mark.parametrize("forces", [HIDDEN, AVERAGED], ids=["formulas", "averages"])
+def test_so_is_an_entry_of_a_matrix_wherever_the_barrier_is_written(forces):
+    places = 2000 * np.arange(len(forces))
+
+    @sm.dynamics(Q=sm.Unknown(matrix=2), v=sm.Unknown())
+    def thrown(Q, v):
+        pushes = (force(Q[0, 0] - at) for force, at in zip(forces.values(), places, strict=True))
+        return {"Q": v * np.eye(2), "v": sum(pushes)}
+
+    starts = places[:, None] - np.geomspace(50, 400, 4)
+    path = sm.evolve(thrown, 900, {"Q": starts[..., None, None] * np.eye(2), "v": 1})
+    is_right = path.converged & (abs(path["v"] + 1) < 1e-7)
+    assert [name for name, right in zip(forces, is_right, strict=True) if not right.all()] == []
+
+
+def test_until_sees_a_narrow_peak_of_its_result():
+    model = sm.dynamics(x=sm.Unknown())(lambda x: {"x": 1.0, "near": jnp.exp(-(x**2))})
+    far = np.geomspace(50, 400, 8)
+    found = sm.evolve(model, 900, {"x": -far}, until={"near": np.exp(-1)})
+    assert_allclose(found["t"], far - 1, rtol=1e-8)
+
+
+def test_neither_an_iteration_nor_eigenvectors_shorten_the_steps():
+    spin = np.array([[0, 1, 2], [-1, 0, 1], [-2, -1, 0]])
+
+    @sm.dynamics(Q=sm.Unknown(0, matrix=3))
+    def grows(Q):
+        values, vectors = jnp.linalg.eigh(Q)
+        newton = lambda _, y: y - (jnp.sinh(y) - values) / jnp.cosh(y)
+        roots = jnp.sqrt(jnp.sinh(lax.fori_loop(0, 40, newton, jnp.log(2 * values))))
+        return {"Q": spin @ Q - Q @ spin + vectors * roots @ vectors.T}
+
+    path = sm.evolve(grows, 4, {"Q": np.diag([1, 4, 9])}, options=sm.Options(max_steps=100))
+    assert_allclose(np.linalg.eigvalsh(path["Q"]), [9, 16, 25], rtol=1e-8)
+
+
+def test_a_pulse_in_the_state_that_is_narrower_than_the_tolerance_is_not_passed_unseen():
+    @sm.dynamics(x=sm.Unknown(), y=sm.Unknown())
+    def kicked(x, y, at):
+        return {"x": 1.0, "y": 1e6 * PULSES["bell"](x - at, 1e-10)}
+
+    path = sm.evolve(kicked, 2, {"x": 0, "y": 1}, at=np.linspace(0.9, 1.3, 8))
+    assert_covered(path, "y", 1 + 1e-4)
+
+
+def test_a_schedule_that_cannot_be_watched_is_warned_of():
+    drive = lambda t: jax.pure_callback(np.cos, t, t, vmap_method="expand_dims")
+    model = sm.dynamics(x=sm.Unknown())(lambda x, t: {"x": drive(t)})
+    with pytest.warns(sm.ConvergenceWarning, match="callback"):
+        assert_allclose(sm.evolve(model, 1, {"x": 0})["x"], np.sin(1), rtol=1e-8)
+
+
+def test_the_error_covers_the_path_beyond_a_jump():
+    rng = np.random.default_rng(0)
+    (a, b), when = 10 ** rng.uniform(-2, 0, (2, 192, 1)), rng.uniform(1, 9, (192, 1))
+    controls = {"a": a[:, 0], "b": b[:, 0], "when": 99, "level": np.exp(a * when)[:, 0]}
+    path = sm.evolve(switched, TIMES, {"x": 1}, **controls)
+    assert path.converged.all()
+    assert_covered(path, "x", np.exp(a * TIMES + (b - a) * np.maximum(TIMES - when, 0)))
+
+
+def test_and_under_implicit_steps():
+    @sm.dynamics(x=sm.Unknown(), y=sm.Unknown())
+    def followed(x, y, level):
+        return {"x": jnp.where(x < level, 0.1, 3.0), "y": 1e6 * (x - y)}
+
+    level = np.linspace(0.1, 1.2, 64)[:, None]
+    path = sm.evolve(followed, TIMES, {"x": 0, "y": 0}, level=level[:, 0])
+    assert path.converged.all()
+    assert_covered(path, "x", TIMES / 10 + 2.9 * np.maximum(TIMES - 10 * level, 0))
+
+
+def test_and_beyond_many_jumps():
+    ball = sm.dynamics(x=sm.Unknown(), v=sm.Unknown())(lambda x, v: {"x": v, "v": -jnp.sign(x)})
+    height = np.linspace(0.1, 2, 8)[:, None]
+    path = sm.evolve(ball, TIMES, {"x": height[:, 0], "v": 0})
+    flight = np.sqrt(8 * height)
+    crossings = np.round(TIMES / flight)
+    side, t = (-1) ** crossings, TIMES - crossings * flight
+    assert path.converged.all()
+    assert_covered(path, "x", side * (height - t**2 / 2))
+    assert_covered(path, "v", -side * t)
 
 
 def test_a_narrow_stretch_of_another_speed_counts():
