@@ -2,6 +2,7 @@
 
 from statmech_jax._jax.arrays import is_traced
 from statmech_jax._jax.derivatives import preserve_custom_jvp
+from statmech_jax.bounds.peaks import without_peaks
 from statmech_jax.core.controls import as_float, as_integer, grid_shape
 from statmech_jax.core.names import suggest
 from statmech_jax.core.precision import require_float64
@@ -36,4 +37,5 @@ __all__ = [
     "suggest",
     "switch_values",
     "with_quadrature_error",
+    "without_peaks",
 ]

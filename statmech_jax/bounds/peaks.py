@@ -6,14 +6,16 @@ that the program computes on the way is watched, in interval arithmetic.
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
 from statmech_jax._jax.arrays import Array, namespace
-from statmech_jax._jax.programs import Program, is_call, label, subprograms
+from statmech_jax._jax.programs import Program, is_call, is_within, label, scan_parts, subprograms
 from statmech_jax.bounds.intervals import (
     RULES,
     Interval,
@@ -29,6 +31,7 @@ from statmech_jax.core.refinement import AVERAGE
 NARROWEST = ("exp", "exp2", "expm1", "cosh", "sin", "cos", "tanh", "logistic", "atan", "bell")
 PEAKED = (*NARROWEST, "erf", "erfc", "_tail", "reciprocal", "pow", "rsqrt", "select_n")
 LARGEST = 64  # entries of an array that is watched
+_UNPEAKED = "statmech_jax_without_peaks"
 
 UNWATCHED: Any = object()
 """A value that is not followed, and nor is anything that is made of it."""
@@ -44,6 +47,19 @@ class _Form(IntEnum):
 _BELLS = {"log1p": _Form.SQUARE} | dict.fromkeys(
     ("reciprocal", "rsqrt", "pow", "log"), _Form.VALLEY
 )
+
+
+def without_peaks() -> AbstractContextManager[Any]:
+    """A block whose results have no narrow peak, barrier or jump, so that nothing need watch it.
+
+    `sm.evolve` bounds each value of the rates along each step, which is dear for a large formula.
+    """
+    return jax.named_scope(_UNPEAKED)
+
+
+def is_unpeaked(eqn: JaxprEqn) -> bool:
+    """Whether it was traced `without_peaks`."""
+    return is_within(eqn, _UNPEAKED)
 
 
 def peaked_operations(
@@ -81,7 +97,7 @@ def _form_of(name: str, operands: list[_Form]) -> _Form:
 
 
 def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
-    """Those of the values on the way, in one vector. Loops and averages are too dear to follow."""
+    """Those of the values on the way, in one vector. Of a loop, they are those of its first turn."""
     found = [Interval(jnp.zeros(1), jnp.zeros(1))]
 
     def step(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
@@ -89,7 +105,10 @@ def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
         if name not in RULES and is_call(eqn):
             (body,) = subprograms(eqn).values()
             return body.interpret(step, operands)
-        if name in (AVERAGE, "scan") or any(a is UNWATCHED for a in operands):
+        if name in ("scan", "while") and eqn.params.get("length", 1):
+            body, given = _first_turn(eqn, operands)
+            body.interpret(step, given)
+        if name == AVERAGE or any(a is UNWATCHED for a in operands):
             return unwatched
         try:
             results = enclose_equation(eqn, operands)
@@ -106,6 +125,15 @@ def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
     program.interpret(step, arguments)
     joined = lambda ends: jnp.concatenate([jnp.ravel(end).astype(float) for end in ends])
     return Interval(*map(joined, zip(*found, strict=True)))
+
+
+def _first_turn(loop: JaxprEqn, operands: list[Value]) -> tuple[Program, list[Value]]:
+    """The body of a loop, and its arguments."""
+    if label(loop) == "while":
+        return subprograms(loop)["body_jaxpr", 0], operands[loop.params["cond_nconsts"] :]
+    (body,), (fixed, start, rows) = subprograms(loop).values(), scan_parts(loop, operands)
+    first = jax.tree.map(lambda a: a if a is UNWATCHED else a[0], rows)
+    return body, [*fixed, *start, *first]
 
 
 def overshoot(ranges: Interval, seen: Interval) -> Array:

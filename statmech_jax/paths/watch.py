@@ -7,7 +7,6 @@ the way is watched: in calls, branches and loops, and in the integrands of avera
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -29,14 +28,13 @@ from statmech_jax._jax.programs import (
     trace_program,
 )
 from statmech_jax.bounds.intervals import RULES, Interval, NoRule, enclose_equation
-from statmech_jax.bounds.peaks import LARGEST, overshoot
+from statmech_jax.bounds.peaks import LARGEST, is_unpeaked, overshoot
 from statmech_jax.bounds.rules import LINEAR, MOVES, divisor
 from statmech_jax.core.refinement import AVERAGE
 from statmech_jax.core.sketch import FIELDS
 
 SAMPLES = 9  # in a step, with its ends, at which pulses, the domain and the target are checked
 JITTER = 1e-9  # of a value: a peak that may be the error of a solver or of an average
-_SMOOTH = str(Path(__file__).parents[1] / "scm" / "online_learning.py")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 # The spans on which values are bounded: each sample, each part between two, and the whole step.
 _EACH = np.arange(SAMPLES)
@@ -96,7 +94,7 @@ def _reached_otherwise(
     """For each result, whether the marked inputs reach it through an operation of another kind."""
 
     def step(eqn: JaxprEqn, operands: list[int]) -> list[int]:
-        is_watched = any(operands) and not _is_smooth(eqn)
+        is_watched = any(operands) and not is_unpeaked(eqn)
         if is_watched and is_call(eqn):
             (body,) = subprograms(eqn).values()
             return body.interpret(step, operands, lambda _: 0)
@@ -145,7 +143,7 @@ class _Watch:
         name, moves = label(eqn), _moving(operands)
         if not any(moves):
             return apply(eqn, *operands)
-        if _is_smooth(eqn):
+        if is_unpeaked(eqn):
             return [*map(Track, _sampled(partial(apply, eqn), operands))]
         if name == AVERAGE:
             self.call(partial(_integrand, eqn.params["task"]), *operands)
@@ -244,12 +242,6 @@ def _turns(
         return [*map(carried, results, moves, iterated)], (results[len(carry) :], found)
 
     return [*map(carried, start, moves)], turn
-
-
-def _is_smooth(eqn: JaxprEqn) -> bool:
-    """Whether it is part of `scm.online`, which has no barrier or jump and is dear to watch."""
-    traceback = eqn.source_info.traceback
-    return bool(traceback) and any(frame.file_name == _SMOOTH for frame in traceback.frames)
 
 
 def _is_open(eqn: JaxprEqn) -> bool:

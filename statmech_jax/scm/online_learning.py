@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 
 from statmech_jax import Control, Model, Unknown, dynamics
-from statmech_jax.extend import as_integer
+from statmech_jax.extend import as_integer, without_peaks
 from statmech_jax.scm import mehler, online_erf, online_relu
 from statmech_jax.scm.activations import Activation, ActivationLike, WithKernel, model_for, resolve
 from statmech_jax.scm.kernels import Kernel
@@ -76,6 +76,7 @@ def _finite(eta: Array, noise: Array, a: Array, b: Array) -> Array:
 
 @cache
 def _builder(K: int, M: int, name: str | None, small_rate: bool) -> Callable[[Activation], Model]:
+    @without_peaks()
     def rates(
         kernel: Kernel,
         R: Array,

@@ -168,6 +168,19 @@ def test_it_is_if_the_model_closes_over_a_traced_value():
     assert_allclose(jax.value_and_grad(best)(-1.23), (-1.23, 1), atol=1e-5)
 
 
+@pytest.mark.parametrize("turns", [lambda c: 3, lambda c: 3 + (c > 9)], ids=["scan", "while"])
+def test_a_well_inside_a_loop_is_found(turns):
+    @sm.model(x=sm.Min())
+    def looped(x, a, c):
+        turn = lambda _, y: y / 2 + a**2 - 9 * jnp.exp(-(((a - c) / 3e-3) ** 2))
+        return (x - jax.lax.fori_loop(0, turns(c), turn, 0.0)) ** 2
+
+    c = np.array([-1.23, 0.41])
+    sol = sm.tune(looped, "x", {"a": (-3, 3)}, c=c)
+    assert sol.converged.all()
+    assert_allclose(sol["a"], c, atol=1e-5)
+
+
 def test_a_well_in_a_model_with_working_variables_is_found():
     @sm.extend.reparametrize(["y"])
     @sm.model(x=sm.Min())
