@@ -97,7 +97,7 @@ def _form_of(name: str, operands: list[_Form]) -> _Form:
 
 
 def inner_ranges(program: Program, arguments: Sequence[Value]) -> Interval:
-    """Those of the values on the way, in one vector. Of a loop, they are those of its first turn."""
+    """Those of the values on the way, in one vector. A loop shows those of its first turn."""
     found = [Interval(jnp.zeros(1), jnp.zeros(1))]
 
     def step(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
