@@ -5,8 +5,8 @@ that the program computes on the way is watched, in interval arithmetic.
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -49,12 +49,14 @@ _BELLS = {"log1p": _Form.SQUARE} | dict.fromkeys(
 )
 
 
-def without_peaks() -> AbstractContextManager[Any]:
+@contextmanager
+def without_peaks() -> Iterator[None]:
     """A block whose results have no narrow peak, barrier or jump, so that nothing need watch it.
 
     `sm.evolve` bounds each value of the rates along each step, which is dear for a large formula.
     """
-    return jax.named_scope(_UNPEAKED)
+    with jax.named_scope(_UNPEAKED):
+        yield
 
 
 def is_unpeaked(eqn: JaxprEqn) -> bool:
