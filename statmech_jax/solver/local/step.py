@@ -65,7 +65,7 @@ def newton_step(
 
     finite = xp.isfinite(f) & (xp.isfinite(move.step) & (xp.isfinite(pivots.newton) | ~free)).all(0)
     good = finite & ~move.is_mistaken
-    if is_given and problem.is_plain_extremum and not problem.factorised:
+    if is_given and problem.is_plain_extremum:
         good &= ~has_leapt(expansion, state.r, state.accepted, state.f)
     spent = state.steps_left <= 1
     resolution = problem.resolution * xp.where(spent, WANDERING, 1)
