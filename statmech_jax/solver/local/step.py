@@ -63,7 +63,7 @@ def newton_step(
     pivots, stretch, value = move.pivots, move.stretch, move.value
     free, moved = pivots.active == 0, xp.clip(stretched(state.r, stretch), site.low, site.high)
 
-    finite = xp.isfinite(f) & (xp.isfinite(move.step) & (xp.isfinite(pivots.newton) | ~free)).all(0)
+    finite = xp.isfinite(f) & xp.isfinite(move.step).all(0)
     good = finite & ~move.is_mistaken
     if is_given and problem.is_plain_extremum:
         good &= ~has_leapt(expansion, state.r, state.accepted, state.f)
