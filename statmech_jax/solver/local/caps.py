@@ -69,7 +69,7 @@ def own_steps(state: NewtonState, pivots: Pivots, frame: Frame, site: Site) -> N
     before, kept = xp.abs(state.taken), heading * state.taken > 0
     streak = xp.where(kept, state.streak + 1, xp.where(before == 0, state.streak, 0))
     # Newton's method crosses a power law only slowly, so such steps are doubled.
-    steady = ~plateau & kept & (size > STEADY_SHARE * state.proposed) & (size > STEADY_LEAST)
+    steady = kept & (size > STEADY_SHARE * state.proposed) & (size > STEADY_LEAST)
     wanted, half = xp.where(steady, xp.maximum(size, doubled(before)), size), halved(before)
     overshot = (heading * state.taken < 0) & ((size > half) | (before > LONG))
     cap = xp.where((streak >= 2) & (wanted > state.cap), doubled(state.cap), state.cap)
