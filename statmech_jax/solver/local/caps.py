@@ -24,7 +24,7 @@ LONGEST = 1e30  # stands for an infinite step
 LONG = 0.5  # a step after which a turn counts as an overshoot, however short the way back is
 NOISE = 1e-14  # a step whose sign is rounding
 ESCAPE = 0.25  # the least step away from a point of the wrong curvature
-STEADY_SHARE, STEADY_LEAST = 0.75, 1e-4  # steps that shrink no more than this follow a power law
+STEADY_SHARE = 0.75  # steps that shrink no more than this follow a power law
 ROOT_CAP, ROOT_LEAP, ALIKE = 20.0, 1e3, 0.07  # a step toward a root, and one among several alike
 OFF_CENTRE = 1e-6  # a position further from 1 has a side
 
@@ -69,7 +69,7 @@ def own_steps(state: NewtonState, pivots: Pivots, frame: Frame, site: Site) -> N
     before, kept = xp.abs(state.taken), heading * state.taken > 0
     streak = xp.where(kept, state.streak + 1, xp.where(before == 0, state.streak, 0))
     # Newton's method crosses a power law only slowly, so such steps are doubled.
-    steady = kept & (size > STEADY_SHARE * state.proposed) & (size > STEADY_LEAST)
+    steady = kept & (size > STEADY_SHARE * state.proposed)
     wanted, half = xp.where(steady, xp.maximum(size, doubled(before)), size), halved(before)
     overshot = (heading * state.taken < 0) & ((size > half) | (before > LONG))
     cap = xp.where((streak >= 2) & (wanted > state.cap), doubled(state.cap), state.cap)
@@ -93,7 +93,7 @@ def root_steps(state: NewtonState, pivots: Pivots, has_passed: Flags) -> NewtonS
     overshot = has_passed & (turn < 0) & (size > halved(before))
     cap = xp.where((streak >= 2) & (size > state.cap), doubled(state.cap), state.cap)
     cap = xp.where(overshot, shrunk(state.cap, halved(before)), xp.minimum(cap, ROOT_CAP))
-    steady = (turn > 0) & (abs(size - state.proposed) < ALIKE * size) & (size > STEADY_LEAST)
+    steady = (turn > 0) & (abs(size - state.proposed) < ALIKE * size)
     leap = xp.where(steady, xp.minimum(doubled(before), ROOT_LEAP), 0)
     taken = xp.sign(step) * xp.maximum(xp.minimum(size, cap), leap)
     return state._replace(cap=cap, taken=taken, proposed=size, streak=streak)
