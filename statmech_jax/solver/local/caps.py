@@ -25,7 +25,7 @@ LONG = 0.5  # a step after which a turn counts as an overshoot, however short th
 NOISE = 1e-14  # a step whose sign is rounding
 ESCAPE = 0.25  # the least step away from a point of the wrong curvature
 STEADY_SHARE = 0.75  # steps that shrink no more than this follow a power law
-ROOT_CAP, ROOT_LEAP, ALIKE = 20.0, 1e3, 0.07  # a step toward a root, and one among several alike
+ROOT_LEAP, ALIKE = 1e3, 0.07  # steps toward a root are doubled up to this, if they differ so little
 OFF_CENTRE = 1e-6  # a position further from 1 has a side
 
 
@@ -92,7 +92,7 @@ def root_steps(state: NewtonState, pivots: Pivots, has_passed: Flags) -> NewtonS
     streak = xp.where(turn > 0, state.streak + 1, 0)
     overshot = has_passed & (turn < 0) & (size > halved(before))
     cap = xp.where((streak >= 2) & (size > state.cap), doubled(state.cap), state.cap)
-    cap = xp.where(overshot, shrunk(state.cap, halved(before)), xp.minimum(cap, ROOT_CAP))
+    cap = xp.where(overshot, shrunk(state.cap, halved(before)), cap)
     steady = (turn > 0) & (abs(size - state.proposed) < ALIKE * size)
     leap = xp.where(steady, xp.minimum(doubled(before), ROOT_LEAP), 0)
     taken = xp.sign(step) * xp.maximum(xp.minimum(size, cap), leap)
