@@ -170,7 +170,7 @@ def _pivot(
     slope = xp.where(cancelled & (xp.abs(slope) <= CANCELLED_SLOPE * terms), 0, sign * slope)
     # Where f underflows to a plateau, a variable that came downhill goes on to the end.
     plateau = (terms == 0) & (slope == 0)
-    presses = (slope * side < 0) | ((slope == 0) & (curvature > 0)) | (plateau & site.outbound[i])
+    presses = (slope * side < 0) | (plateau & site.outbound[i])
     flat = is_flat_at_end(slope, distance, f) & ~config.to_limit & ~plateau
     presses = xp.where(flat, curvature >= -flat_curvature(distance, f), presses)
     active = xp.where(config.pinned[i] != 0, config.pinned[i], xp.where(presses, side, 0))
