@@ -175,6 +175,5 @@ def _probe(now: Iterate, frame: Frame, probes: ErrorProbeState, test: PlateauTes
 
 
 def _polish(now: Iterate, frame: Frame) -> NewtonState:
-    """Take tiny steps, down to rounding level. A held variable remembers where it was heading."""
-    state = now.state.again(now.state.accepted, POLISH_STEPS, POLISH_CAP + PROBE_ULPS * frame.ulp)
-    return state._replace(taken=namespace(now).where(now.info.active != 0, now.state.taken, 0))
+    """Take tiny steps, down to rounding level."""
+    return now.state.again(now.state.accepted, POLISH_STEPS, POLISH_CAP + PROBE_ULPS * frame.ulp)
