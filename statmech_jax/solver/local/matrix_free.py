@@ -61,8 +61,7 @@ def truncated_newton_move(
     free, barrier = pivots.active == 0, xp.maximum(frame.coleman_li * slope, 0)
 
     times = lambda v: xp.where(free, sense * hessian(v) + barrier * v, 0)
-    # Beside an end the curvature is known, and the noisy norm of its row must not outweigh it.
-    scale = xp.maximum(abs(at_ends), row_norms * xp.where(is_near, 1 / 4, 1)) + barrier
+    scale = xp.maximum(abs(at_ends), row_norms) + barrier
     scale, force = xp.where(scale > 0, scale, 1), xp.where(free, -slope, 0)
     noise, tolerance = _noise(force / scale, state.mode)
     found = conjugate_gradients(times, force + free * scale * noise, scale, tolerance)
