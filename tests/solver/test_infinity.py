@@ -102,3 +102,19 @@ def test_a_tiny_penalty_keeps_a_saturating_state_finite():
     with pytest.warns(sm.ConvergenceWarning):
         sol = sm.solve(model, penalty=1e-14)
     assert abs(sol["x"] - 15.44268) < sol.error < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::statmech_jax.ConvergenceWarning")
+@pytest.mark.parametrize("power", [2, 3])
+def test_a_flat_bottom_between_two_walls_is_no_plateau(power):
+    model = sm.model(x=sm.Min())(lambda x, a, c: jnp.maximum(abs(x - c) - a, 0) ** power)
+    a, c = np.meshgrid([10, 45, 1e4], [0, 50])
+    solution = sm.solve(model, a=a, c=c)
+    assert (solution.status[0] == sm.Status.CRITICAL).all()
+    assert (abs(solution["x"] - c) <= a + solution.error)[solution.converged].all()
+
+
+def test_a_step_over_a_well_into_an_underflow_is_taken_back():
+    model, a = sm.model(x=sm.Min())(lambda x, a: -jnp.exp(-((x - a) ** 2))), np.array([3, 8, 20])
+    assert_allclose(sm.solve(model, a=a, options=sm.Options(initial={"x": -1e4}))["x"], a)
+    assert [float(state["x"]) for state in sm.states(model, a=8)] == pytest.approx([8])

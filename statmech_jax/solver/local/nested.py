@@ -106,7 +106,9 @@ def is_uphill_step(sense: np.ndarray, state: NewtonState, f: PerLane, slope: Per
     """Whether the last step has made f worse, and was long enough for that to be no rounding."""
     is_far, rise = (abs(state.r - state.accepted) > SHORT * state.accepted).any(0), abs(f - state.f)
     # Where terms of order 1 cancel in f, a rise that no slope accounts for is their rounding.
+    # One into an underflow is real: the step has passed over a well.
     is_noise = (rise < CANCELLED_PIVOT) & (rise > UNEXPLAINED * abs(slope).sum(0))
+    is_noise &= (slope != 0).any(0) | (f != 0)
     return is_far & ~is_noise & is_uphill(sense, f, state.f)
 
 

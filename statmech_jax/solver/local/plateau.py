@@ -21,8 +21,8 @@ UNRESOLVED = 1e-2  # the offset of a probe, from which on a variable has stalled
 NEGLIGIBLE = 1e-6  # a slope or a curvature, relative to max(1, |f|), that may be on a plateau
 # Positions over that of the stall. The first is clear of an overflow, and the last is squared
 # from probe to probe, so that the slope is read as far out as it can be.
-AT_STALL, BEYOND, FIRST_INSIDE = 1 - 1e-6, 3.0, 0.8
-MOST_PROBES = 9  # the last lies six decades inside
+AT_STALL, BEYOND, FAR_BEYOND, FIRST_INSIDE = 1 - 1e-6, 3.0, 1e6, 0.8
+MOST_PROBES = 10  # the last lies six decades inside
 CONTRAST = 1e3  # of the slope inside over what is left of it on the plateau
 OVERFLOW_CONTRAST = 1e47  # a further factor where f is NaN beyond: no edge of a domain is so flat
 UNAFFECTED = 1e-7  # the relative change of another variable's slope that is none
@@ -98,13 +98,14 @@ def try_plateau(
     |---------|--------------|---------------------------------------------------------------|
     | 1       | at the stall | slope and curvature are negligible; they become the reference |
     | 2       | beyond it    | f does not rise there, and no other variable feels the move   |
-    | 3, 4, … | ever inward  | the slope is still lost; one that shows must point outward    |
+    | 3       | far beyond   | f has met no wall, as it does around a flat bottom            |
+    | 4, 5, … | ever inward  | the slope is still lost; one that shows must point outward    |
     """
     xp, info, mode = namespace(now), now.info, now.state.mode
     opens = (before.probes == 0) & suspects.any(0)
     reads = before.is_probing & (mode == Mode.PROBED)
-    at_stall, beyond = (reads & (before.probes == number) for number in (1, 2))
-    inside = reads & (before.probes > 2)
+    at_stall, beyond, far = (reads & (before.probes == number) for number in (1, 2, 3))
+    inside, negligible = reads & (before.probes > 3), NEGLIGIBLE * xp.maximum(1, abs(now.state.f))
 
     size = xp.abs(info.slope) + xp.abs(info.curvature)
     on_trial = (before.side != 0) & ~before.frozen
@@ -118,12 +119,14 @@ def try_plateau(
     passed = inside & (is_clear == on_trial).all(0)
     failed = inside & (is_clear & (info.slope * before.side > 0)).any(0)
     failed |= beyond & ((before.side == 0) & _is_disturbed(now, frame, before.reference)).any(0)
-    failed |= beyond & (on_trial & _is_confined(info, before.side)).any(0)
+    has_risen = far & (abs(info.value - now.state.f) > negligible)
+    failed |= (beyond | has_risen) & (on_trial & _is_confined(info, before.side)).any(0)
     failed |= reads & (~on_trial.any(0) | (~passed & (before.probes >= MOST_PROBES)))
     passed &= ~failed
 
     side = xp.where(before.frozen | (on_trial & ~failed), before.side, 0)
-    ratio = xp.where(beyond, FIRST_INSIDE, xp.where(inside, before.ratio**2, before.ratio))
+    ratio = xp.where(far, FIRST_INSIDE, xp.where(inside, before.ratio**2, before.ratio))
+    ratio = xp.where(beyond, FAR_BEYOND, ratio)
     after = PlateauProbeState(
         side=xp.where(opens & suspects, frame.infinite_side(now.state.accepted), side),
         frozen=before.frozen | (passed & on_trial),
