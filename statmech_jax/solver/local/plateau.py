@@ -1,7 +1,7 @@
 """Whether a variable that has stalled is on the plateau of f toward an infinite end.
 
 Long before any bound, a gradient such as 1 - tanh x is lost in rounding, and that of 1/(1 + e^x)
-overflows. The steps stop there, but no probe leads back. Three kinds of probe then tell a plateau
+overflows. The steps stop there, but no probe leads back. Some more probes then tell a plateau
 from a flat minimum: at the stall and far beyond it f must not depend on the variable, and further
 inside the slope must rise far above both, and point outward. Such a variable is *frozen*: it stays
 where it is while the others go on, and counts as being at its end.

@@ -69,9 +69,8 @@ def _trace(problem: Problem, params: Values) -> Bounds | None:
     given, r = problem.constants | shapes, np.ones(problem.size)
     x = shapes_of(problem.variables)
     program = trace_program(partial(_equations, problem), x, given)[0]
-    peaks = peaked_operations(
-        program, [i < len(x) for i in range(len(program.invars))], (*PEAKED, *CLIPS)
-    )
+    is_order_parameter = [i < len(x) for i in range(len(program.invars))]
+    peaks = peaked_operations(program, is_order_parameter, (*PEAKED, *CLIPS))
     if problem.averages.present and peaks <= {*BROAD}:
         return None
     try:
@@ -116,9 +115,8 @@ def _enclosure(problem: Problem, params: Values, low: PerScalar, high: PerScalar
         equations = Interval(equations.low - margin, equations.high + margin)
     rises = (equations.low > 0) & ~jnp.where(sense > 0, on_lower, on_upper & (sense < 0))
     falls = (equations.high < 0) & ~jnp.where(sense > 0, on_upper, on_lower & (sense < 0))
-    return Enclosure(
-        f, ~(rises | falls), steepness, change if problem.is_equations else f.high - f.low
-    )
+    spread = change if problem.is_equations else f.high - f.low
+    return Enclosure(f, ~(rises | falls), steepness, spread)
 
 
 def _order_parameters(
