@@ -187,7 +187,7 @@ class _Beam:
         xp = namespace(whole)
 
         def deeper(now: tuple[Array, Array, _Boxes]) -> tuple[Array, Array, _Boxes]:
-            done, goes_on, after = now[0] + 1, now[1], stage(now[2])
+            done, goes_on, after = xp.asarray(now[0] + 1), now[1], stage(now[2])
             allowed = xp.where(self._are_new(after), *SPREADS) * (1 + abs(self.best.f))
             is_rough = (after.spread > allowed).any(0) & (done < STAGES[1])
             return done, goes_on & (is_rough | (done < STAGES[0])), select(goes_on, after, now[2])
