@@ -8,10 +8,14 @@ PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
 reproduce: $(VENV)/.core
 	$(BIN)/statmech-jax reproduce --out results
 
-test-all: PYTEST += --slow
-test test-all: $(VENV)/.test
+test: $(VENV)/.test
 	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(PYTEST) -m optimized
 	$(PYTEST) -m "not optimized" --dist loadfile
+
+# In processes of their own: one that compiles all programs runs out of Linux's memory maps.
+test-all: test
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(PYTEST) --slow -m "slow and optimized"
+	$(PYTEST) --slow -m "slow and not optimized" --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
